@@ -1,0 +1,1 @@
+"""TFX components for keeping an image classifier fresh. They work in any TFX pipeline."""

@@ -1,0 +1,9 @@
+"""Errors whose message is meant for the user: it names the cause and the fix."""
+
+
+class EverlensError(Exception):
+    """Something went wrong that the message explains. A run ends as `failed`."""
+
+
+class InvalidError(EverlensError):
+    """The command or the configuration cannot work as given. A run ends as `invalid`."""

@@ -1,0 +1,1 @@
+"""Evaluator: scoring, the gate and the report."""

@@ -1,0 +1,1 @@
+"""ExampleGen: sources, image checks, splits and records."""

@@ -1,0 +1,54 @@
+"""What an exported model says about itself, in its `assets.extra` folder."""
+
+import math
+from typing import Literal
+
+import pydantic
+
+from components import storage
+from components.documents import Document
+
+EXTRA_ASSETS = "assets.extra"
+View = Literal["crop", "whole", "shift"]
+
+
+class Architecture(pydantic.BaseModel):
+    """A network and the picture it is shown."""
+
+    name: str
+    image_size: int
+    channels: int = 3
+    view: View = "crop"
+    # The share of the shorter side that the `crop` view keeps for evaluation.
+    crop_fraction: float = 0.875
+
+    @property
+    def source_side(self) -> int:
+        """The shorter side that a stored image needs, so that evaluation never enlarges it."""
+        return math.ceil(self.image_size / self.crop_fraction) if self.view == "crop" else self.image_size
+
+
+class Normalisation(pydantic.BaseModel):
+    """Applied to pixels in 0..255, one value a channel."""
+
+    mean: list[float]
+    deviation: list[float]
+
+
+class ModelCard(Document):
+    architecture: Architecture
+    normalisation: Normalisation
+    # Class names, in the order of the `probabilities` output.
+    classes: list[str]
+    temperature: float = 1.0
+    # Whether the weights descend from pretrained ones.
+    pretrained: bool = False
+    ledger: str = ""
+
+    @staticmethod
+    def location(model_dir: str) -> str:
+        return storage.join(model_dir, EXTRA_ASSETS, "model.json")
+
+    @classmethod
+    def of(cls, model_dir: str) -> "ModelCard":
+        return cls.load(cls.location(model_dir))

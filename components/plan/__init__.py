@@ -1,0 +1,1 @@
+"""Plan: what a run is to do, if anything."""

@@ -1,0 +1,40 @@
+"""Adapts planning to TFX's artifacts."""
+
+import json
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_executor
+
+from components import progress, storage
+from components.plan import run_plan
+from components.plan.planning import make_plan, new_run_id, record_plan
+from components.settings import Settings
+
+
+def _settings_with_parameters(properties: dict[str, Any]) -> Settings:
+    fields = json.loads(properties["settings"])
+    for section, key in ((fields, "root"), (fields["data"], "source"), (fields["train"], "epochs")):
+        if properties.get(key):
+            section[key] = properties[key]
+    return Settings.model_validate(fields)
+
+
+class Executor(base_executor.BaseExecutor):
+    def Do(
+        self,
+        input_dict: dict[str, list[types.Artifact]],
+        output_dict: dict[str, list[types.Artifact]],
+        exec_properties: dict[str, Any],
+    ) -> None:
+        plan = make_plan(
+            _settings_with_parameters(exec_properties),
+            exec_properties.get("run_id") or new_run_id(),
+            force=bool(exec_properties.get("force")),
+        )
+        record_plan(plan)
+        [artifact] = output_dict["plan"]
+        plan.save(storage.join(artifact.uri, run_plan.FILE_NAME))
+        artifact.set_string_custom_property(run_plan.DECISION, plan.decision)
+        artifact.set_string_custom_property("run", plan.run)
+        progress.note(plan.reason)

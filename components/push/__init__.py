@@ -1,0 +1,1 @@
+"""Pusher: the serving folder and its history."""

@@ -1,0 +1,25 @@
+"""The whole configuration. Each section is defined beside the component that uses it."""
+
+import pydantic
+
+from components.cloud_settings import CloudSettings
+from components.evaluate.settings import GateSettings
+from components.ingest.settings import DataSettings
+from components.push.settings import OperationsSettings
+from components.section import Location, Section
+from components.train.settings import ModelSettings, TrainSettings
+
+DEFAULT_ROOT = "./everlens-out"
+
+
+class Settings(Section):
+    name: str = pydantic.Field("everlens", min_length=1)
+    root: Location = pydantic.Field(DEFAULT_ROOT, validate_default=True)
+    data: DataSettings
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    gate: GateSettings = GateSettings()
+    operations: OperationsSettings = OperationsSettings()
+    cloud: CloudSettings = CloudSettings()
+    # Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
+    beam_args: list[str] = []

@@ -1,0 +1,1 @@
+"""Trainer: the dataset builder, the models, the loop and the export."""

@@ -1,0 +1,1 @@
+"""Transform: the full-pass figures that training and the export use."""

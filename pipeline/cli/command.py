@@ -1,0 +1,86 @@
+"""What every command shares: `-c`, `--set`, `--json`, and how it answers."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from components.errors import EverlensError, InvalidError
+from components.result import EXIT_STATUS, RunResult
+from components.settings import Settings
+from pipeline.config import load_settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Invocation:
+    config_file: str | None
+    overrides: list[str]
+    as_json: bool
+
+    def settings(self, *overrides: str, needs_source: bool = True) -> Settings:
+        """`overrides` come from the command's own flags, and win over `--set`."""
+        return load_settings(self.config_file, [*self.overrides, *overrides], needs_source=needs_source)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """A command's answer in both forms. The text is printed as it is, never as markup."""
+
+    document: Any
+    text: str
+    exit_status: int = 0
+
+
+def _common_options(
+    config_file: Annotated[
+        str | None,
+        typer.Option("-c", "--config", metavar="FILE", help="Default: ./everlens.yaml, if there is one."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one configuration key.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON document and nothing else.")
+    ] = False,
+) -> None: ...
+
+
+def report_error(error: BaseException, *, as_json: bool) -> int:
+    """Prints an error in the shape of a run's result, and returns the exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        reason = "Interrupted."
+    elif isinstance(error, EverlensError | OSError):
+        reason = str(error)
+    else:
+        reason = f"{type(error).__name__}: {error}"
+    result = RunResult(outcome="invalid" if isinstance(error, InvalidError) else "failed", reason=reason)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print(f"{result.outcome}: {reason}", file=sys.stderr)
+    return EXIT_STATUS[result.outcome]
+
+
+def command(function: Callable[..., Reply]) -> Callable[..., None]:
+    """Turns `function(invocation, ...its own options) -> Reply` into a Typer command."""
+
+    @functools.wraps(function)
+    def run(config_file: str | None, overrides: list[str] | None, as_json: bool, **options: Any) -> None:
+        try:
+            reply = function(Invocation(config_file, overrides or [], as_json), **options)
+        except (EverlensError, OSError, KeyboardInterrupt) as error:
+            raise typer.Exit(report_error(error, as_json=as_json)) from None
+        if as_json or reply.text:
+            print(json.dumps(reply.document, indent=2) if as_json else reply.text)
+        raise typer.Exit(reply.exit_status)
+
+    own = list(inspect.signature(function).parameters.values())[1:]
+    parameters = [*own, *inspect.signature(_common_options).parameters.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,171 @@
+"""Reads `everlens.yaml` and `--set` overrides into Settings."""
+
+import difflib
+import os
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pydantic
+import yaml
+
+from components.errors import InvalidError
+from components.section import FileText, Section
+from components.settings import DEFAULT_ROOT, Settings
+
+DEFAULT_FILE = "everlens.yaml"
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def _text(value: str, folder: str) -> str:
+    text = FileText(value)
+    text.folder = folder
+    return text
+
+
+def _plain_data(node: yaml.Node | None, folder: str) -> Any:
+    """Scalars stay text until their key's type is known: YAML alone reads `007` as 7 and `1e-4` as text."""
+    if node is None:
+        return None
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain_data(item, folder) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
+                problem = "a key appears twice" if isinstance(key, yaml.ScalarNode) else "a key is not text"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            mapping[key.value] = _plain_data(value, folder)
+        return mapping
+    assert isinstance(node, yaml.ScalarNode)
+    return None if node.style is None and node.value in _NULLS else _text(node.value, folder)
+
+
+def _decode(content: bytes) -> str:
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _read_file(path: str) -> dict[str, Any]:
+    folder = os.path.dirname(os.path.abspath(path))
+    try:
+        with open(path, "rb") as file:
+            fields = _plain_data(yaml.compose(_decode(file.read()), yaml.BaseLoader), folder) or {}
+    except OSError as error:
+        raise InvalidError(f"Cannot read {path}: {error.strerror}. `everlens init` writes one.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidError(f"{path}{line}: {error.problem}. Mend the YAML there.") from None
+    except (yaml.YAMLError, UnicodeError, RecursionError):
+        raise InvalidError(f"{path} is not YAML text. Save it as UTF-8.") from None
+    if not isinstance(fields, dict):
+        raise InvalidError(f"{path} must hold `key: value` lines. `everlens init` writes an example.")
+    return {"root": _text(DEFAULT_ROOT, folder), **fields}
+
+
+def _section_type(section: type[Section], key: str) -> type[Section] | None:
+    annotation = section.model_fields[key].annotation if key in section.model_fields else None
+    for candidate in (annotation, *typing.get_args(annotation)):
+        if typing.get_origin(candidate) is None and isinstance(candidate, type):  # noqa: SIM102
+            if issubclass(candidate, Section):
+                return candidate
+    return None
+
+
+def keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key with its pydantic field."""
+    for key, field in section.model_fields.items():
+        if inner := _section_type(section, key):
+            yield from keys(inner, f"{prefix}{key}.")
+        else:
+            yield prefix + key, field
+
+
+def _apply_override(fields: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    key = key.strip()
+    if not equals or not key:
+        raise InvalidError(f"--set takes key=value, such as --set train.epochs=3; got {override!r}.")
+    field = dict(keys()).get(key)
+    value: Any = None if text in _NULLS else text
+    # Only lists and mappings are YAML, so that a path such as `[2024] photos #2` stays text.
+    if field and typing.get_origin(field.annotation) in (list, dict):
+        try:
+            value = _plain_data(yaml.compose(text, yaml.BaseLoader), "")
+        except yaml.YAMLError:
+            raise InvalidError(f"{key}: write the value as [a, b] or {{a: b}}; got {text!r}.") from None
+    *sections, last = key.split(".")
+    for section in sections:
+        if not isinstance(fields.get(section), dict):
+            fields[section] = {}
+        fields = fields[section]
+    fields[last] = value
+
+
+def _without_empty_sections(fields: dict[str, Any], section: type[Section]) -> dict[str, Any]:
+    """A section whose lines are all commented out is null in YAML, and means its defaults."""
+    kept = {}
+    for key, value in fields.items():
+        inner = _section_type(section, key)
+        if inner and isinstance(value, dict):
+            kept[key] = _without_empty_sections(value, inner)
+        elif not (inner and value is None):
+            kept[key] = value
+    return kept
+
+
+def _nearest_key(unknown: str) -> str:
+    def likeness(key: str) -> float:
+        pairs = [(unknown.lower(), key), (unknown.lower().rpartition(".")[2], key.rpartition(".")[2])]
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    return max(dict(keys()), key=likeness)
+
+
+def _explain(error: pydantic.ValidationError) -> str:
+    known = dict(keys())
+    complaints: dict[str, list[str]] = {}
+    given: dict[str, Any] = {}
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        # A union reports once for each alternative, under a longer name.
+        key = next((name for name in known if key.startswith(f"{name}.")), key)
+        text = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if problem["type"] == "extra_forbidden":
+            value = problem["input"]
+            while isinstance(value, dict) and value:
+                inner, value = next(iter(value.items()))
+                key = f"{key}.{inner}"
+            text = f"unknown key. Did you mean {_nearest_key(key)}?"
+        elif problem["type"] == "missing" and key in ("data", "data.source"):
+            key, text = "data.source", "not set. Run `everlens init FOLDER`, or add --set data.source=FOLDER"
+        elif problem["type"] == "model_type":
+            text = f"is a section, with keys such as {_nearest_key(f'{key}.')}"
+        elif key in known and problem["type"] != "missing":
+            given[key] = problem["input"]
+        complaints.setdefault(key, []).append(text.partition(", unable to")[0])
+    lines = []
+    for key, texts in complaints.items():
+        line = ", or ".join(dict.fromkeys(texts)) + (f"; got {given[key]!r}" if key in given else "")
+        lines.append((f"{key}: {line}" if key else line) + ("" if line.endswith(("?", ".")) else "."))
+    return "\n".join(lines)
+
+
+def load_settings(file: str | None, overrides: Sequence[str] = (), *, needs_source: bool = True) -> Settings:
+    """A command that only looks at the root passes `needs_source=False`."""
+    if file is None and os.path.exists(DEFAULT_FILE):
+        file = DEFAULT_FILE
+    fields = {} if file is None else _read_file(file)
+    for override in overrides:
+        _apply_override(fields, override)
+    fields = _without_empty_sections(fields, Settings)
+    if not needs_source and isinstance(fields.setdefault("data", {}), dict):
+        fields["data"].setdefault("source", ".")
+    try:
+        return Settings.model_validate(fields)
+    except pydantic.ValidationError as error:
+        raise InvalidError(_explain(error)) from None

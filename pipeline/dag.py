@@ -1,0 +1,84 @@
+"""The one DAG, for every engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfx.components.schema_gen.component import SchemaGen
+from tfx.components.statistics_gen.component import StatisticsGen
+from tfx.dsl.experimental.conditionals.conditional import Cond
+from tfx.orchestration.pipeline import Pipeline
+
+from components import records
+from components.evaluate.component import Evaluator
+from components.ingest.component import ExampleGen
+from components.plan.component import Plan
+from components.plan.run_plan import DECISION
+from components.push.component import Pusher
+from components.settings import Settings
+from components.train.component import Trainer
+from components.transform.component import Transform
+from components.validate.component import ACCEPTED, VERDICT, DataCheck
+
+
+def beam_arguments(settings: Settings) -> list[str]:
+    """The user's flags come last, so they win."""
+    return [
+        # Beam's default runner would download a binary.
+        "--runner=FnApiRunner",
+        # Without an image name, each component builds a source distribution of TFX first.
+        f"--sdk_container_image={settings.cloud.image or 'unused'}",
+        *settings.beam_args,
+    ]
+
+
+def build_pipeline(
+    settings: Settings,
+    *,
+    name: str,
+    pipeline_root: str,
+    parameters: Mapping[str, Any],
+    metadata_connection_config: Any = None,
+) -> Pipeline:
+    """`parameters` are Plan's run parameters: values locally, RuntimeParameters for a cluster."""
+    planner = Plan(settings, **parameters)
+    plan = planner.outputs["plan"]
+
+    with Cond(plan.future()[0].custom_property(DECISION) == "run"):
+        example_gen = ExampleGen(plan=plan)
+        examples, summaries = example_gen.outputs["examples"], example_gen.outputs["summaries"]
+        statistics_gen = StatisticsGen(examples=summaries, exclude_splits=[records.TEST])
+        statistics = statistics_gen.outputs["statistics"]
+        schema_gen = SchemaGen(statistics=statistics, infer_feature_shape=True)
+        schema = schema_gen.outputs["schema"]
+        data_check = DataCheck(plan=plan, examples=examples, statistics=statistics, schema=schema)
+
+        with Cond(data_check.outputs["anomalies"].future()[0].custom_property(VERDICT) == ACCEPTED):
+            transform = Transform(summaries=summaries, schema=schema)
+            trainer = Trainer(
+                plan=plan, examples=examples, transform_graph=transform.outputs["transform_graph"]
+            )
+            model = trainer.outputs["model"]
+            evaluator = Evaluator(
+                plan=plan, examples=examples, model=model, model_run=trainer.outputs["model_run"]
+            )
+            pusher = Pusher(plan=plan, model=model, blessing=evaluator.outputs["blessing"])
+
+    return Pipeline(
+        pipeline_name=name,
+        pipeline_root=pipeline_root,
+        components=[
+            planner,
+            example_gen,
+            statistics_gen,
+            schema_gen,
+            data_check,
+            transform,
+            trainer,
+            evaluator,
+            pusher,
+        ],
+        # TFX's cache cannot see the served model or `state/`. Plan decides what is unchanged.
+        enable_cache=False,
+        metadata_connection_config=metadata_connection_config,
+        beam_pipeline_args=beam_arguments(settings),
+    )

@@ -1,0 +1,1 @@
+"""Where the DAG runs: locally, on Kubeflow Pipelines or on Vertex AI."""

@@ -1,0 +1,16 @@
+import os
+import pathlib
+
+import pytest
+
+# Read once, at import, by Google's clients and by TensorFlow. Without it they probe for a metadata server.
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("EVERLENS_TEST_DATA")
+    if not folder:
+        pytest.skip("EVERLENS_TEST_DATA does not name a folder of real data sets")
+    return pathlib.Path(folder).resolve()
