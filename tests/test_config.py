@@ -44,7 +44,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("train.epochs=0", r"train\.epochs: should be greater than 0, or should be 'auto'; got '0'"),
         ("train.epochs=2.5", r"train\.epochs: should be a valid integer"),
         ("gate.margin=nan", r"gate\.margin: should be a finite number"),
-        ("model.name=resnet5O", "did you mean resnet50"),
+        ("model.name=ResNet-50", "did you mean resnet50"),
         ("train.tf_data_service=host:5050", "looks like grpc://host:5050"),
         ("train=fast", "train: is a section"),
         ("train.epochs", "--set takes key=value"),
