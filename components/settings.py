@@ -23,3 +23,8 @@ class Settings(Section):
     cloud: CloudSettings = CloudSettings()
     # Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
     beam_args: list[str] = []
+
+    @pydantic.model_validator(mode="after")
+    def _service_in_reach(self) -> "Settings":
+        self.cloud.check_data_service(self.train.tf_data_service)
+        return self
