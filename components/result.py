@@ -5,6 +5,7 @@ from typing import Literal
 
 import pydantic
 
+from components import webhook
 from components.documents import Document
 from components.journal import ConflictError, Journal
 from components.root import Root
@@ -57,17 +58,32 @@ def attempts(root: Root) -> Journal[RunResult]:
     return Journal(root.state("runs"), RunResult)
 
 
-def finish(root: Root, result: RunResult) -> None:
-    """Records the result. A retried node may call this again."""
-    assert result.run is not None
+def _record(root: Root, result: RunResult) -> bool:
+    """Says whether the result is new."""
     journal = attempts(root)
     while True:
-        number, newest = journal.head()
-        if newest and (newest.run, newest.outcome) == (result.run, result.outcome):
-            break
+        numbers = journal.numbers()
+        # Other runs may have ended between a node's two tries.
+        recent = map(journal.read, reversed(numbers[-10:]))
+        if next((entry.outcome for entry in recent if entry.run == result.run), None) == result.outcome:
+            return False
         try:
-            journal.append(result, after=number)
-            break
+            journal.append(result, after=max(numbers, default=0))
+            return True
         except ConflictError:
             continue
-    result.save(root.runs(result.run, FILE_NAME))
+
+
+def finish(root: Root, result: RunResult) -> None:
+    """Records the result and tells the webhook, once. A retried node may call this again."""
+    assert result.run is not None
+    is_new = True
+    try:
+        is_new = _record(root, result)
+        result.save(root.runs(result.run, FILE_NAME))
+    finally:
+        # Also when the disk is full, which is when the owner most needs to hear.
+        if is_new:
+            # Chat services show `text`.
+            text = f"Everlens run {result.run}: {result.outcome}. {result.reason}"
+            webhook.send({**result.model_dump(mode="json"), "root": root.location, "text": text})

@@ -1,0 +1,93 @@
+"""The gate's statistics. Every bound and test is one-sided, at 95%."""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import NamedTuple
+
+ALPHA = 0.05
+Z = NormalDist().inv_cdf(1 - ALPHA)
+# The share of images that one of two equally good models gets right and the other wrong.
+TYPICAL_DISAGREEMENT = 0.05
+
+
+class Pairs(NamedTuple):
+    """Two models on the same images. The counts are fractional only in forecasts."""
+
+    images: float
+    # Only the reference model is right.
+    lost: float
+    # Only the candidate is right.
+    gained: float
+
+    @property
+    def difference(self) -> float:
+        """The candidate's accuracy less the reference's."""
+        return (self.gained - self.lost) / self.images
+
+    def scaled(self, factor: float) -> "Pairs":
+        return Pairs(*(count * factor for count in self))
+
+
+def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """Where `holds`, true at `low` and false at `high`, turns."""
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return high
+
+
+def lower_bound(pairs: Pairs, z: float = Z) -> float:
+    """Tango's score bound on the difference of two paired proportions."""
+    images, lost, gained = pairs
+
+    def ruled_out(difference: float) -> bool:
+        # The likeliest share of lost images, given that difference, is the root of a quadratic.
+        linear = (2 * images - gained + lost) * difference - lost - gained
+        constant = -lost * difference * (1 - difference)
+        lost_share = (math.sqrt(max(linear**2 - 8 * images * constant, 0)) - linear) / (4 * images)
+        variance = images * (2 * lost_share + difference * (1 - difference))
+        return gained - lost - images * difference > z * math.sqrt(max(variance, 0))
+
+    return _boundary(ruled_out, -1, pairs.difference)
+
+
+def upper_bound(pairs: Pairs, z: float = Z) -> float:
+    return -lower_bound(Pairs(pairs.images, pairs.gained, pairs.lost), z)
+
+
+def binomial_tail(successes: int, trials: int, chance: float) -> float:
+    """The probability of at most so many successes."""
+    from scipy.special import bdtr  # `init` and `check` use this module, and never need SciPy.
+
+    return float(bdtr(successes, trials, chance)) if successes < trials else 1.0
+
+
+def loss_p_value(pairs: Pairs) -> float:
+    """McNemar's exact test that the candidate is worse."""
+    return binomial_tail(int(pairs.gained), int(pairs.gained + pairs.lost), 0.5)
+
+
+def round_up(value: float) -> float:
+    """To two significant digits."""
+    digits = 1 - math.floor(math.log10(value))
+    return round(math.ceil(value * 10**digits - 1e-9) / 10**digits, digits)
+
+
+def images_to_settle(images: int, settled: Callable[[float], bool]) -> int:
+    """About how many more images it takes, given whether `factor` times as many like them would do."""
+    factor = 2.0
+    while not settled(factor) and factor < 1e6:
+        factor *= 2
+    factor = _boundary(lambda tried: not settled(tried), 1, factor)
+    return int(round_up(max(10, images * (factor - 1))))
+
+
+def smallest_margin(test_images: int) -> float:
+    """The smallest `gate.margin` that an equally good candidate clears about 85 times in 100."""
+    if test_images < 1:
+        return 0.5
+    differing = test_images * TYPICAL_DISAGREEMENT
+    bad_luck = NormalDist().inv_cdf(0.85) * math.sqrt(differing)
+    gained = max(0.0, (differing - bad_luck) / 2)
+    return min(0.5, round_up(-lower_bound(Pairs(test_images, gained + bad_luck, gained))))

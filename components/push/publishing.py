@@ -1,0 +1,175 @@
+"""Changes to what is served. Each is one compare-and-swap on the history."""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Callable
+
+from components import storage
+from components.errors import EverlensError, InvalidError
+from components.journal import ConflictError
+from components.push import serving
+from components.push.history import Event, history, publication
+from components.push.serving import Served
+from components.push.version_record import VersionRecord, copy_model, damage, remove_model
+from components.root import Root
+
+_INCOMING_NAME = re.compile(r"\.incoming-(\d+)-\w+")
+
+
+class OutdatedError(EverlensError):
+    """The served model is no longer the one that the decision was about."""
+
+
+def require_still_served(served: Served | None, expected: int | None) -> None:
+    version = served.version if served else None
+    if version != expected:
+        before, after = (f"version {number}" if number else "none" for number in (expected, version))
+        raise OutdatedError(
+            f"The served model changed meanwhile, from {before} to {after}, so nothing was published. "
+            "Try again."
+        )
+
+
+def abandoned_copies(root: Root) -> list[str]:
+    """Incoming folders whose version number has been given out, so that nobody can still want them."""
+    _, served = serving.current(root)
+    matches = map(_INCOMING_NAME.fullmatch, storage.list_names(root.serving()))
+    return [
+        storage.join(root.serving(), match[0])
+        for match in matches
+        if match and served and int(match[1]) <= served.version
+    ]
+
+
+def _publish(
+    root: Root, source: str, record: VersionRecord, replaces: int | None, describe: Callable[[int], Event]
+) -> Event:
+    """Serves a copy of `source` under a new number, provided that version `replaces` is still served."""
+    version = max([replaces or 0, *serving.stored_versions(root)]) + 1
+    name = f".incoming-{version}-{secrets.token_hex(4)}"
+    incoming = storage.join(root.serving(), name)
+    event = describe(version).model_copy(update={"incoming": name})
+    try:
+        copy_model(source, incoming, record)
+        if problem := damage(incoming, read_content=True):
+            raise EverlensError(f"{source} is damaged, so it was not published: {problem}.")
+        while True:
+            number, served = serving.current(root)
+            require_still_served(served, replaces)
+            with contextlib.suppress(ConflictError):
+                history(root).append(event, after=number)
+                break
+    except BaseException:
+        # A write can succeed and still report an error. Then the copy is needed.
+        if not any(entry.incoming == name for entry in history(root).newest_first()):
+            remove_model(incoming)
+            # A winner removes the losers' copies, which is then the cause of their errors.
+            require_still_served(serving.current(root)[1], replaces)
+        raise
+    serving.complete_publication(root, event)
+    with contextlib.suppress(OSError):
+        for folder in abandoned_copies(root):
+            remove_model(folder)
+    return event
+
+
+def publish(
+    root: Root, source: str, record: VersionRecord, *, replaces: int | None, anchor: int | None, reason: str
+) -> Event:
+    """A run's promotion. With no `anchor`, the new version is the best so far."""
+    return _publish(
+        root,
+        source,
+        record,
+        replaces,
+        lambda version: Event(
+            action="publish",
+            reason=reason,
+            version=version,
+            run=record.run,
+            accuracy=record.metrics.get("accuracy"),
+            fallback=replaces,
+            anchor=anchor or version,
+        ),
+    )
+
+
+def override(root: Root, source: str, reason: str) -> Event:
+    """Serves a refused candidate. It becomes the anchor, or its successors would be refused as it was."""
+    _, served = serving.current(root)
+    replaces = served.version if served else None
+    record = VersionRecord.of(source)
+    return _publish(
+        root,
+        source,
+        record,
+        replaces,
+        lambda version: Event(
+            action="promote",
+            reason=reason,
+            version=version,
+            run=record.run,
+            accuracy=record.metrics.get("accuracy"),
+            fallback=replaces,
+            anchor=version,
+        ),
+    )
+
+
+def _fallback(root: Root, version: int) -> int | None:
+    event = publication(root, version)
+    return event.fallback if event else None
+
+
+def rollback(root: Root, to: int | None, reason: str) -> Event:
+    """Serves an earlier model again under a new, higher number, and holds publishing."""
+    _, newest = history(root).head()
+    interrupted = newest is not None and serving.complete_publication(root, newest)
+    # Repeating a rollback that was killed must finish it, not go back a second step.
+    if newest and interrupted and newest.action == "rollback" and to in (None, newest.restored):
+        return newest
+
+    _, served = serving.current(root)
+    if served is None:
+        raise InvalidError(f"Nothing is served from {root.serving()}, so there is nothing to roll back.")
+    others = [str(version) for version in serving.stored_versions(root) if version != served.version]
+    choices = f"Choose one of {', '.join(others)} with --to." if others else "No other version is stored."
+    target = _fallback(root, served.version) if to is None else to
+    if target is None:
+        raise InvalidError(f"No model was served before the one in version {served.version}. {choices}")
+    if target == served.version:
+        raise InvalidError(f"Version {target} is being served already. {choices}")
+    if problem := damage(root.serving(target)):
+        raise InvalidError(f"Version {target} cannot be served: {problem}. {choices}")
+
+    record = VersionRecord.of(root.serving(target))
+    return _publish(
+        root,
+        root.serving(target),
+        record,
+        served.version,
+        lambda version: Event(
+            action="rollback",
+            reason=reason,
+            version=version,
+            run=record.run,
+            accuracy=record.metrics.get("accuracy"),
+            restored=target,
+            fallback=_fallback(root, target),
+            anchor=version,
+            held=True,
+        ),
+    )
+
+
+def release(root: Root, reason: str) -> Event | None:
+    """Lets runs publish again. None if publishing was not held."""
+    number, newest = history(root).head()
+    if newest is None or not newest.held:
+        return None
+    serving.complete_publication(root, newest)
+    kept = newest.model_dump(include={"version", "run", "accuracy", "fallback", "anchor"})
+    event = Event(action="release", reason=reason, **kept)
+    history(root).append(event, after=number)
+    return event

@@ -1,0 +1,91 @@
+"""What a published model says about its origin, in its `assets.extra` folder."""
+
+import datetime
+import hashlib
+import os
+from typing import Any
+
+import pydantic
+
+from components import storage
+from components.documents import Document
+from components.model_card import EXTRA_ASSETS, ModelCard
+from components.result import now
+
+GRAPH_FILE = "saved_model.pb"
+RECORD_FILE = f"{EXTRA_ASSETS}/version.json"
+
+
+class FileRecord(pydantic.BaseModel):
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, location: str) -> "FileRecord":
+        size, digest = 0, hashlib.sha256()
+        with storage.open_binary(location) as file:
+            while block := file.read(1 << 20):
+                size += len(block)
+                digest.update(block)
+        return cls(size=size, sha256=digest.hexdigest())
+
+
+class VersionRecord(Document):
+    run: str
+    labels: list[str]
+    configuration: dict[str, Any]
+    data_fingerprint: str
+    code_version: str
+    metrics: dict[str, float]
+    # The newest ingest generation among the test images. Later ones are recent to this model.
+    generation: int = 0
+    files: dict[str, FileRecord]
+    trained: datetime.datetime = pydantic.Field(default_factory=now)
+
+    @classmethod
+    def of(cls, model_dir: str) -> "VersionRecord":
+        return cls.load(storage.join(model_dir, RECORD_FILE))
+
+
+def describe_files(model_dir: str) -> dict[str, FileRecord]:
+    return {name: FileRecord.of(storage.join(model_dir, name)) for name in storage.list_files(model_dir)}
+
+
+def _sizes(folder: str) -> dict[str, int]:
+    if storage.is_remote(folder):
+        return {item.location[len(folder) + 1 :]: item.size for item in storage.list_objects(folder)}
+    return {name: os.path.getsize(os.path.join(folder, name)) for name in storage.list_files(folder)}
+
+
+def damage(model_dir: str, *, read_content: bool = False) -> str | None:
+    """What is wrong with a stored model, if anything. By default only the files' sizes are checked."""
+    sizes = _sizes(model_dir)
+    if not sizes:
+        return "the folder is missing"
+    if RECORD_FILE not in sizes:
+        return f"{RECORD_FILE} is missing"
+    for name, recorded in VersionRecord.of(model_dir).files.items():
+        if name not in sizes:
+            return f"{name} is missing"
+        location = storage.join(model_dir, name)
+        if sizes[name] != recorded.size or (read_content and FileRecord.of(location) != recorded):
+            return f"{name} has changed"
+    ModelCard.of(model_dir)
+    return None
+
+
+def copy_model(source: str, target: str, record: VersionRecord) -> None:
+    """The graph goes last: a model server takes it as the sign that the rest is there."""
+    record.save(storage.join(target, RECORD_FILE))
+    for name in sorted(record.files, key=lambda name: name == GRAPH_FILE):
+        storage.copy_file(storage.join(source, name), storage.join(target, name))
+
+
+def remove_model(model_dir: str) -> None:
+    """The graph goes first, so that what a kill leaves behind is not taken for a model."""
+    storage.remove(storage.join(model_dir, GRAPH_FILE))
+    storage.remove(model_dir)
+
+
+def has_graph(model_dir: str) -> bool:
+    return storage.exists(storage.join(model_dir, GRAPH_FILE))
