@@ -1,11 +1,63 @@
-"""The `everlens` command."""
+"""The `everlens` command. Its modules import TensorFlow, TFX and Beam only inside functions."""
 
+import importlib
+import importlib.util
+import io
+import os
 import sys
+import traceback
+from collections.abc import Sequence
 
 import typer
 
-app = typer.Typer(add_completion=False, help="Keeps an image classifier fresh.")
+from components.errors import EverlensError, InvalidError
+from pipeline import install
+from pipeline.cli.command import report_error
+
+# In the order of the help page.
+_MODULES = ("demo", "init", "check", "run", "predict", "operations", "cluster", "training", "environment")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        help="Keeps an image classifier fresh. Start with `everlens demo`.",
+    )
+    for name in _MODULES:
+        if importlib.util.find_spec(f"pipeline.cli.{name}"):
+            importlib.import_module(f"pipeline.cli.{name}").register(app)
+    return app
+
+
+def _explained(error: BaseException) -> BaseException:
+    # By shape, since Typer's usage errors are Click's in some releases and its own in others.
+    if hasattr(error, "format_message"):
+        command = getattr(getattr(error, "ctx", None), "command_path", "everlens")
+        return InvalidError(f"{error.format_message()}\nSee `{command} --help`.")
+    if isinstance(error, typer.Abort | KeyboardInterrupt):
+        return KeyboardInterrupt()
+    if isinstance(error, ImportError) and (problem := install.platform_problem()):
+        return EverlensError(problem)
+    traceback.print_exception(error)
+    return error
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    options = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    try:
+        return build_app()(list(arguments) or ["--help"], prog_name="everlens", standalone_mode=False) or 0
+    except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001
+        return report_error(_explained(error), as_json="--json" in options)
 
 
 def main() -> None:
-    sys.exit(app())
+    for stream in (sys.stdout, sys.stderr):
+        # A file's name must not crash the answer, whatever the terminal's encoding.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    sys.exit(execute(sys.argv[1:]))

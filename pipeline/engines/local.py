@@ -1,0 +1,216 @@
+"""The local engine. This light process holds the lock and watches; a child runs the DAG."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import time
+
+import yaml
+
+from components import progress, result, storage
+from components.errors import EverlensError, InvalidError
+from components.plan.planning import make_plan, new_run_id, record_plan
+from components.plan.run_plan import RunPlan
+from components.push.serving import served_model
+from components.result import RunResult
+from components.root import Root
+from components.settings import Settings
+from pipeline import install
+from pipeline.engines.local_child import Failure, Request
+from pipeline.engines.local_lock import run_lock
+from pipeline.engines.local_paths import plain_path, workspace
+from pipeline.engines.local_process import Child, scratch_folder, supervised, termination_as_interrupt
+
+__all__ = ["preview", "run", "run_lock"]
+
+LOG_NAME = "run.log"
+CONFIG_NAME = "config.yaml"
+DATABASE_NAME = "metadata.sqlite"
+_RESERVE_BYTES = 1 << 16
+_DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
+_INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
+# The folder that holds this package. `python -m` would let a pipeline.py in the current folder shadow it.
+_START_CHILD = (
+    "import sys; sys.path[:1] = [] if sys.argv[1] in sys.path[1:] else [sys.argv[1]]; "
+    "from pipeline.engines.local_child import main; main()"
+)
+
+
+def preview(settings: Settings, *, force: bool = False) -> RunPlan:
+    """What a run would do now. Nothing is recorded."""
+    return make_plan(settings, new_run_id(), force=force)
+
+
+def run(settings: Settings, *, force: bool = False) -> RunResult:
+    """One run. Whatever happens once the lock is held, it is recorded and returned as a result."""
+    install.require_supported_platform()
+    root, run_id = Root(settings.root), new_run_id()
+    with termination_as_interrupt(), run_lock(root, run_id) as dead_run:
+        if dead_run:
+            _close_dead_run(root, dead_run)
+        return _Attempt(settings, run_id, force).carry_out()
+
+
+def _recorded_result(root: Root, run_id: str) -> RunResult | None:
+    _, newest = result.attempts(root).head()
+    if newest and newest.run == run_id:
+        return newest
+    location = root.runs(run_id, result.FILE_NAME)
+    return RunResult.load(location) if storage.exists(location) else None
+
+
+def _failed_result(root: Root, run_id: str, failure: Failure) -> RunResult:
+    ending = RunResult(outcome=failure.outcome, reason=failure.reason, run=run_id)
+    # The served model may be the very thing that is broken.
+    with contextlib.suppress(EverlensError, OSError):
+        if served := served_model(root):
+            ending.version, ending.model_dir = served.version, served.model_dir
+    return ending
+
+
+def _close_dead_run(root: Root, run_id: str) -> None:
+    if _recorded_result(root, run_id) is None:
+        failure = Failure(reason="The run was killed, or the machine stopped, before it ended.")
+        result.finish(root, _failed_result(root, run_id, failure))
+
+
+def _child_failure(child: Child, stage: str) -> Failure:
+    status = child.process.returncode
+    if failure := Failure.find(child.tail):
+        return failure
+    if status == -signal.SIGKILL:
+        hint = "If memory ran out, lower train.batch_size or set train.cache to disk."
+        return Failure(reason=f"The pipeline's process was killed during {stage}. {hint}")
+    how = (
+        f"died of {signal.strsignal(-status)}" if status < 0 else f"ended with status {status} and no verdict"
+    )
+    last_line = child.tail.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+    return Failure(reason=f"The pipeline's process {how} during {stage}. Its last words: {last_line}")
+
+
+class _Attempt:
+    def __init__(self, settings: Settings, run_id: str, force: bool) -> None:
+        self.settings, self.run_id, self.force = settings, run_id, force
+        self.root = Root(settings.root)
+        self.log = workspace(self.root).runs(run_id, LOG_NAME)
+        # Freed at the end, so that a full disk has room for the result that says so.
+        self.reserve = workspace(self.root).runs(run_id, ".reserve")
+        self.stages: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.key: str | None = None
+
+    def carry_out(self) -> RunResult:
+        try:
+            failure = self._work()
+        except KeyboardInterrupt:
+            failure = Failure(reason=_INTERRUPTED)
+        except (EverlensError, OSError) as error:
+            failure = Failure.of(error)
+        return self._conclude(failure)
+
+    def _work(self) -> Failure | None:
+        began = time.monotonic()
+        plain_root = plain_path(self.root.location)
+        plan = make_plan(self.settings, self.run_id, force=self.force)
+        self.key = plan.key
+        configuration = yaml.safe_dump(
+            self.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+        )
+        storage.write_bytes(self.root.runs(self.run_id, CONFIG_NAME), configuration.encode())
+        self.stages["Survey"] = round(time.monotonic() - began, 2)
+        if plan.decision == "unchanged":
+            record_plan(plan)
+            return None
+        install.require_tfx()
+        storage.write_bytes(self.reserve, os.urandom(_RESERVE_BYTES))
+        return self._run_child(self._request(plain_root))
+
+    def _request(self, plain_root: str) -> Request:
+        local = Root(plain_path(workspace(self.root).location))
+        # Workers on other machines must reach the artifacts.
+        elsewhere = getattr(self.settings.cloud, "training", None) or any(
+            "DataflowRunner" in flag or "FlinkRunner" in flag or "SparkRunner" in flag
+            for flag in self.settings.beam_args
+        )
+        return Request(
+            settings=self.settings.model_copy(update={"root": plain_root}),
+            run=self.run_id,
+            force=self.force,
+            pipeline_root=(Root(plain_root) if elsewhere else local).tfx(self.run_id),
+            database=local.tfx(DATABASE_NAME),
+        )
+
+    def _run_child(self, request: Request) -> Failure | None:
+        from pipeline.engines.local_display import Display  # An unchanged run need not wait for Rich.
+
+        packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        with scratch_folder() as scratch, open(os.path.join(scratch, "progress"), "x+b") as events:
+            display = Display(events)
+            succeeded = False
+            try:
+                with supervised(
+                    [sys.executable, "-c", _START_CHILD, packages],
+                    request.model_dump_json().encode(),
+                    log=self.log,
+                    scratch=scratch,
+                    environment={
+                        progress.FILE_VARIABLE: events.name,
+                        "PYTHONUNBUFFERED": "1",
+                    },
+                ) as child:
+                    while child.copy_output(0.1) and child.process.poll() is None:
+                        display.follow()
+                    child.process.wait()
+                succeeded = child.process.returncode == 0
+            finally:
+                display.close(succeeded=succeeded)
+                self.stages |= display.stages
+                self.warnings = display.warnings
+        if succeeded and _recorded_result(self.root, self.run_id):
+            return None
+        return _child_failure(child, display.stage)
+
+    def _explained(self, failure: Failure) -> Failure:
+        reason = failure.reason
+        if _DISK_FULL.search(reason):
+            reason = f"The disk is full. Free some space (`everlens clean` helps) and run again. ({reason})"
+        if os.path.exists(self.log) and reason != _INTERRUPTED:
+            reason += f"\nThe log is {self.log}"
+        return Failure(outcome=failure.outcome, reason=reason)
+
+    def _conclude(self, failure: Failure | None) -> RunResult:
+        storage.remove(self.reserve)
+        # A verdict stands, even if the process was stopped just after it.
+        ending = _recorded_result(self.root, self.run_id)
+        if ending is None:
+            assert failure is not None
+            ending = _failed_result(self.root, self.run_id, self._explained(failure))
+            ending.key = self.key
+            if failure.outcome == "invalid" and not storage.exists(self.root.state()) and not self.key:
+                # A mistyped first command starts no history.
+                raise InvalidError(failure.reason)
+            record = True
+        else:
+            record = False
+        ending.stages = self.stages
+        ending.warnings = list(dict.fromkeys([*self.warnings, *ending.warnings]))
+        self._name_the_real_root(ending)
+        try:
+            if record:
+                result.finish(self.root, ending)
+            else:
+                ending.save(self.root.runs(self.run_id, result.FILE_NAME))
+            if storage.is_remote(self.root.location) and os.path.exists(self.log):
+                storage.copy_file(self.log, self.root.runs(self.run_id, LOG_NAME))
+        except OSError as error:
+            ending.warnings.append(f"The result could not be saved under {self.root.location}: {error}")
+        return ending
+
+    def _name_the_real_root(self, ending: RunResult) -> None:
+        """The child may have known the root by a link."""
+        if ending.version is not None:
+            ending.model_dir = self.root.serving(ending.version)
+        if ending.report:
+            ending.report = self.root.runs(self.run_id, ending.report.rpartition(f"/{self.run_id}/")[2])

@@ -1,0 +1,115 @@
+"""Follows a run's progress events: one line a stage, and a bar for the stage in hand."""
+
+import contextlib
+import datetime
+import json
+import sys
+import time
+from typing import IO, Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
+
+FIRST_STAGE = "Start-up"
+_NAME_WIDTH = 13
+# Without a terminal, as under cron, a long stage says how far it is this often.
+_PLAIN_INTERVAL_SECONDS = 30.0
+
+
+class Display:
+    def __init__(self, events: IO[bytes], console: Console | None = None) -> None:
+        self.stages: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.stage = FIRST_STAGE
+        self._events = events
+        self._partial_line = b""
+        self._console = console or Console(file=sys.stderr, highlight=False)
+        self._bar = Progress(
+            SpinnerColumn(),
+            TextColumn(f"{{task.description:<{_NAME_WIDTH}}}", markup=False),
+            BarColumn(bar_width=12),
+            TextColumn("{task.fields[figures]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._begin(FIRST_STAGE, time.time())
+        if self._console.is_interactive:
+            self._bar.start()
+
+    def follow(self) -> None:
+        """Shows the events that were written since the last call."""
+        *lines, self._partial_line = (self._partial_line + self._events.read()).split(b"\n")
+        for line in lines:
+            # A full disk can tear a line.
+            with contextlib.suppress(ValueError, KeyError):
+                self._show(json.loads(line))
+
+    def close(self, *, succeeded: bool) -> None:
+        self.follow()
+        self._end(time.time(), succeeded=succeeded)
+        if self._console.is_interactive:
+            with contextlib.suppress(OSError):
+                self._bar.stop()
+
+    def _show(self, event: dict[str, Any]) -> None:
+        if event["kind"] == "stage":
+            self._end(event["time"], succeeded=True)
+            self._begin(event["name"], event["time"])
+        elif event["kind"] == "note":
+            self._note(event["text"])
+        elif event["kind"] == "warning":
+            self.warnings.append(event["text"])
+        elif event["kind"] == "advance":
+            self._advance(event)
+
+    def _begin(self, name: str, at: float) -> None:
+        self.stage, self._began, self._last_plain_line = name, at, at
+        self._last_note = ""
+        self._first_advance: tuple[float, int, int] | None = None
+        self._task = self._bar.add_task(name, total=None, figures="")
+
+    def _end(self, at: float, *, succeeded: bool) -> None:
+        seconds = self.stages[self.stage] = round(max(at - self._began, 0), 2)
+        self._bar.remove_task(self._task)
+        marks = ("✓", "✗") if self._console.encoding.startswith("utf") else ("+", "x")
+        mark = (marks[0], "green") if succeeded else (marks[1], "red")
+        self._print(mark, f" {self.stage:<{_NAME_WIDTH}} {seconds:6.1f} s  {self._last_note}".rstrip())
+
+    def _note(self, text: str) -> None:
+        """The last note goes on the stage's own line."""
+        self._flush_note()
+        self._last_note = text
+
+    def _flush_note(self) -> None:
+        if self._last_note:
+            self._print((f"  {self.stage:<{_NAME_WIDTH}} {self._last_note}", "dim"))
+        self._last_note = ""
+
+    def _advance(self, event: dict[str, Any]) -> None:
+        done, total, now = event["done"], event["total"], time.time()
+        first = self._first_advance
+        if first is None or total != first[2] or done < first[1]:
+            first = self._first_advance = (now, done, total)
+        figures = [f"{done / max(total, 1):4.0%}"]
+        if "loss" in event:
+            # What training chose is worth reading before it ends.
+            self._flush_note()
+            figures.append(f"loss {event['loss']:.3f}")
+        if "images_per_second" in event:
+            figures.append(f"{event['images_per_second']:,.0f} images/s")
+        if first[1] < done <= total:
+            left = (now - first[0]) / (done - first[1]) * (total - done)
+            figures.append(f"{datetime.timedelta(seconds=round(left))} left")
+        self._bar.update(self._task, completed=done, total=total, figures="  ".join(figures))
+        if not self._console.is_interactive and now - self._last_plain_line >= _PLAIN_INTERVAL_SECONDS:
+            self._last_plain_line = now
+            self._print(f"  {self.stage:<{_NAME_WIDTH}} {'  '.join(figures)}")
+
+    def _print(self, *parts: str | tuple[str, str]) -> None:
+        # A terminal that has gone away is no reason to lose a run.
+        with contextlib.suppress(OSError):
+            self._console.print(Text.assemble(*parts), soft_wrap=True)

@@ -1,0 +1,80 @@
+"""The operating-system lock that keeps two local runs off one root."""
+
+import contextlib
+import errno
+import json
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+
+from components import result
+from components.errors import EverlensError, InvalidError
+from components.root import Root
+from pipeline.engines.local_paths import workspace
+
+FILE_NAME = "run.lock"
+
+
+def _open_lock_file(folder: str) -> int:
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return os.open(os.path.join(folder, FILE_NAME), os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise EverlensError(
+                f"The disk that holds {folder} is full. Free some space and try again."
+            ) from None
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidError(
+            f"root: cannot write to {folder} ({cause}). Choose another folder: --set root=FOLDER."
+        ) from None
+
+
+def _read_holder(descriptor: int) -> dict[str, str]:
+    try:
+        return dict(json.loads(os.pread(descriptor, 4096, 0)))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _busy_message(root: Root, holder: dict[str, str]) -> str:
+    who = f"Run {holder['run']}" if holder.get("run") else "Another command"
+    if holder:
+        who += f" (process {holder.get('process')} on {holder.get('host')}, since {holder.get('since')})"
+    return f"{who} holds the lock on {root.location}. Wait for it to end, or stop that process."
+
+
+@contextlib.contextmanager
+def run_lock(root: Root, run: str | None = None) -> Iterator[str | None]:
+    """Holds the root's lock, or says who does. Gives the id of a run that died holding it, if one did.
+
+    The system frees the lock when its process ends. The file's text only names the holder.
+    """
+    import fcntl  # Windows has none, and must get as far as being told that it is unsupported.
+
+    descriptor = _open_lock_file(workspace(root).location)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise EverlensError(_busy_message(root, _read_holder(descriptor))) from None
+        dead_run = _read_holder(descriptor).get("run")
+        holder = {
+            "run": run,
+            "process": os.getpid(),
+            "host": socket.gethostname(),
+            "since": f"{result.now():%Y-%m-%d %H:%M:%S} UTC",
+        }
+        # `clean` must get the lock on a full disk.
+        with contextlib.suppress(OSError):
+            os.ftruncate(descriptor, 0)
+            os.pwrite(descriptor, json.dumps(holder).encode(), 0)
+        try:
+            yield dead_run
+        finally:
+            with contextlib.suppress(OSError):
+                os.ftruncate(descriptor, 0)
+    finally:
+        os.close(descriptor)
