@@ -16,11 +16,10 @@ from pipeline.engines.local_paths import workspace
 FILE_NAME = "run.lock"
 
 
-def _open_lock_file(folder: str) -> int:
+@contextlib.contextmanager
+def _explaining_refusals(folder: str) -> Iterator[None]:
     try:
-        os.makedirs(folder, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        return os.open(os.path.join(folder, FILE_NAME), os.O_RDWR | os.O_CREAT, 0o666)
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise EverlensError(
@@ -30,6 +29,13 @@ def _open_lock_file(folder: str) -> int:
         raise InvalidError(
             f"root: cannot write to {folder} ({cause}). Choose another folder: --set root=FOLDER."
         ) from None
+
+
+def require_writable(root: Root) -> None:
+    folder = workspace(root).location
+    with _explaining_refusals(folder):
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def _read_holder(descriptor: int) -> dict[str, str]:
@@ -54,7 +60,10 @@ def run_lock(root: Root, run: str | None = None) -> Iterator[str | None]:
     """
     import fcntl  # Windows has none, and must get as far as being told that it is unsupported.
 
-    descriptor = _open_lock_file(workspace(root).location)
+    require_writable(root)
+    folder = workspace(root).location
+    with _explaining_refusals(folder):
+        descriptor = os.open(os.path.join(folder, FILE_NAME), os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

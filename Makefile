@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help venv demo test test-slow lint lock specs image-test install-test
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+$(READY): pyproject.toml $(wildcard locks/*.txt) scripts/make-venv.sh
+	@PYTHON="$(PYTHON)" sh scripts/make-venv.sh
+	@touch $@
+
+venv: $(READY) ## Create .venv from the lock file; the other targets do so when they need it
+
+demo: $(READY) ## Train and serve a model on 5,000 real digits
+	@$(BIN)/everlens demo
+	@echo "To get the everlens command: . $(BIN)/activate"
+
+test: $(READY) ## Run the tests, with the core pipeline runs
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(READY) ## Run the other tests: more pipeline runs, and many processes
+	$(BIN)/python -m pytest -m slow
+
+lint: $(READY) ## Check style, formatting, types and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+lock: $(READY) ## Resolve pyproject.toml into locks/, one file for each Python
+	for pair in 3.10:2_28 3.11:2_28 3.12:2_39 3.13:2_39; do \
+	  UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile --quiet pyproject.toml --extra tfds --group dev \
+	    --python-version $${pair%:*} --python-platform x86_64-manylinux_$${pair#*:} \
+	    --no-header --no-annotate -o locks/python$${pair%:*}.txt || exit; \
+	done
+
+specs: $(READY) ## Compile the example specs in kfp_specs/
+	$(BIN)/python -m pipeline.engines.example_specs
+
+image-test: ## Build the CPU image and run the demo in it
+	bash docker/image-test.sh
+
+install-test: ## Install the wheel and the git URL with plain pip, and run the demo from each
+	PYTHON="$(PYTHON)" sh scripts/install-test.sh

@@ -1,0 +1,129 @@
+"""`everlens init`: a short, commented configuration that suits the data."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import typer
+import yaml
+
+from components import storage
+from components.errors import InvalidError
+from components.root import Root
+from components.settings import DEFAULT_ROOT, Settings
+from pipeline.cli.command import Invocation, Reply, command
+from pipeline.config import DEFAULT_FILE, load_settings
+
+_HEADING = (
+    "# `everlens run` reads this file. Relative paths start from its folder.\n"
+    "# Every other key has a default; see docs/configuration.md.\n"
+)
+_VALUE_WIDTH = 28
+
+
+def _portable(location: str, folder: str) -> str:
+    """Relative where it lies inside the file's folder, so that the two can move together."""
+    if "://" in location or os.path.commonpath([location, folder]) != folder:
+        return location
+    return "." if location == folder else f"./{os.path.relpath(location, folder)}"
+
+
+def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in extra.items():
+        merged[key] = _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _lines(fields: Mapping[str, Any], comments: Mapping[str, str], prefix: str = "") -> Iterator[str]:
+    indent = "  " * prefix.count(".")
+    for key, value in fields.items():
+        if isinstance(value, dict) and not prefix:
+            yield f"{key}:"
+            yield from _lines(value, comments, f"{key}.")
+            continue
+        # Inside a list, YAML writes any value on one line, quoted where it must be.
+        style = '"' if isinstance(value, str) and not value.isprintable() else None
+        text = yaml.safe_dump(
+            [value], default_flow_style=True, default_style=style, allow_unicode=True, width=1e9
+        )
+        line = f"{indent}{key}: {text.strip()[1:-1]}"
+        comment = comments.get(prefix + key)
+        yield f"{line:<{_VALUE_WIDTH}} # {comment}" if comment else line
+
+
+def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
+    """The file's text, and what it was made from."""
+    from components.evaluate.statistics import smallest_margin
+    from components.ingest.splits import expected_test_images
+    from components.ingest.survey import survey
+    from components.plan.architecture import choose_architecture
+
+    found = survey(settings.data, Root(settings.root))
+    network = choose_architecture(settings, None, found.typical_side, found.greyscale)
+    test_images = expected_test_images(found, settings.data)
+    supported = smallest_margin(test_images)
+    suggested = {
+        "name": os.path.splitext(os.path.basename(settings.data.source))[0] or settings.name,
+        "root": None,
+        "data": {"source": None},
+        "model": {"name": "auto"},
+        "train": {"epochs": "auto"},
+        "gate": {"margin": max(supported, settings.gate.margin)},
+    }
+    fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
+    fields["root"] = _portable(settings.root, folder)
+    fields["data"]["source"] = _portable(settings.data.source, folder)
+    comments = {
+        "root": "all that Everlens writes; models are served from serving/<N>/",
+        "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
+        "model.name": f"for these images, {network.name} at {network.image_size} px",
+        "train.epochs": "auto follows the size of the data",
+        "gate.margin": f"the accuracy that a retrain may lose; {test_images:,} test images support {supported:g}",
+    }
+    facts = {
+        "images": found.images,
+        "classes": dict(found.class_counts),
+        "model": network.name,
+        "image_size": network.image_size,
+        "test_images": test_images,
+        "smallest_margin": supported,
+        "margin": fields["gate"]["margin"],
+    }
+    return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts
+
+
+def init(
+    invocation: Invocation,
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="Class folders, a manifest, or another source.")
+    ],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if there is one.")] = False,
+) -> Reply:
+    """Write a short everlens.yaml that suits the data."""
+    from pipeline.engines.local_lock import require_writable
+
+    file = invocation.config_file or DEFAULT_FILE
+    if os.path.lexists(file) and not force:
+        raise InvalidError(f"{file} is there already. Edit it, name another with -c FILE, or add --force.")
+    folder = os.path.dirname(os.path.abspath(file))
+    overrides = [f"root={os.path.join(folder, DEFAULT_ROOT)}", *invocation.overrides, f"data.source={source}"]
+    settings = load_settings(os.devnull, overrides)
+    require_writable(Root(settings.root))
+    text, facts = _describe(settings, folder)
+    storage.write_bytes(file, text.encode())
+
+    options = "" if invocation.config_file is None else f" -c {shlex.quote(file)}"
+    summary = (
+        f"Wrote {file}: {facts['images']:,} images in {len(facts['classes']):,} classes, "
+        f"for {facts['model']} at {facts['image_size']} px.\n"
+        f"About {facts['test_images']:,} will be test images. The smallest gate margin that they support is "
+        f"{facts['smallest_margin']:g}; the file sets {facts['margin']:g}.\n"
+        f"Next: everlens check{options}, then everlens run{options}"
+    )
+    return Reply({"config": os.path.abspath(file), **facts}, summary)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(command(init))

@@ -1,0 +1,94 @@
+"""Classifies files with an exported model, through the signature that a model server uses."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from components import storage
+from components.errors import EverlensError
+from components.ingest.images import UnreadableImage, for_serving
+from components.model_card import ModelCard
+from pipeline.engines.local_paths import plain_path
+
+BATCH_FILES = 32
+BATCH_BYTES = 32 << 20
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+class _File(NamedTuple):
+    path: str
+    content: bytes = b""
+    error: str | None = None
+
+
+def _is_clutter(relative_path: str) -> bool:
+    return any(name.startswith(".") or name.lower() in _CLUTTER for name in relative_path.split("/"))
+
+
+def files_under(paths: Iterable[str]) -> Iterator[str]:
+    """A folder stands for all files below it, less hidden ones."""
+    for path in paths:
+        if storage.is_folder(path):
+            yield from (
+                storage.join(path, name) for name in storage.list_files(path) if not _is_clutter(name)
+            )
+        else:
+            yield path
+
+
+def _read(path: str) -> _File:
+    try:
+        return _File(path, for_serving(storage.read_bytes(path)))
+    except UnreadableImage as error:
+        return _File(path, error=str(error))
+    except OSError as error:
+        return _File(path, error=error.strerror or type(error).__name__)
+
+
+def _batches(files: Iterable[_File]) -> Iterator[list[_File]]:
+    batch: list[_File] = []
+    for file in files:
+        batch.append(file)
+        if len(batch) == BATCH_FILES or sum(len(member.content) for member in batch) >= BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+class Classifier:
+    def __init__(self, model_dir: str) -> None:
+        import tensorflow as tf
+
+        self._classes = ModelCard.of(model_dir).classes
+        self._tf = tf
+        with storage.local_folder(model_dir) as folder:
+            try:
+                self._model = tf.saved_model.load(plain_path(os.path.abspath(folder)))
+            except Exception as error:
+                raise EverlensError(
+                    f"The served model {model_dir} cannot be loaded ({error}). "
+                    "Restore it from a backup, or serve an earlier version with `everlens rollback`."
+                ) from error
+
+    def classify(self, paths: Iterable[str]) -> Iterator[dict[str, Any]]:
+        """One answer a path, in order: `{path, label, probabilities}` or `{path, error}`."""
+        for batch in _batches(map(_read, paths)):
+            answers = iter(self._answers([file.content for file in batch if file.error is None]))
+            for file in batch:
+                yield {"path": file.path, **(next(answers) if file.error is None else {"error": file.error})}
+
+    def _answers(self, contents: list[bytes]) -> list[dict[str, Any]]:
+        if not contents:
+            return []
+        try:
+            outputs = self._model.signatures["serving_default"](image_bytes=self._tf.constant(contents))
+        except self._tf.errors.InvalidArgumentError:
+            if len(contents) == 1:
+                return [{"error": "the model cannot decode this file"}]
+            # One file must not cost the others their answers.
+            return [answer for content in contents for answer in self._answers([content])]
+        return [
+            {"label": label.decode(), "probabilities": dict(zip(self._classes, row.tolist(), strict=True))}
+            for label, row in zip(outputs["labels"].numpy(), outputs["probabilities"].numpy(), strict=True)
+        ]
