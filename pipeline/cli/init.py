@@ -70,7 +70,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "data": {"source": None},
         "model": {"name": "auto"},
         "train": {"epochs": "auto"},
-        "gate": {"margin": max(supported, settings.gate.margin)},
+        "gate": {"margin": supported},
     }
     fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
     fields["root"] = _portable(settings.root, folder)
@@ -80,7 +80,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
         "model.name": f"for these images, {network.name} at {network.image_size} px",
         "train.epochs": "auto follows the size of the data",
-        "gate.margin": f"the accuracy that a retrain may lose; {test_images:,} test images support {supported:g}",
+        "gate.margin": f"the accuracy a retrain may lose: the least that {test_images:,} test images can show",
     }
     facts = {
         "images": found.images,
