@@ -1,0 +1,187 @@
+"""Starts the servers of a tf.data service, and checks that a service can deliver.
+
+TensorFlow's client retries an absent service for an hour, which looks like a hang.
+"""
+
+import contextlib
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from components import lifeline, progress
+from components.errors import EverlensError
+
+# Where a managed service that the platform started is to be found.
+ADDRESS_VARIABLE = "EVERLENS_TF_DATA_SERVICE"
+START_SECONDS = 30.0
+# Long enough for a cluster to replace a dispatcher or its workers.
+OUTAGE_SECONDS = 600.0
+_CALL_SECONDS = 3.0
+
+
+def _target(address: str) -> str:
+    return address.removeprefix("grpc://")
+
+
+def _first_fields(message: bytes) -> list[bytes]:
+    from google.protobuf import empty_pb2, unknown_fields
+
+    fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    return [field.data for field in fields if field.field_number == 1]
+
+
+def registered_workers(address: str) -> list[str] | None:
+    """The addresses that workers advertise, or None if the dispatcher does not answer."""
+    import grpc
+
+    # TensorFlow ships no Python classes for this call. Its reply is `workers = 1`, each with `address = 1`.
+    with grpc.insecure_channel(_target(address), [("grpc.use_local_subchannel_pool", 1)]) as channel:
+        try:
+            reply = channel.unary_unary("/tensorflow.data.DispatcherService/GetWorkers")(
+                b"", timeout=_CALL_SECONDS
+            )
+        except grpc.RpcError:
+            return None
+    return [_first_fields(worker)[0].decode() for worker in _first_fields(reply)]
+
+
+def _answers(worker: str) -> bool:
+    host, _, port = worker.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CALL_SECONDS).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def fault_of(address: str) -> str | None:
+    """Why the service cannot deliver, or None if it can."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    workers = registered_workers(address)
+    if workers is None:
+        return (
+            f"No tf.data dispatcher answers at {address}. "
+            "Start one with `everlens data-service dispatcher`, or correct train.tf_data_service."
+        )
+    # A dispatcher remembers workers that are gone, and each may take a whole time-out.
+    with ThreadPoolExecutor(64) as pool:
+        if any(pool.map(_answers, workers)):
+            return None
+    unreachable = f" that this machine can reach (it lists {', '.join(workers[:3])})" if workers else ""
+    return (
+        f"The tf.data service at {address} has no workers{unreachable}. "
+        f"Start one with `everlens data-service worker --dispatcher {address} --advertise HOST`."
+    )
+
+
+def wait_for_workers(address: str, seconds: float = START_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
+    while fault := fault_of(address):
+        if time.monotonic() > deadline:
+            raise EverlensError(fault)
+        time.sleep(0.3)
+
+
+class Watchdog:
+    """Calls `give_up` from its own thread once training has stalled on a service that stays down."""
+
+    def __init__(self, address: str, give_up: Callable[[str], None], seconds: float = OUTAGE_SECONDS) -> None:
+        self._address, self._give_up, self._seconds = address, give_up, seconds
+        self._last_sign = time.monotonic()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def beat(self) -> None:
+        self._last_sign = time.monotonic()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _watch(self) -> None:
+        interval, warned = self._seconds / 20, False
+        while not self._stopped.wait(interval):
+            if time.monotonic() - self._last_sign < interval:
+                continue
+            fault = fault_of(self._address)
+            if fault is None:
+                self.beat()
+            elif time.monotonic() - self._last_sign > self._seconds:
+                self._give_up(fault)
+                return
+            elif not warned:
+                progress.warn(f"Training is waiting. {fault}")
+            warned = fault is not None
+
+
+def _start(kind: str, port: int, **options: Any) -> Any:
+    import tensorflow as tf
+
+    service = tf.data.experimental.service
+    # gRPC shares a port that is in use, and two servers would then split its calls.
+    if port and _answers(f"localhost:{port}"):
+        raise EverlensError(f"Port {port} is in use. Stop what listens there, or choose another with --port.")
+    if kind == "dispatcher":
+        return service.DispatchServer(service.DispatcherConfig(port=port, **options))
+    return service.WorkerServer(service.WorkerConfig(port=port, **options))
+
+
+def _serve(kind: str, port: int, **options: Any) -> None:
+    """A worker blocks in TensorFlow until its dispatcher answers, so the main thread only waits for signals."""
+    done = threading.Event()
+    outcome: list[Any] = []
+
+    def start() -> None:
+        try:
+            outcome.append(_start(kind, port, **options))
+            where = outcome[0].target if kind == "dispatcher" else outcome[0]._address
+            print(f"The tf.data {kind} is ready at {where}", file=sys.stderr, flush=True)
+        except Exception as error:  # noqa: BLE001 - raised again below
+            outcome.append(error)
+            done.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: done.set())
+    threading.Thread(target=start, daemon=True).start()
+    while not done.wait(0.2):
+        pass
+    if outcome and isinstance(outcome[0], Exception):
+        raise outcome[0]
+    if outcome:
+        outcome[0]._stop()
+
+
+def serve_dispatcher(port: int, work_dir: str) -> None:
+    """Serves until SIGTERM. Restarted with the same port and folder, it carries on its jobs."""
+    _serve("dispatcher", port, work_dir=work_dir, fault_tolerant_mode=True)
+
+
+def serve_worker(dispatcher: str, port: int = 0, advertise: str | None = None) -> None:
+    """Serves until SIGTERM. `advertise` is the host name under which trainers reach this worker."""
+    host = advertise or socket.gethostname()
+    host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    _serve("worker", port, dispatcher_address=_target(dispatcher), worker_address=f"{host}:%port%")
+
+
+@contextlib.contextmanager
+def managed_service(workers: int) -> Iterator[str]:
+    """A dispatcher in this process, and workers in processes that end with it. Yields the address."""
+    dispatcher = _start("dispatcher", 0)
+    processes = [lifeline.start_module(__name__, dispatcher.target) for _ in range(workers)]
+    try:
+        wait_for_workers(dispatcher.target, OUTAGE_SECONDS / 5)
+        yield dispatcher.target
+    finally:
+        for process in processes:
+            process.kill()
+            lifeline.stop(process)
+        dispatcher._stop()
+
+
+if __name__ == "__main__":
+    lifeline.exit_with_parent()
+    serve_worker(sys.argv[1], advertise="localhost")

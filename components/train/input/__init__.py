@@ -1,0 +1,1 @@
+"""The dataset builder: from records to batches, on tf.data."""

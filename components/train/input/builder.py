@@ -1,0 +1,215 @@
+"""Builds the tf.data pipeline that a DatasetConfig describes."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from components.errors import EverlensError
+from components.train.data_service import wait_for_workers
+from components.train.input import views
+from components.train.input.augmentation import Batch, batch_augmenter
+from components.train.input.config import DatasetConfig
+from components.train.input.sources import read_examples
+
+AUTOTUNE = tf.data.AUTOTUNE
+_SHUFFLE_BYTES = 256 << 20
+_FROZEN_BATCH = 8
+# Leaves room for the few seeds that are derived from each by adding to it.
+_SEED_STRIDE = 8
+
+
+class DatasetBuilder:
+    """Gives batches: dicts of `image`, `label` (a class's position, or one-hot) and `id`.
+
+    `frozen` is a fixed function of a uint8 batch, such as a network's frozen stages. It is applied to the
+    evaluation view, before the cache, and its output takes the image's place, with no augmentation.
+    """
+
+    def __init__(self, config: DatasetConfig, frozen: Callable[[tf.Tensor], tf.Tensor] | None = None) -> None:
+        self.config = config
+        self._frozen = frozen
+        self._job_name = config.job_name or f"everlens-{secrets.token_hex(8)}"
+        self._cache_dir = ""
+        if config.cache == "disk":
+            assert config.cache_dir
+            os.makedirs(config.cache_dir, exist_ok=True)
+            # Never an earlier cache, which may hold other data or a dead writer's lock.
+            self._cache = tempfile.TemporaryDirectory(dir=config.cache_dir, prefix="cache-")
+            self._cache_dir = self._cache.name
+
+    def replica_batch_size(self, replicas: int) -> int:
+        if self.config.batch_per_replica:
+            return self.config.batch_size
+        if self.config.batch_size % replicas:
+            raise EverlensError(
+                f"A global batch of {self.config.batch_size} cannot be split among {replicas} replicas. "
+                f"Make batch_size a multiple of {replicas}."
+            )
+        return self.config.batch_size // replicas
+
+    def build(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """The split's batches. Pass this to `strategy.distribute_datasets_from_function`."""
+        config = self.config
+        if not config.training:
+            return self.single_pass(context)
+        context = context or tf.distribute.InputContext()
+        if not config.uses_service:
+            return self._finish(self._training_batches(context))
+        # The service does the sharding, so every host describes the whole data set.
+        whole = tf.distribute.InputContext(num_replicas_in_sync=context.num_replicas_in_sync)
+        return self._finish(self._through_service(self._training_batches(whole)))
+
+    def single_pass(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """Each example once, in the evaluation view, never through a service. The last batch may be short."""
+        context = context or tf.distribute.InputContext()
+        examples = self._read(context, shuffle=False)
+        # A training split's cache belongs to `build`, unless both hold the frozen function's output.
+        cached = self._frozen is not None or not self.config.training
+        examples = self._in_evaluation_view(examples)
+        if cached:
+            examples = self._cached(examples, context)
+        batches = examples.batch(self.replica_batch_size(context.num_replicas_in_sync))
+        return self._finish(batches.map(self._encode_labels))
+
+    def _read(self, context: tf.distribute.InputContext, *, shuffle: bool) -> tf.data.Dataset:
+        return read_examples(
+            self.config, context.input_pipeline_id, context.num_input_pipelines, shuffle=shuffle
+        )
+
+    def _in_evaluation_view(self, examples: tf.data.Dataset) -> tf.data.Dataset:
+        config, frozen = self.config, self._frozen
+
+        def view(image: tf.Tensor) -> tf.Tensor:
+            return views.evaluation_view(
+                views.decode(image), config.image_size, config.channels, config.view, config.crop_fraction
+            )
+
+        examples = _map_image(examples, view)
+        if frozen is None:
+            return examples
+        batches = examples.batch(_FROZEN_BATCH).prefetch(2)
+        return batches.map(lambda batch: batch | {"image": frozen(batch["image"])}).unbatch()
+
+    def _cached(self, examples: tf.data.Dataset, context: tf.distribute.InputContext) -> tf.data.Dataset:
+        config = self.config
+        # A service worker would replay the files that it happened to be dealt first, and has its own disk.
+        if config.uses_service and (config.service_sharding == "dynamic" or config.cache == "disk"):
+            return examples
+        if config.cache == "disk":
+            return examples.cache(os.path.join(self._cache_dir, f"host-{context.input_pipeline_id}"))
+        return examples.cache() if config.cache == "memory" else examples
+
+    def _shuffled(self, examples: tf.data.Dataset) -> tf.data.Dataset:
+        config, image = self.config, examples.element_spec["image"]
+        buffer = config.shuffle_buffer
+        if image.dtype != tf.string and config.cache != "memory":
+            values = image.shape.num_elements() or 4 * config.image_size**2
+            buffer = min(buffer, max(_SHUFFLE_BYTES // (values * image.dtype.size), 1))
+        # Service workers given one seed would all walk in the same order.
+        examples = examples.shuffle(buffer, seed=None if config.uses_service else config.seed)
+        return examples.repeat() if config.repeat else examples
+
+    def _random_map(
+        self,
+        dataset: tf.data.Dataset,
+        function: Callable[[Batch, tf.Tensor], Batch],
+        stream: int,
+        parallel: bool,
+    ) -> tf.data.Dataset:
+        """Gives each call a seed of its own, so that parallel calls stay repeatable."""
+        calls = AUTOTUNE if parallel else None
+        if self.config.uses_service:
+            # A counter would be one more source for the dispatcher to deal out.
+            return dataset.map(lambda item: function(item, tf.random.uniform([2], 0, 2**62, tf.int64)), calls)
+        first = tf.constant((self.config.seed * 2**20 + stream) * _SEED_STRIDE, tf.int64)
+        return dataset.enumerate().map(
+            lambda n, item: function(item, tf.stack([first, n * _SEED_STRIDE])), calls
+        )
+
+    def _training_batches(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
+        config = self.config
+        stream = 3 * context.input_pipeline_id
+        crops = config.view == "crop" and self._frozen is None
+        decoded_cache = config.cache != "none" and config.cache_decoded
+
+        # Nothing random comes before the cache, and buffers hold encoded images where they can.
+        examples = self._read(context, shuffle=True)
+        if self._frozen or decoded_cache:
+            examples = _map_image(examples, views.decode) if crops else self._in_evaluation_view(examples)
+        examples = self._shuffled(self._cached(examples, context))
+        if crops:
+            examples = self._random_map(examples, self._crop, stream, parallel=True)
+        elif not (self._frozen or decoded_cache):
+            examples = self._in_evaluation_view(examples)
+
+        # An endless stream has no short batch, and dropping it gives static shapes.
+        size = self.replica_batch_size(context.num_replicas_in_sync)
+        batches = examples.batch(size, drop_remainder=config.repeat).map(self._encode_labels)
+        if self._frozen:
+            return batches
+        if not crops:
+            batches = self._random_map(batches, self._shift, stream + 1, parallel=True)
+        if augment := batch_augmenter(config):
+            # Keras's layers draw from a state of their own, which parallel calls would race for.
+            batches = self._random_map(batches, augment, stream + 2, parallel=not config.deterministic)
+        return batches
+
+    def _crop(self, example: Batch, seed: tf.Tensor) -> Batch:
+        config = self.config
+        pixels = views.random_resized_crop(
+            example["image"], config.image_size, config.min_crop_area, config.flip, seed
+        )
+        return example | {"image": views.with_channels(pixels, config.channels)}
+
+    def _shift(self, batch: Batch, seed: tf.Tensor) -> Batch:
+        margin = max(self.config.image_size // 14, 1) if self.config.view == "shift" else 0
+        return batch | {"image": views.shift_and_flip(batch["image"], margin, self.config.flip, seed)}
+
+    def _encode_labels(self, batch: Batch) -> Batch:
+        return (
+            batch | {"label": tf.one_hot(batch["label"], self.config.num_classes)}
+            if self.config.one_hot
+            else batch
+        )
+
+    def _through_service(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        service, address = tf.data.experimental.service, self.config.tf_data_service
+        assert address
+        wait_for_workers(address)
+        batches = self._with_options(batches.prefetch(AUTOTUNE))
+        dynamic = self.config.service_sharding == "dynamic"
+        return service.from_dataset_id(
+            service.ShardingPolicy.DYNAMIC if dynamic else service.ShardingPolicy.OFF,
+            address,
+            service.register_dataset(address, batches, dataset_id=self._job_name),
+            element_spec=batches.element_spec,
+            job_name=self._job_name,
+        )
+
+    def _finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        """Pixels become floats last, so that caches, buffers and the service carry a quarter of the bytes."""
+        config = self.config
+
+        def to_floats(images: tf.Tensor) -> tf.Tensor:
+            images = tf.cast(images, tf.float32)
+            if config.mean_subtract:
+                images -= config.mean
+            if config.standardize:
+                images /= config.deviation
+            return tf.cast(images, config.dtype)
+
+        if config.dtype != "uint8":
+            batches = _map_image(batches, to_floats)
+        return self._with_options(batches.prefetch(AUTOTUNE))
+
+    def _with_options(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        options = tf.data.Options()
+        options.deterministic = self.config.deterministic or not self.config.training
+        return dataset.with_options(options)
+
+
+def _map_image(dataset: tf.data.Dataset, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.data.Dataset:
+    return dataset.map(lambda item: item | {"image": function(item["image"])}, AUTOTUNE)

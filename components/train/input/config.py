@@ -1,0 +1,93 @@
+"""What the dataset builder is to build."""
+
+from typing import Literal
+
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from components import records
+from components.model_card import View
+from components.section import Section
+from components.train import catalogue
+from components.train.settings import ServiceSharding, Share, check_service_address
+
+
+class DatasetConfig(Section):
+    builder: Literal["records", "tfds", "synthetic"] = "records"
+    # `train` is shuffled, augmented and repeated. Any other split is read once, in the evaluation view.
+    split: str = records.TRAIN
+    # Records: these files, or else those that match `<data_dir>/<split>*`.
+    files: list[str] = []
+    data_dir: str | None = None
+    # TFDS: the data set's name, and whether images stay encoded until they are cropped.
+    name: str | None = None
+    skip_decoding: bool = True
+
+    num_classes: PositiveInt
+    # The record label of each class. By default they are 1 to num_classes.
+    class_ids: list[PositiveInt] | None = None
+
+    image_size: PositiveInt = 224
+    channels: Literal[1, 3] = 3
+    dtype: Literal["uint8", "float32", "bfloat16", "float16"] = "uint8"
+    batch_size: PositiveInt = 128
+    batch_per_replica: bool = True
+    one_hot: bool = False
+    mean_subtract: bool = False
+    standardize: bool = False
+    mean: list[float] = catalogue.IMAGENET_MEAN
+    deviation: list[pydantic.PositiveFloat] = catalogue.IMAGENET_DEVIATION
+
+    repeat: bool = True
+    shuffle_buffer: PositiveInt = 10_000
+    file_shuffle_buffer: PositiveInt = 1024
+    cache: Literal["none", "memory", "disk"] = "none"
+    cache_dir: str | None = None
+    # Whether the cache holds pixels, or the much smaller encoded images.
+    cache_decoded: bool = True
+    seed: int = 0
+    deterministic: bool = False
+
+    view: View = "crop"
+    crop_fraction: float = Field(0.875, gt=0, le=1)
+    min_crop_area: float = Field(0.1, gt=0, le=1)
+    flip: bool = True
+    randaugment: Share = 0.0
+    mixup: NonNegativeFloat = 0.0
+    cutmix: NonNegativeFloat = 0.0
+
+    tf_data_service: str | None = None
+    service_sharding: ServiceSharding = "dynamic"
+    # Readers with one name share one stream. A finished name yields nothing ever after.
+    job_name: str | None = None
+
+    @property
+    def training(self) -> bool:
+        return self.split == records.TRAIN
+
+    @property
+    def uses_service(self) -> bool:
+        return self.training and self.tf_data_service is not None
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> "DatasetConfig":
+        normalises = self.mean_subtract or self.standardize
+        if self.builder == "records" and not (self.files or self.data_dir):
+            raise ValueError("the records builder needs files or data_dir")
+        if self.builder == "tfds" and not self.name:
+            raise ValueError("the tfds builder needs a name")
+        if self.class_ids is not None and len(set(self.class_ids)) != self.num_classes:
+            raise ValueError("class_ids needs one distinct id for each class")
+        if normalises and self.dtype == "uint8":
+            raise ValueError("mean_subtract and standardize need a float dtype")
+        if normalises and not len(self.mean) == len(self.deviation) == self.channels:
+            raise ValueError("mean and deviation need one value for each channel")
+        if (self.mixup or self.cutmix) and not self.one_hot:
+            raise ValueError("mixup and cutmix blend labels, so they need one_hot")
+        if self.cache == "disk" and not self.cache_dir:
+            raise ValueError("a disk cache needs cache_dir")
+        if self.tf_data_service is not None:
+            check_service_address(self.tf_data_service)
+        if self.uses_service and self.deterministic:
+            raise ValueError("a tf.data service deals batches in no fixed order; turn off deterministic")
+        return self

@@ -1,0 +1,103 @@
+"""How an image becomes a square of uint8 pixels. An image is encoded bytes or a decoded tensor."""
+
+import tensorflow as tf
+
+from components.model_card import View
+
+_LUMINANCE = [0.299, 0.587, 0.114]
+
+
+def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.clip_by_value(pixels + 0.5, 0.0, 255.0), tf.uint8)
+
+
+def decode(image: tf.Tensor) -> tf.Tensor:
+    """RGB pixels. TensorFlow's default DCT for JPEG is an approximate one."""
+    if image.dtype != tf.string:
+        return tf.ensure_shape(
+            tf.repeat(image[..., :3], 3 if image.shape[-1] == 1 else 1, -1), [None, None, 3]
+        )
+    pixels = tf.cond(
+        tf.io.is_jpeg(image),
+        lambda: tf.io.decode_jpeg(image, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_image(image, channels=3, expand_animations=False),
+    )
+    return tf.ensure_shape(pixels, [None, None, 3])
+
+
+def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
+    if channels == 3:
+        return pixels
+    return to_uint8(tf.reduce_sum(tf.cast(pixels, tf.float32) * _LUMINANCE, -1, keepdims=True))
+
+
+def evaluation_view(
+    pixels: tf.Tensor, size: int, channels: int, view: View, crop_fraction: float
+) -> tf.Tensor:
+    """The one view that validation, the Evaluator and the served model all use."""
+    if view == "crop":
+        shape = tf.shape(pixels)[:2]
+        side = tf.maximum(
+            tf.cast(tf.cast(tf.reduce_min(shape), tf.float32) * crop_fraction + 0.5, tf.int32), 1
+        )
+        top, left = tf.unstack((shape - side) // 2)
+        pixels = pixels[top : top + side, left : left + side]
+    square = tf.cond(
+        tf.reduce_all(tf.shape(pixels)[:2] == size),
+        lambda: pixels,
+        lambda: to_uint8(tf.image.resize(pixels, (size, size), method="bicubic", antialias=True)),
+    )
+    return with_channels(tf.ensure_shape(square, [size, size, 3]), channels)
+
+
+def random_resized_crop(
+    image: tf.Tensor, size: int, min_area: float, flip: bool, seed: tf.Tensor
+) -> tf.Tensor:
+    """Of a JPEG, only the chosen window is decoded."""
+
+    def window(shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        begin, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+            shape,
+            tf.zeros([1, 0, 4]),
+            seed=seed,
+            min_object_covered=0.0,
+            aspect_ratio_range=(3 / 4, 4 / 3),
+            area_range=(min_area, 1.0),
+            use_image_if_no_bounding_boxes=True,
+        )
+        return begin, extent
+
+    def from_pixels() -> tf.Tensor:
+        pixels = decode(image) if image.shape[-1:] != [3] else image
+        return tf.slice(pixels, *window(tf.shape(pixels)))
+
+    def from_jpeg() -> tf.Tensor:
+        begin, extent = window(tf.image.extract_jpeg_shape(image))
+        box = tf.concat([begin[:2], extent[:2]], 0)
+        return tf.io.decode_and_crop_jpeg(
+            image, box, channels=3, dct_method="INTEGER_FAST", fancy_upscaling=False
+        )
+
+    crop = (
+        tf.cond(tf.io.is_jpeg(image), from_jpeg, from_pixels) if image.dtype == tf.string else from_pixels()
+    )
+    # Bilinear values never leave 0..255, so a plain cast is safe.
+    square = tf.cast(tf.image.resize(tf.ensure_shape(crop, [None, None, 3]), (size, size)) + 0.5, tf.uint8)
+    if not flip:
+        return square
+    return tf.cond(
+        tf.random.stateless_uniform([], seed + 1) < 0.5, lambda: tf.reverse(square, [1]), lambda: square
+    )
+
+
+def shift_and_flip(images: tf.Tensor, margin: int, flip: bool, seed: tf.Tensor) -> tf.Tensor:
+    """Moves each image of a batch by up to `margin` pixels. Its edge fills the gap, whatever the background."""
+    if not margin and not flip:
+        return images
+    count, size = tf.shape(images)[0], images.shape[1]
+    offsets = tf.random.stateless_uniform([2, count, 1], seed, -margin, margin + 1, dtype=tf.int32)
+    rows, columns = tf.unstack(tf.clip_by_value(tf.range(size) + offsets, 0, size - 1))
+    if flip:
+        columns = tf.where(tf.random.stateless_uniform([count, 1], seed + 1) < 0.5, columns[:, ::-1], columns)
+    moved = tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+    return tf.ensure_shape(moved, images.shape)
