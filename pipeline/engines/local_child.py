@@ -1,6 +1,6 @@
 """The process that runs the DAG. It reads a `Request` on standard input."""
 
-import gc
+import importlib
 import logging
 import os
 import re
@@ -12,6 +12,7 @@ import pydantic
 
 from components.errors import EverlensError, InvalidError
 from components.settings import Settings
+from pipeline.engines.local_imports import lean_imports
 
 _FAILURE_MARK = "everlens-failure: "
 _LONGEST_REASON = 2000
@@ -55,12 +56,10 @@ def _run(request: Request) -> None:
 
     warm_up()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # The imports make millions of objects that stay, and the collector would walk them again and again.
-    gc.disable()
+    with lean_imports(local_beam=not request.settings.beam_args):
+        importlib.import_module("tfx.orchestration.beam.beam_dag_runner")
     from pipeline.engines.local_runner import run_dag
 
-    gc.freeze()
-    gc.enable()
     run_dag(request.settings, request.run, request.force, request.pipeline_root, request.database)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -33,6 +34,10 @@ def _explaining_refusals(folder: str) -> Iterator[None]:
 
 def require_writable(root: Root) -> None:
     folder = workspace(root).location
+    if re.search("[\ud800-\udfff]", folder):
+        raise InvalidError(
+            f"root: {folder!a} is not UTF-8 text, which TFX needs. Rename it, or choose another."
+        )
     with _explaining_refusals(folder):
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
