@@ -1,5 +1,6 @@
 """What every command shares: `-c`, `--set`, `--json`, and how it answers."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -72,7 +73,9 @@ def command(function: Callable[..., Reply]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(config_file: str | None, overrides: list[str] | None, as_json: bool, **options: Any) -> None:
         try:
-            reply = function(Invocation(config_file, overrides or [], as_json), **options)
+            # Standard output is for the reply alone, whatever a library prints.
+            with contextlib.redirect_stdout(sys.stderr):
+                reply = function(Invocation(config_file, overrides or [], as_json), **options)
         except (EverlensError, OSError, KeyboardInterrupt) as error:
             raise typer.Exit(report_error(error, as_json=as_json)) from None
         if as_json or reply.text:

@@ -80,7 +80,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
         "model.name": f"for these images, {network.name} at {network.image_size} px",
         "train.epochs": "auto follows the size of the data",
-        "gate.margin": f"the accuracy a retrain may lose: the least that {test_images:,} test images can show",
+        "gate.margin": f"what a retrain may lose: the least that {test_images:,} test images can show",
     }
     facts = {
         "images": found.images,
