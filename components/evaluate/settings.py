@@ -6,8 +6,14 @@ import pydantic
 
 from components.section import Auto, Location, Section
 
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+
 
 class GateSettings(Section):
-    min_accuracy: Annotated[float, pydantic.Field(ge=0, le=1)] | Auto = "auto"
+    min_accuracy: Share | Auto = "auto"
     margin: float = pydantic.Field(0.02, gt=0, lt=1)
+    max_recall_loss: Share = 0.1
+    # By class name, for classes that need another limit than `max_recall_loss`.
+    class_limits: dict[str, Share] = {}
+    min_new_class_recall: Share = 0.5
     must_pass: Location | None = None

@@ -1,11 +1,14 @@
 """The Plan node's artifact, from which every later node learns what the run is."""
 
+import datetime
 from typing import Any, Literal
+
+import pydantic
 
 from components import storage
 from components.documents import Document
 from components.model_card import Architecture
-from components.result import Outcome, RunResult
+from components.result import Outcome, RunResult, now
 from components.root import Root
 from components.settings import Settings
 
@@ -28,6 +31,7 @@ class RunPlan(Document):
     # Where the source's listing lies, so that ingest reads the very files that the key covers.
     listing: str
     served_version: int | None
+    started: datetime.datetime = pydantic.Field(default_factory=now)
 
     @property
     def root(self) -> Root:

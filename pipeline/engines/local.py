@@ -49,7 +49,7 @@ def run(settings: Settings, *, force: bool = False) -> RunResult:
     root, run_id = Root(settings.root), new_run_id()
     with termination_as_interrupt(), run_lock(root, run_id) as dead_run:
         if dead_run:
-            _close_dead_run(root, dead_run)
+            close_dead_run(root, dead_run)
         return _Attempt(settings, run_id, force).carry_out()
 
 
@@ -70,7 +70,7 @@ def _failed_result(root: Root, run_id: str, failure: Failure) -> RunResult:
     return ending
 
 
-def _close_dead_run(root: Root, run_id: str) -> None:
+def close_dead_run(root: Root, run_id: str) -> None:
     if _recorded_result(root, run_id) is None:
         failure = Failure(reason="The run was killed, or the machine stopped, before it ended.")
         result.finish(root, _failed_result(root, run_id, failure))

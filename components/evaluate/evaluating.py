@@ -1,0 +1,86 @@
+"""One candidate's evaluation, from its export to the verdict."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import apache_beam as beam
+
+from components import records, storage
+from components.dataset import Dataset, Split
+from components.evaluate import details, gate, must_pass, per_image, serving_check, tfma_output
+from components.evaluate.evaluation import Evaluation
+from components.evaluate.rivals import rival_versions
+from components.evaluate.scoring import Contender, score
+from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
+from components.evaluate.stored_images import StoredImage, read_shard
+from components.ingest import catalog
+from components.model_card import ModelCard
+from components.plan.run_plan import RunPlan
+from components.push.version_record import VersionRecord
+from components.train.summary import TrainingSummary
+
+
+def _contender(model_dir: str, renamed: Mapping[str, str], version: int | None = None) -> Contender:
+    card = ModelCard.of(model_dir)
+    classes = [renamed.get(name, name) for name in card.classes]
+    return Contender(model_dir, classes, card.architecture.image_size, version)
+
+
+def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[SampleImage]:
+    """The first images of shards spread over the split. Classes are mixed within a shard."""
+    shards = test.shards[:: max(1, math.ceil(len(test.shards) / SAMPLE_SIZE))]
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*(read_shard(s.location) for s in shards)))
+    sample = []
+    for image in map(StoredImage.parse, itertools.islice(filter(None, in_turns), SAMPLE_SIZE)):
+        entry = entries[image.id]
+        sample.append(SampleImage(image.id, entry.path, entry.path if entry.is_file else None, image.content))
+    return sample
+
+
+def evaluate(
+    pipeline: beam.Pipeline,
+    plan: RunPlan,
+    dataset: Dataset,
+    model_dir: str,
+    training: TrainingSummary,
+    folder: str,
+) -> Evaluation:
+    """Writes the per-image results and the TFMA evaluation to `folder`."""
+    root, settings, test = plan.root, plan.settings.gate, dataset.splits[records.TEST]
+    # A class that the configuration has renamed since is still the same class.
+    renamed = {old: new for old, new in plan.settings.data.rename.items() if old not in dataset.class_ids}
+    candidate = _contender(model_dir, {})
+    rivals = [
+        _contender(root.serving(version), renamed, version)
+        for version in rival_versions(plan, dataset.ledger)
+    ]
+    entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
+    sample = _sample(test, entries)
+    expected = must_pass.expected_labels(settings.must_pass, renamed)
+
+    with serving_check.started(model_dir, sample, list(expected)) as wait_for_answers:
+        added = {image: entry.added for image, entry in entries.items()}
+        results = score(pipeline, test, added, candidate, rivals, storage.join(folder, "scratch"))
+        shown = details.gather(results, dataset, training)
+        answers = wait_for_answers()
+    others = [serving_check.agreement(results, sample, answers.sample)]
+    if expected:
+        others.append(must_pass.all_right(expected, answers.must_pass, answers.unreadable))
+    served_generation = VersionRecord.of(rivals[0].model_dir).generation if rivals else 0
+    verdict = gate.decide(results, settings, served_generation=served_generation, others=others)
+
+    location = storage.join(folder, per_image.FILE_NAME)
+    results.save(location)
+    model_dirs = [contender.model_dir for contender in (candidate, *rivals)]
+    roles = dict(zip(("candidate", "baseline", "anchor"), model_dirs, strict=False))
+    tfma_output.write(folder, results, roles, blessed=verdict.outcome == "promoted")
+    return Evaluation(
+        verdict=verdict,
+        name=plan.settings.name,
+        model=f"{plan.architecture.name} at {plan.architecture.image_size} px",
+        margin=settings.margin,
+        generation=max(added.values(), default=0),
+        per_image=location,
+        details=shown,
+    )

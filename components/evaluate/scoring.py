@@ -1,0 +1,159 @@
+"""Scores the test split on Beam: each shard is read once, and each image goes once through each model."""
+
+import dataclasses
+import io
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import tensorflow as tf
+from apache_beam.utils.shared import Shared
+
+from components import storage
+from components.dataset import Shard, Split
+from components.errors import EverlensError
+from components.evaluate.per_image import PerImage, Rival
+from components.evaluate.stored_images import StoredImage, read_shard
+
+_PIXELS_A_BATCH = 32 * 224 * 224
+_LARGEST_BATCH = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    model_dir: str
+    # Today's names for the columns of its `probabilities`.
+    classes: list[str]
+    image_size: int
+    # None for the candidate.
+    version: int | None = None
+
+
+class _Loaded:
+    """The models of one process. `Shared` needs an object that it can refer to weakly."""
+
+    def __init__(self, contenders: Sequence[Contender]) -> None:
+        self.models = [self._load(contender.model_dir) for contender in contenders]
+
+    @staticmethod
+    def _load(model_dir: str) -> Any:
+        with storage.local_folder(model_dir) as folder:
+            try:
+                return tf.saved_model.load(folder)
+            except (tf.errors.OpError, OSError, ValueError) as error:
+                raise EverlensError(f"TensorFlow cannot load the model {model_dir}: {error}") from error
+
+
+class _ScoreShard(beam.DoFn):
+    """Writes one file of results a shard, whole, so that a retried bundle cannot count an image twice."""
+
+    def __init__(self, contenders: Sequence[Contender], classes: Sequence[str]) -> None:
+        index = {name: number for number, name in enumerate(classes)}
+        self._index = index
+        self._contenders = contenders
+        self._columns = [np.array([index[name] for name in contender.classes]) for contender in contenders]
+        largest = max(contender.image_size for contender in contenders)
+        self._batch_size = min(_LARGEST_BATCH, max(1, _PIXELS_A_BATCH // largest**2))
+        self._shared = Shared()
+
+    def setup(self) -> None:
+        self._loaded = self._shared.acquire(lambda: _Loaded(self._contenders))
+
+    def _best(self, model: int, probabilities: np.ndarray, known_to: int) -> np.ndarray:
+        allowed = np.isin(self._columns[model], self._columns[known_to])
+        return self._columns[model][np.where(allowed, probabilities, -1).argmax(axis=1)]
+
+    def _score(self, batch: list[bytes]) -> dict[str, np.ndarray]:
+        images = [StoredImage.parse(serialised) for serialised in batch]
+        examples = tf.constant(batch)
+        ours, *others = (
+            np.nan_to_num(model.signatures["examples"](examples=examples)["probabilities"].numpy())
+            for model in self._loaded.models
+        )
+        ranked = np.sort(np.pad(ours, ((0, 0), (1, 0))), axis=1)
+        scores = {
+            "ids": np.array([image.id for image in images], np.int64),
+            "labels": np.array([self._index[image.label] for image in images]),
+            "predicted": self._best(0, ours, known_to=0),
+            "confidence": ranked[:, -1].copy(),
+            "runner_up": ranked[:, -2].copy(),
+        }
+        for rival, theirs in enumerate(others, start=1):
+            scores[f"predicted_{rival}"] = self._best(rival, theirs, known_to=rival)
+            scores[f"choice_{rival}"] = self._best(rival, theirs, known_to=0)
+            scores[f"candidate_choice_{rival}"] = self._best(0, ours, known_to=rival)
+        return scores
+
+    def process(self, task: tuple[str, str]) -> None:
+        shard, target = task
+        examples = read_shard(shard)
+        batches = iter(lambda: list(itertools.islice(examples, self._batch_size)), [])
+        buffer = io.BytesIO()
+        np.savez(buffer, **_joined([self._score(batch) for batch in batches]))
+        storage.write_bytes(target, buffer.getvalue())
+
+
+def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+
+
+def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
+    for shard, target in zip(shards, targets, strict=True):
+        scores = dict(np.load(io.BytesIO(storage.read_bytes(target))))
+        if (found := len(scores.get("ids", ()))) != shard.count:
+            raise EverlensError(
+                f"{shard.location} holds {found:,} images and should hold {shard.count:,}. "
+                "Delete it; the next run writes it again."
+            )
+        yield scores
+
+
+def score(
+    pipeline: beam.Pipeline,
+    test: Split,
+    added: Mapping[int, int],
+    candidate: Contender,
+    rivals: Sequence[Contender],
+    scratch: str,
+) -> PerImage:
+    """`rivals` are the served version and then the anchor, if any. Workers write to `scratch`."""
+    contenders = [candidate, *rivals]
+    classes = list(dict.fromkeys(itertools.chain(*(each.classes for each in contenders), test.class_counts)))
+    shards = [shard for shard in test.shards if shard.count]
+    targets = [storage.join(scratch, f"{number}.npz") for number in range(len(shards))]
+    with pipeline:
+        _ = (
+            pipeline
+            | "Shards" >> beam.Create(list(zip([shard.location for shard in shards], targets, strict=True)))
+            | "Score" >> beam.ParDo(_ScoreShard(contenders, classes))
+        )
+    scores = _joined(list(_collected(shards, targets)))
+    storage.remove(scratch)
+
+    def column(name: str) -> np.ndarray:
+        return scores[name] if shards else np.zeros(0, np.int64)
+
+    served, anchor, *_ = [
+        Rival(
+            version=rival.version or 0,
+            shared=np.isin(classes, list(set(rival.classes) & set(candidate.classes))),
+            predicted=column(f"predicted_{number}"),
+            choice=column(f"choice_{number}"),
+            candidate_choice=column(f"candidate_choice_{number}"),
+        )
+        for number, rival in enumerate(rivals, start=1)
+    ] + [None, None]
+    return PerImage(
+        classes=classes,
+        candidate_classes=len(candidate.classes),
+        ids=column("ids"),
+        labels=column("labels"),
+        added=np.array([added[image] for image in column("ids").tolist()], np.int64),
+        predicted=column("predicted"),
+        confidence=column("confidence"),
+        runner_up=column("runner_up"),
+        served=served,
+        anchor=anchor,
+    )

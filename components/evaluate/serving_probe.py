@@ -1,0 +1,75 @@
+"""The serving check's own process: loads an export as a model server does, and labels image files.
+
+It reads the path of a request from standard input, so it can start before the model exists.
+"""
+
+import base64
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from components import storage
+from components.ingest.images import UnreadableImage, for_serving
+
+# Large photos take a third of a second each. Past this many bytes, the first few of a sample must do.
+_SAMPLE_BYTES = 24_000_000
+_SMALLEST_SAMPLE = 8
+
+
+def _classifier(model_dir: str) -> Callable[[bytes], str | None]:
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    with storage.local_folder(model_dir) as folder:
+        graph = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], folder)
+    signature = graph.signature_def["serving_default"]
+    outputs = [signature.outputs[name].name for name in ("labels", "probabilities")]
+
+    def classify(content: bytes) -> str | None:
+        try:
+            labels, probabilities = session.run(outputs, {signature.inputs["image_bytes"].name: [content]})
+        except tf.errors.InvalidArgumentError:
+            return None
+        return labels[0].decode() if np.isfinite(probabilities).all() else None
+
+    return classify
+
+
+def _sample_content(item: dict[str, Any]) -> bytes:
+    """The original file, or the stored image if there is no file or it has gone since ingest."""
+    try:
+        if item["path"]:
+            return for_serving(storage.read_bytes(item["path"]))
+    except (OSError, UnreadableImage):
+        pass
+    return base64.b64decode(item["stored"])
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    classify = _classifier(request["model_dir"])
+    sample: list[str | None] = []
+    size = 0
+    for item in request["sample"]:
+        if size > _SAMPLE_BYTES and len(sample) >= _SMALLEST_SAMPLE:
+            break
+        content = _sample_content(item)
+        size += len(content)
+        sample.append(classify(content))
+    must_pass, unreadable = {}, {}
+    for path in request["must_pass"]:
+        try:
+            must_pass[path] = classify(for_serving(storage.read_bytes(path)))
+        except (OSError, UnreadableImage) as error:
+            unreadable[path] = str(error)
+    return {"sample": sample, "must_pass": must_pass, "unreadable": unreadable}
+
+
+if __name__ == "__main__":
+    # An empty line means that the run ended without needing this process.
+    if line := sys.stdin.readline():
+        request = json.loads(storage.read_bytes(json.loads(line)))
+        storage.write_bytes(request["reply"], json.dumps(answer(request)).encode())
+    os._exit(0)  # Unloading TensorFlow takes a second.

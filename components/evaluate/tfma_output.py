@@ -1,0 +1,77 @@
+"""Writes the results as a TFMA evaluation, for `tfma.load_eval_result` and TFMA's viewers."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format
+from tensorflow_model_analysis import version
+from tensorflow_model_analysis.proto import config_pb2, metrics_for_slice_pb2, validation_result_pb2
+
+from components import records, storage
+from components.evaluate.per_image import PerImage
+
+
+def _write_records(location: str, messages: Iterable[bytes]) -> None:
+    with tempfile.NamedTemporaryFile() as draft:
+        with tf.io.TFRecordWriter(draft.name) as writer:
+            for message in messages:
+                writer.write(message)
+        storage.copy_file(draft.name, location)
+
+
+def _slice(class_name: str | None, images: int, right: Mapping[str, int]) -> bytes:
+    metrics = metrics_for_slice_pb2.MetricsForSlice()
+    metrics.slice_key.SetInParent()
+    if class_name is not None:
+        metrics.slice_key.single_slice_keys.add(column=records.TEXT, bytes_value=class_name.encode())
+
+    def add(name: str, model: str, value: float, *, is_diff: bool = False) -> None:
+        entry = metrics.metric_keys_and_values.add(
+            key={"name": name, "model_name": model, "is_diff": is_diff}
+        )
+        entry.value.double_value.value = value
+
+    for model, count in right.items():
+        add("example_count", model, images)
+        add("accuracy", model, count / images)
+    if "baseline" in right:
+        add("accuracy", "candidate", (right["candidate"] - right["baseline"]) / images, is_diff=True)
+    return metrics.SerializeToString()
+
+
+def write(folder: str, results: PerImage, model_dirs: Mapping[str, str], *, blessed: bool) -> None:
+    """`model_dirs` names the candidate, then the baseline and the anchor as far as they were scored."""
+    scored = [results, *filter(None, [results.served, results.anchor])]
+    right = {
+        model: results.by_class(answers.predicted == results.labels)
+        for model, answers in zip(model_dirs, scored, strict=True)
+    }
+    images = results.by_class()
+    slices = (
+        [_slice(None, len(results), {model: right[model].sum() for model in right})] if len(results) else []
+    )
+    for index in np.flatnonzero(images):
+        slices.append(
+            _slice(results.classes[index], images[index], {model: right[model][index] for model in right})
+        )
+    _write_records(storage.join(folder, "metrics-00000-of-00001.tfrecord"), slices)
+
+    validation = validation_result_pb2.ValidationResult(validation_ok=blessed)
+    _write_records(storage.join(folder, "validations.tfrecord"), [validation.SerializeToString()])
+
+    models = [
+        config_pb2.ModelSpec(
+            name=model, signature_name="examples", label_key=records.TEXT, is_baseline=model == "baseline"
+        )
+        for model in model_dirs
+    ]
+    slicing = [config_pb2.SlicingSpec(), config_pb2.SlicingSpec(feature_keys=[records.TEXT])]
+    run = config_pb2.EvalRun(
+        eval_config=config_pb2.EvalConfig(model_specs=models, slicing_specs=slicing),
+        version=version.VERSION,
+        file_format="tfrecords",
+        model_locations=model_dirs,
+    )
+    storage.write_bytes(storage.join(folder, "eval_config.json"), json_format.MessageToJson(run).encode())

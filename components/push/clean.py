@@ -1,0 +1,130 @@
+"""Frees what no run, rollback or report needs any more. `state/` is never touched."""
+
+import dataclasses
+import datetime
+import os
+import re
+from collections.abc import Iterator
+
+from components import result, storage
+from components.errors import EverlensError
+from components.plan import run_plan
+from components.plan.run_plan import RunPlan
+from components.push import publishing, serving
+from components.push.history import publication
+from components.push.version_record import remove_model
+from components.result import RunResult
+from components.root import Root
+
+# A cluster's run that dies leaves no result, and holds no lock. No training job may last longer than this.
+_LONGEST_RUN = datetime.timedelta(days=8)
+_GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cleaning:
+    # Each location with its size in bytes.
+    removed: dict[str, int]
+    # While there are any, records and checkpoints stay.
+    runs_in_progress: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    name: str
+    plan: RunPlan | None
+    ending: RunResult | None
+    time: datetime.datetime
+    in_progress: bool
+
+    @property
+    def reached_gate(self) -> bool:
+        return self.ending is not None and self.ending.reached_gate
+
+
+def _runs(root: Root, dead_run: str | None) -> list[_Run]:
+    """The newest first. A folder with neither a plan nor a result is not ours to judge."""
+    runs = []
+    for name in storage.list_names(root.runs()):
+        ended, planned = root.runs(name, result.FILE_NAME), root.runs(name, run_plan.FILE_NAME)
+        ending = RunResult.load(ended) if storage.exists(ended) else None
+        try:
+            plan = RunPlan.load(planned) if storage.exists(planned) else None
+        except EverlensError:
+            plan = None  # Its configuration may be that of another release.
+        if time := (ending.finished if ending else plan.started if plan else None):
+            over = ending is not None or name == dead_run or result.now() - time > _LONGEST_RUN
+            runs.append(_Run(name, plan, ending, time, in_progress=not over))
+    return sorted(runs, key=lambda run: run.time, reverse=True)
+
+
+def _old_runs(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
+    ended = [run for run in runs if not run.in_progress]
+    # Runs that found nothing to do must not push out the last report and its refused candidate.
+    last_verdict = next((run for run in ended if run.reached_gate), None)
+    old = [run.name for run in ended[keep:] if run is not last_verdict]
+    artifacts = storage.list_names(root.tfx())
+    folders = storage.list_names(root.runs())
+    for name in artifacts:
+        if name in old or (_GENERATED_RUN_ID.fullmatch(name) and name not in folders):
+            yield root.tfx(name)
+    yield from map(root.runs, old)
+
+
+def _old_versions(root: Root, keep: int) -> Iterator[str]:
+    _, served = serving.current(root)
+    if served is None:
+        return
+    event = publication(root, served.version)
+    for version in serving.stored_versions(root)[:-keep]:
+        if version < served.version and version not in (served.anchor, event and event.fallback):
+            yield root.serving(version)
+    yield from publishing.abandoned_copies(root)
+
+
+def _finished_checkpoints(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
+    """Only a run that broke off since the last verdict can be resumed."""
+    resumable = []
+    for run in runs:
+        if run.reached_gate or len(resumable) == keep:
+            break
+        if run.plan and run.plan.decision == "run" and run.plan.key not in resumable:
+            resumable.append(run.plan.key)
+    for name in storage.list_names(root.work()):
+        if name.partition("-")[0] not in resumable:
+            yield root.work(name)
+
+
+def _lies_under(root: Root, location: str) -> bool:
+    """False also if a link on the way leads out of the root."""
+    if storage.is_remote(location):
+        return location.startswith(storage.join(root.location, ""))
+    inside, parent = os.path.realpath(root.location), os.path.realpath(os.path.dirname(location))
+    return os.path.commonpath([inside, parent]) == inside
+
+
+def _size(location: str) -> int:
+    if storage.is_remote(location):
+        return sum(item.size for item in storage.list_objects(location))
+    if os.path.islink(location) or not os.path.isdir(location):
+        return os.lstat(location).st_size
+    return sum(os.lstat(os.path.join(location, name)).st_size for name in storage.list_files(location))
+
+
+def clean(root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None) -> Cleaning:
+    """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over."""
+    from components.ingest.store import unused
+
+    # A folder that Everlens never ran in may have a `work` or `store` of its own.
+    if not result.attempts(root).numbers():
+        return Cleaning({}, [])
+    runs = _runs(root, dead_run)
+    in_progress = [run.name for run in runs if run.in_progress]
+    unwanted = [*_old_runs(root, runs, keep), *_old_versions(root, keep)]
+    if not in_progress:
+        unwanted = [*unused(root), *_finished_checkpoints(root, runs, keep), *unwanted]
+    removed = {location: _size(location) for location in unwanted if _lies_under(root, location)}
+    for location in () if dry_run else removed:
+        is_model = location.startswith(root.serving()) and not os.path.islink(location)
+        (remove_model if is_model else storage.remove)(location)
+    return Cleaning(removed, in_progress)

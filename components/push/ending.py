@@ -1,0 +1,134 @@
+"""Acts on the gate's verdict: at the end of a run, or later when the owner overrides it."""
+
+from components import progress, result
+from components.errors import EverlensError, InvalidError
+from components.evaluate import evaluation, report
+from components.evaluate.evaluation import Evaluation
+from components.model_card import ModelCard
+from components.plan.run_plan import RunPlan
+from components.push import publishing, serving
+from components.push.clean import clean
+from components.push.history import Event, history
+from components.push.version_record import VersionRecord, copy_model, damage, describe_files, has_graph
+from components.result import RunResult
+from components.root import Root
+
+CANDIDATE_FOLDER = "candidate"
+
+
+def _version_record(plan: RunPlan, found: Evaluation, model_dir: str) -> VersionRecord:
+    return VersionRecord(
+        run=plan.run,
+        labels=ModelCard.of(model_dir).classes,
+        configuration=plan.settings.model_dump(mode="json"),
+        data_fingerprint=plan.data_fingerprint,
+        code_version=plan.code_version,
+        metrics=found.verdict.metrics(),
+        generation=found.generation,
+        files=describe_files(model_dir),
+    )
+
+
+def _own_publication(plan: RunPlan) -> Event | None:
+    """What an earlier try of this node published."""
+    for event in history(plan.root).newest_first():
+        if event.version <= (plan.served_version or 0):
+            break
+        if (event.action, event.run) == ("publish", plan.run):
+            return event
+    return None
+
+
+def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
+    root, verdict = plan.root, found.verdict
+    _, served = serving.current(root)
+    event = _own_publication(plan)
+    if event is None:
+        publishing.require_still_served(served, plan.served_version)
+        record = _version_record(plan, found, model_dir)
+        held = served is not None and served.held
+        if held or verdict.outcome != "promoted":
+            # TFX's copy may be out of reach of `promote`, in a cluster's own artifact store.
+            copy_model(model_dir, root.runs(plan.run, CANDIDATE_FOLDER), record)
+            if not held:
+                return plan.result(verdict.outcome, verdict.reason)
+            opinion = (
+                "passed the gate" if verdict.outcome == "promoted" else f"would have been {verdict.outcome}"
+            )
+            hold = f"Publishing is held since a rollback, until `everlens release`. This candidate {opinion}."
+            return plan.result("held", f"{hold}\n{verdict.reason}")
+        event = publishing.publish(
+            root,
+            model_dir,
+            record,
+            replaces=plan.served_version,
+            anchor=verdict.better_version,
+            reason=verdict.reason,
+        )
+    return plan.result(
+        "promoted", verdict.reason, version=event.version, model_dir=root.serving(event.version)
+    )
+
+
+def _finish(root: Root, ending: RunResult, found: Evaluation) -> RunResult:
+    verdict = found.verdict
+    ending = ending.model_copy(
+        update={
+            "accuracy": verdict.accuracy,
+            "test_images": verdict.test_images,
+            "warnings": verdict.warnings,
+        }
+    )
+    try:
+        ending.report = report.write(root, ending, found)
+    except OSError as error:  # The model may be published by now, and the result must say so.
+        progress.warn(f"The report was not written ({error}). `everlens report` writes it.")
+    result.finish(root, ending)
+    return ending
+
+
+def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
+    """Safe to call again after a kill at any point."""
+    found.save(plan.root.runs(plan.run, evaluation.FILE_NAME))
+    ending = _finish(plan.root, _act(plan, found, model_dir), found)
+    if plan.settings.operations.clean_after_run:
+        try:
+            clean(plan.root, plan.settings.operations.keep, dry_run=False)
+        except (EverlensError, OSError) as error:
+            progress.warn(f"Cleaning up after the run failed: {error}")
+    return ending
+
+
+def promote(root: Root, run: str, reason: str) -> RunResult:
+    """Serves the candidate that `run` refused, and lifts any hold."""
+    refusal = next((past for past in result.attempts(root).newest_first() if past.run == run), None)
+    if refusal is None:
+        raise InvalidError(
+            f"No run {run} has ended under {root.location}. `everlens status` names the last one."
+        )
+    if refusal.outcome == "promoted":
+        raise InvalidError(
+            f"Run {run} was published as version {refusal.version}. "
+            f"To serve it again, use `everlens rollback --to {refusal.version}`."
+        )
+    candidate = root.runs(run, CANDIDATE_FOLDER)
+    if not refusal.reached_gate:
+        raise InvalidError(f"Run {run} ended as {refusal.outcome}, with no candidate to promote.")
+    if not has_graph(candidate) or damage(candidate):
+        raise InvalidError(f"The candidate of run {run} is gone. `everlens run --force` trains another.")
+    found = Evaluation.load(root.runs(run, evaluation.FILE_NAME))
+
+    _, event = history(root).head()
+    # The entry exists already if this command was killed before.
+    if event and (event.action, event.run) == ("promote", run):
+        serving.complete_publication(root, event)
+    else:
+        event = publishing.override(root, candidate, reason)
+    changes = {
+        "outcome": "promoted",
+        "reason": f"Promoted by hand: {event.reason}\nThe run had ended as {refusal.outcome}. {refusal.reason}",
+        "version": event.version,
+        "model_dir": root.serving(event.version),
+        "finished": result.now(),
+    }
+    return _finish(root, refusal.model_copy(update=changes), found)

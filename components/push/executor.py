@@ -1,0 +1,36 @@
+"""Adapts the end of a run to TFX's artifacts."""
+
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_executor
+
+from components import progress, result, storage
+from components.evaluate import evaluation
+from components.evaluate.executor import export_dir, show_metrics
+from components.plan.run_plan import RunPlan
+from components.push.ending import end_run
+
+
+class Executor(base_executor.BaseExecutor):
+    def Do(
+        self,
+        input_dict: dict[str, list[types.Artifact]],
+        output_dict: dict[str, list[types.Artifact]],
+        exec_properties: dict[str, Any],
+    ) -> None:
+        plan = RunPlan.from_artifact(input_dict["plan"][0].uri)
+        found = evaluation.Evaluation.load(storage.join(input_dict["blessing"][0].uri, evaluation.FILE_NAME))
+        ending = end_run(plan, found, export_dir(input_dict["model"][0]))
+
+        [artifact] = output_dict["pushed_model"]
+        ending.save(storage.join(artifact.uri, result.FILE_NAME))
+        pushed = ending.outcome == "promoted"
+        artifact.set_int_custom_property("pushed", int(pushed))
+        if pushed:
+            artifact.set_string_custom_property("pushed_destination", ending.model_dir)
+            artifact.set_string_custom_property("pushed_version", str(ending.version))
+        artifact.set_string_custom_property("verdict", ending.outcome)
+        artifact.set_string_custom_property("reason", ending.reason)
+        show_metrics(artifact, found.verdict)
+        progress.note(f"version {ending.version}" if pushed else "nothing published")
