@@ -6,7 +6,9 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
+
+from components import bucket
 
 
 class StoredObject(NamedTuple):
@@ -23,28 +25,23 @@ def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
 
 
-def _bucket() -> Any:
-    import fsspec  # Slow to import, and local roots never need it.
-
-    # Other runs write to the same root, so a remembered listing would be wrong.
-    return fsspec.filesystem("gs", use_listings_cache=False)
-
-
 def exists(location: str) -> bool:
-    return _bucket().exists(location) if is_remote(location) else os.path.exists(location)
+    if is_remote(location):
+        return bucket.is_file(location) or bucket.is_folder(location)
+    return os.path.exists(location)
 
 
 def is_folder(location: str) -> bool:
-    return _bucket().isdir(location) if is_remote(location) else os.path.isdir(location)
+    return bucket.is_folder(location) if is_remote(location) else os.path.isdir(location)
 
 
 def open_binary(location: str) -> IO[bytes]:
-    return _bucket().open(location, "rb") if is_remote(location) else open(location, "rb")
+    return bucket.open_binary(location) if is_remote(location) else open(location, "rb")
 
 
 def read_bytes(location: str) -> bytes:
     if is_remote(location):
-        return _bucket().cat_file(location)
+        return bucket.read(location)
     with open(location, "rb") as file:
         return file.read()
 
@@ -71,7 +68,7 @@ def _write_durably(path: str, content: bytes) -> None:
 def write_bytes(location: str, content: bytes) -> None:
     """Creates or replaces a file. Readers see the old content or the new, never a part."""
     if is_remote(location):
-        _bucket().pipe_file(location, content)
+        bucket.write(location, content)
         return
     with _draft_beside(location) as draft:
         _write_durably(draft, content)
@@ -81,7 +78,7 @@ def write_bytes(location: str, content: bytes) -> None:
 def create_exclusively(location: str, content: bytes) -> None:
     """Creates a whole file, or raises FileExistsError: of several writers exactly one wins."""
     if is_remote(location):
-        _bucket().pipe_file(location, content, mode="create")
+        bucket.create(location, content)
         return
     with _draft_beside(location) as draft:
         _write_durably(draft, content)
@@ -92,20 +89,14 @@ def create_exclusively(location: str, content: bytes) -> None:
 def list_names(folder: str) -> list[str]:
     """The sorted names directly inside a folder; none if it is missing."""
     try:
-        if not is_remote(folder):
-            return sorted(os.listdir(folder))
-        prefix = join(folder.removeprefix("gs://"), "")
-        paths = _bucket().ls(folder, detail=False)
+        return sorted(bucket.names(folder) if is_remote(folder) else os.listdir(folder))
     except FileNotFoundError:
         return []
-    return sorted({path[len(prefix) :].rstrip("/") for path in paths} - {""})
 
 
 def list_objects(prefix: str) -> Iterator[StoredObject]:
     """Every object below a `gs://` folder, less the zero-byte folder markers."""
-    for name, details in _bucket().find(prefix, detail=True).items():
-        if details["type"] == "file" and not name.endswith("/"):
-            yield StoredObject(f"gs://{name}", int(details["size"]), str(details["generation"]))
+    return (StoredObject(*fields) for fields in bucket.objects(prefix) if not fields[0].endswith("/"))
 
 
 def list_files(folder: str) -> list[str]:
@@ -121,17 +112,15 @@ def list_files(folder: str) -> list[str]:
 
 def copy_file(source: str, target: str) -> None:
     """Copies without holding the file in memory. The target appears whole."""
-    with open_binary(source) as reader:
-        if is_remote(target):
-            with _bucket().open(target, "wb") as writer:
-                shutil.copyfileobj(reader, writer)
-            return
-        with _draft_beside(target) as draft:
-            with open(draft, "wb") as writer:
-                shutil.copyfileobj(reader, writer)
-                writer.flush()
-                os.fsync(writer.fileno())
-            os.replace(draft, target)
+    if is_remote(target):
+        (bucket.copy if is_remote(source) else bucket.upload)(source, target)
+        return
+    with open_binary(source) as reader, _draft_beside(target) as draft:
+        with open(draft, "wb") as writer:
+            shutil.copyfileobj(reader, writer)
+            writer.flush()
+            os.fsync(writer.fileno())
+        os.replace(draft, target)
 
 
 def copy_folder(source: str, target: str) -> None:
@@ -143,7 +132,7 @@ def remove(location: str) -> None:
     """Removes a file, or a folder with all in it. A link is removed, never followed."""
     with contextlib.suppress(FileNotFoundError):
         if is_remote(location):
-            _bucket().rm(location, recursive=True)
+            bucket.remove(location)
         elif os.path.isdir(location) and not os.path.islink(location):
             shutil.rmtree(location)
         else:
