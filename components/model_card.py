@@ -43,6 +43,8 @@ class ModelCard(Document):
     temperature: float = 1.0
     # Whether the weights descend from pretrained ones.
     pretrained: bool = False
+    # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.
+    origin: str = "none"
     ledger: str = ""
 
     @staticmethod

@@ -32,7 +32,7 @@ def _file_digest(location: str) -> str:
     return digest.hexdigest()
 
 
-def _weights_digest(weights: str) -> str:
+def weights_digest(weights: str) -> str:
     if weights in ("auto", "imagenet", "none"):
         return weights
     if not storage.exists(weights) or storage.is_folder(weights):
@@ -69,7 +69,7 @@ def run_key(settings: Settings, architecture: Architecture, data_fingerprint: st
         "data settings": settings.data.model_dump(mode="json", exclude={"source"}),
         "architecture": architecture.model_dump(),
         "model": settings.model.model_dump(exclude={"name", "image_size", "weights"}),
-        "weights": _weights_digest(settings.model.weights),
+        "weights": weights_digest(settings.model.weights),
         "own model": _own_model_digest(architecture.name),
         "train": settings.train.model_dump(exclude=OPERATIONAL_KEYS),
         "gate": settings.gate.model_dump(mode="json", exclude={"must_pass"}),

@@ -10,3 +10,5 @@ IMAGENET_MEAN = [123.675, 116.28, 103.53]
 IMAGENET_DEVIATION = [58.395, 57.12, 57.375]
 # The evaluation crop that timm's a1_in1k weights were published with.
 IMAGENET_CROP_FRACTION = 0.95
+# The shares of red, green and blue in grey (ITU-R BT.601).
+LUMINANCE = [0.299, 0.587, 0.114]

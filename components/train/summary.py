@@ -5,6 +5,7 @@ import pydantic
 from components.documents import Document
 
 FILE_NAME = "training.json"
+SCHEDULE_ENDED = "the schedule ended"
 
 
 class Epoch(pydantic.BaseModel):

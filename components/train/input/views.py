@@ -3,8 +3,7 @@
 import tensorflow as tf
 
 from components.model_card import View
-
-_LUMINANCE = [0.299, 0.587, 0.114]
+from components.train.catalogue import LUMINANCE
 
 
 def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
@@ -28,7 +27,7 @@ def decode(image: tf.Tensor) -> tf.Tensor:
 def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
     if channels == 3:
         return pixels
-    return to_uint8(tf.reduce_sum(tf.cast(pixels, tf.float32) * _LUMINANCE, -1, keepdims=True))
+    return to_uint8(tf.reduce_sum(tf.cast(pixels, tf.float32) * LUMINANCE, -1, keepdims=True))
 
 
 def evaluation_view(

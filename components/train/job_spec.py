@@ -1,0 +1,81 @@
+"""The one JSON file that a training job reads, and the files that lie beside it."""
+
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import pydantic
+
+from components import storage
+from components.dataset import Split
+from components.documents import Document
+from components.model_card import Architecture, Normalisation
+from components.train.settings import DataFormat, TrainSettings
+
+FILE_NAME = "job.json"
+WEIGHTS_FILE = "weights.npz"
+ERROR_FILE = "error.txt"
+
+
+class Start(pydantic.BaseModel):
+    """Where the weights come from."""
+
+    kind: Literal["scratch", "imagenet", "file", "served"] = "scratch"
+    # An .npz of arrays: under timm's names, or numbered in the order of the network's `weights`.
+    weights: str | None = None
+    # The classes of the head's columns, for a served model.
+    classes: list[str] = []
+    # Whether the weights descend from ones that were trained on other data.
+    pretrained: bool = False
+
+
+class TrainingJob(Document):
+    run: str
+    # A checkpoint is resumed only under the same identity.
+    identity: str
+    architecture: Architecture
+    data_format: DataFormat = "channels_last"
+    normalisation: Normalisation
+    start: Start = Start()
+    settings: TrainSettings = TrainSettings()
+    class_ids: dict[str, int]
+    # Training images in each class, in the order of `class_ids`.
+    class_counts: list[int]
+    train: Split
+    validation: Split
+    stored_size: int
+    checkpoints: str
+    tensorboard: str
+
+
+def beside(job_location: str, name: str) -> str:
+    return storage.join(job_location.rpartition("/")[0] or ".", name)
+
+
+def numbered(arrays: Sequence[np.ndarray], prefix: str = "") -> dict[str, np.ndarray]:
+    return {f"{prefix}{index}": array for index, array in enumerate(arrays)}
+
+
+def in_order(arrays: Mapping[str, np.ndarray], prefix: str = "") -> list[np.ndarray]:
+    """Undoes `numbered`."""
+    found: list[np.ndarray] = []
+    while (name := f"{prefix}{len(found)}") in arrays:
+        found.append(arrays[name])
+    return found
+
+
+def save_arrays(location: str, arrays: Mapping[str, np.ndarray]) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    storage.write_bytes(location, buffer.getvalue())
+
+
+def load_arrays(location: str) -> dict[str, np.ndarray]:
+    """Raises ValueError for a torn file. The archive holds a checksum of each array."""
+    try:
+        with np.load(io.BytesIO(storage.read_bytes(location))) as archive:
+            return dict(archive)
+    except (zipfile.BadZipFile, EOFError, NotImplementedError) as error:
+        raise ValueError(f"{location} is damaged: {error}") from error

@@ -1,0 +1,272 @@
+"""The training loop: epochs, validation, stopping and checkpoints."""
+
+import dataclasses
+import hashlib
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from components import progress, records
+from components.errors import EverlensError
+from components.train import calibration, catalogue, checkpoints, suspects
+from components.train.devices import Devices
+from components.train.feeds import feed
+from components.train.first_weights import fit_head, load_start
+from components.train.input.builder import DatasetBuilder
+from components.train.job_spec import TrainingJob
+from components.train.learner import Learner, Scores, StepResults
+from components.train.recipe import PROBE_IMAGES, Recipe, rate_factor
+from components.train.summary import SCHEDULE_ENDED, Epoch, TrainingSummary
+from components.train.tensorboard_log import TensorBoardLog
+
+_PROGRESS_SECONDS = 0.5
+
+
+class Interrupted(Exception):
+    """Training was asked to stop, and has saved its place."""
+
+
+@dataclasses.dataclass
+class _Tally:
+    """Sums over the current epoch."""
+
+    steps: int = 0
+    loss: float = 0.0
+    seen: int = 0
+    right: int = 0
+    seconds: float = 0.0
+
+    def add(self, results: StepResults, steps: int, seconds: float) -> None:
+        self.steps += steps
+        self.loss += float(results.loss) * steps
+        self.seen += len(results.labels)
+        self.right += int(np.sum(results.labels == results.predicted))
+        self.seconds += seconds
+
+
+class Training:
+    """Every host runs the same steps in the same order. Only the chief writes."""
+
+    def __init__(self, job: TrainingJob, recipe: Recipe, devices: Devices, cache_dir: str) -> None:
+        self._job, self._recipe, self._devices, self._cache_dir = job, recipe, devices, cache_dir
+        self._classes = list(job.class_ids)
+        self._total_steps = min(recipe.epochs * recipe.steps_per_epoch, job.settings.max_steps or 2**62)
+        self.stop_requested = threading.Event()
+        self.learner = Learner(job, recipe, devices)
+        self._frozen = self.learner.frozen if recipe.reuse_activations else None
+        self._variables = [variable.value for variable in self.learner.network.variables]
+        self._variables += self.learner.optimizer.state
+        self._best_weights: list[np.ndarray] = []
+        self._doubts = suspects.TrainingDoubts()
+        self._reported = 0.0
+        # Other hardware may resume only if it leads to the same batches and learning rates.
+        learning = dataclasses.replace(recipe, cache="none", steps_per_execution=1, replica_batch=1)
+        identity = hashlib.sha256(f"{job.identity} {learning}".encode()).hexdigest()
+        self.state = checkpoints.TrainingState(identity=identity)
+
+    def run(
+        self, service: str | None = None, heartbeat: Callable[[], None] = lambda: None
+    ) -> TrainingSummary:
+        """Leaves the best weights in the network."""
+        job, learner = self._job, self.learner
+        resumed = self._resume()
+        first_step = self.state.step
+        if not resumed:
+            load_start(learner.network, job.start, self._classes)
+        if job.validation.count:
+            validation = feed(job, self._recipe, records.VALIDATION, self._cache_dir, self._frozen)
+            self._validate = learner.scorer(learner.logits, validation.build, job.validation.count)
+
+        [attempt] = self._devices.largest(secrets.randbits(48))
+        # A new seed on resuming, so that the first batches are not shown again.
+        changes = {"seed": job.settings.seed + first_step, "job_name": f"{job.run}-train-{int(attempt):x}"}
+        source = feed(
+            job,
+            self._recipe,
+            records.TRAIN,
+            self._cache_dir,
+            self._frozen,
+            tf_data_service=service,
+            **changes,
+        )
+        if not resumed and self._needs_a_head():
+            self._probe(source)
+            self._judge(epoch=0)
+        if not self.state.stopped_because:
+            with TensorBoardLog(job.tensorboard if self._devices.is_chief else None) as log:
+                self._train(source, log, heartbeat)
+
+        if self._best_weights:
+            learner.network.set_weights(self._best_weights)
+        state = self.state
+        found = self._doubts.suspects(self._classes, (state.step - first_step) / self._recipe.steps_per_epoch)
+        found = sorted(found + state.validation_suspects, key=lambda suspect: -suspect.confidence)
+        return TrainingSummary(
+            epochs=state.epochs,
+            best_epoch=state.best_epoch,
+            steps=state.step,
+            stopped_because=state.stopped_because or "",
+            temperature=state.temperature,
+            resumed_from_step=first_step,
+            suspects=found[: suspects.MOST_SUSPECTS],
+        )
+
+    def _resume(self) -> bool:
+        checkpoint = checkpoints.latest_checkpoint(self._job.checkpoints, self.state.identity)
+        step = checkpoint.state.step if checkpoint else 0
+        highest, lowest_negated = self._devices.largest(step, -step)
+        if highest != -lowest_negated:
+            raise EverlensError(
+                f"The hosts see different checkpoints. Put {self._job.checkpoints} on shared storage."
+            )
+        if checkpoint is None:
+            return False
+        self.state, self._best_weights = checkpoint.state, checkpoint.best_weights
+        for variable, value in zip(self._variables, checkpoint.variables, strict=True):
+            variable.assign(value)
+        if self._devices.is_chief:
+            progress.note(f"resuming at step {step:,} of {self._total_steps:,}")
+        return True
+
+    def _save(self) -> None:
+        if self._devices.is_chief:
+            values = [variable.numpy() for variable in self._variables]
+            checkpoints.save_checkpoint(
+                self._job.checkpoints, checkpoints.Checkpoint(self.state, values, self._best_weights)
+            )
+
+    def _needs_a_head(self) -> bool:
+        start = self._job.start
+        known = set(start.classes) >= set(self._classes)
+        return start.pretrained and not known and self._job.architecture.name in catalogue.IMAGENET_RESNETS
+
+    def _probe(self, source: DatasetBuilder) -> None:
+        """Fits the head to the features as they are. The same pass fills the cache of frozen activations."""
+        if not self._frozen:
+            source = feed(
+                self._job, self._recipe, records.TRAIN, self._cache_dir, one_hot=False, mixup=0, cutmix=0
+            )
+        limit = PROBE_IMAGES
+        if max_steps := self._job.settings.max_steps:
+            limit = min(limit, max_steps * self._recipe.global_batch)
+        count = self._job.train.count if self._frozen else min(self._job.train.count, limit)
+        scores = self.learner.scorer(self.learner.pooled, source.single_pass, count)(
+            lambda seen: self._report(seen, count)
+        )
+        head = self.learner.network.layers[-1]
+        head.set_weights(
+            fit_head(scores.outputs, scores.labels, *head.get_weights(), self._recipe.class_weights)
+        )
+
+    def _report(self, done: int, total: int, **figures: float) -> None:
+        if self._devices.is_chief and (
+            done == total or time.monotonic() - self._reported > _PROGRESS_SECONDS
+        ):
+            self._reported = time.monotonic()
+            progress.advance(done, total, **figures)
+
+    def _rates(self, steps: int) -> np.ndarray:
+        """Under a time budget the schedule follows the clock, so that it still ends at a low rate."""
+        recipe, settings = self._recipe, self._job.settings
+        by_clock = self.state.seconds / (60 * settings.max_minutes) if settings.max_minutes else 0.0
+        warmup = min(recipe.warmup_epochs / recipe.epochs, 1.0)
+        shares = (max((self.state.step + step + 0.5) / self._total_steps, by_clock) for step in range(steps))
+        factors = [rate_factor(settings.schedule, share, warmup) for share in shares]
+        return np.array(factors, np.float32) * np.float32(recipe.learning_rate)
+
+    def _train(self, source: DatasetBuilder, log: TensorBoardLog, heartbeat: Callable[[], None]) -> None:
+        recipe, state, settings = self._recipe, self.state, self._job.settings
+        batches = iter(self.learner.distribute(source.build))
+        tally, began = _Tally(), time.monotonic() - state.seconds
+        saved = time.monotonic()
+        while not state.stopped_because:
+            left_in_epoch = recipe.steps_per_epoch - state.step % recipe.steps_per_epoch
+            rates = self._rates(
+                min(recipe.steps_per_execution, left_in_epoch, self._total_steps - state.step)
+            )
+            started = time.monotonic()
+            results = StepResults(
+                *(value.numpy() for value in self.learner.train(batches, tf.constant(rates)))
+            )
+            heartbeat()
+            state.step += len(rates)
+            self._require_finite(results.loss, "training loss")
+            tally.add(results, len(rates), time.monotonic() - started)
+            if not source.config.one_hot:
+                self._doubts.add(*results[1:])
+            speed = tally.steps * recipe.global_batch / tally.seconds
+            self._report(
+                state.step, self._total_steps, loss=tally.loss / tally.steps, images_per_second=speed
+            )
+
+            state.seconds, stopping = self._devices.largest(
+                time.monotonic() - began, self.stop_requested.is_set()
+            )
+            if state.step == self._total_steps:
+                state.stopped_because = SCHEDULE_ENDED
+            elif settings.max_minutes and state.seconds >= 60 * settings.max_minutes:
+                state.stopped_because = "the time budget was spent"
+            if state.stopped_because or len(rates) == left_in_epoch:
+                log.write(self._end_epoch(tally, speed), state.step, float(rates[-1]))
+                tally = _Tally()
+            if stopping or time.monotonic() - saved >= settings.checkpoint_seconds:
+                self._save()
+                saved = time.monotonic()
+            if stopping:
+                raise Interrupted
+
+    def _require_finite(self, values: np.ndarray, what: str) -> None:
+        if not np.all(np.isfinite(values)):
+            recipe = self._recipe
+            precision = ", or set train.precision to float32" if recipe.precision == "float16" else ""
+            raise EverlensError(
+                f"Training diverged: the {what} is not finite at step {self.state.step:,}. The usual cause is "
+                f"too high a learning rate ({recipe.learning_rate:.3g} at its peak). "
+                f"Lower train.learning_rate{precision}."
+            )
+
+    def _end_epoch(self, tally: _Tally, speed: float) -> Epoch:
+        state, patience = self.state, self._recipe.patience
+        number = math.ceil(state.step / self._recipe.steps_per_epoch)
+        self.learner.average_statistics()
+        loss, accuracy = self._judge(number)
+        epoch = Epoch(
+            epoch=number,
+            loss=tally.loss / tally.steps,
+            accuracy=tally.right / tally.seen,
+            validation_loss=loss,
+            validation_accuracy=accuracy,
+            images_per_second=speed,
+        )
+        state.epochs.append(epoch)
+        if patience and number - state.best_epoch >= patience and not state.stopped_because:
+            state.stopped_because = f"validation had not improved for {patience} epochs"
+        return epoch
+
+    def _judge(self, epoch: int) -> tuple[float | None, float | None]:
+        """Scores the validation split and keeps the weights if they are the best. Gives loss and accuracy."""
+        state = self.state
+        if not self._job.validation.count:
+            for weights in self.learner.network.get_weights():
+                self._require_finite(weights, "network")
+            state.best_epoch = epoch
+            return None, None
+        scores: Scores = self._validate()
+        logits, labels = scores.outputs, scores.labels
+        self._require_finite(logits, "network's output")
+        temperature = calibration.fit_temperature(logits, labels)
+        [loss] = self._devices.largest(
+            calibration.calibrated_loss(logits, labels, temperature, self._recipe.class_weights)
+        )
+        if state.best_loss is None or loss < state.best_loss:
+            state.best_epoch, state.best_loss, state.temperature = epoch, loss, temperature
+            state.validation_suspects = suspects.validation_suspects(
+                logits / temperature, labels, scores.ids, self._classes
+            )
+            self._best_weights = self.learner.network.get_weights()
+        return loss, float(np.mean(logits.argmax(axis=1) == labels))

@@ -1,0 +1,96 @@
+"""What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
+
+import hashlib
+
+import keras
+import tensorflow as tf
+
+from components import progress, records, storage
+from components.dataset import Dataset, Split
+from components.errors import EverlensError
+from components.model_card import ModelCard
+from components.plan.run_plan import RunPlan
+from components.train import job_spec, launcher, summary
+from components.train.export import export_model
+from components.train.job_spec import TrainingJob, beside
+from components.train.models.networks import build_network
+from components.train.starting_point import choose_start
+from components.train.summary import TrainingSummary
+from components.transform.figures import DataFigures
+
+
+def _run_job(plan: RunPlan, location: str) -> None:
+    storage.remove(beside(location, job_spec.ERROR_FILE))
+    if plan.settings.cloud.training is None:
+        launcher.run_locally(location)
+        return
+    from components.train.vertex import run_on_vertex
+
+    run_on_vertex(plan, location)
+
+
+def train_and_export(
+    plan: RunPlan, dataset: Dataset, figures: DataFigures, model_dir: str, summary_dir: str
+) -> None:
+    settings, classes = plan.settings, list(dataset.class_ids)
+    train, validation = dataset.splits[records.TRAIN], dataset.splits.get(records.VALIDATION, Split())
+    if len(classes) < 2:
+        raise EverlensError(
+            "Fewer than two classes have training images. `everlens check` accounts for each file."
+        )
+    work = plan.root.work(f"{plan.key}-{plan.served_version or 0}")
+    location = storage.join(work, plan.run, job_spec.FILE_NAME)
+    for name in storage.list_names(work):
+        # What a killed attempt left. Its checkpoints are all that is worth keeping.
+        if name not in ("checkpoints", plan.run) and not storage.is_remote(work):
+            storage.remove(storage.join(work, name))
+
+    with tf.device("CPU"):
+        keras.config.set_dtype_policy("float32")
+        network = build_network(plan.architecture, len(classes))
+        start, origin, inherited = choose_start(
+            plan, network, classes, dataset.ledger, beside(location, "start.npz")
+        )
+    normalisation = inherited or figures.normalisation(
+        plan.architecture.channels, settings.train.mean_subtract, settings.train.standardize
+    )
+    identity = f"{work} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
+    TrainingJob(
+        run=plan.run,
+        identity=hashlib.sha256(identity.encode()).hexdigest(),
+        architecture=plan.architecture,
+        data_format=settings.model.data_format,
+        normalisation=normalisation,
+        start=start,
+        settings=settings.train,
+        class_ids=dataset.class_ids,
+        class_counts=[figures.class_counts[class_id] for class_id in dataset.class_ids.values()],
+        train=train,
+        validation=validation,
+        stored_size=plan.stored_size,
+        checkpoints=storage.join(work, "checkpoints"),
+        tensorboard=plan.root.runs(plan.run, "tensorboard"),
+    ).save(location)
+    if not validation.count:
+        progress.warn(
+            "There are no validation images, so the last epoch is kept and probabilities are uncalibrated."
+        )
+    _run_job(plan, location)
+
+    outcome = TrainingSummary.load(beside(location, summary.FILE_NAME))
+    card = ModelCard(
+        architecture=plan.architecture,
+        normalisation=normalisation,
+        classes=classes,
+        temperature=outcome.temperature,
+        pretrained=start.pretrained,
+        origin=origin,
+        ledger=dataset.ledger,
+    )
+    with tf.device("CPU"):
+        network.set_weights(job_spec.in_order(job_spec.load_arrays(beside(location, job_spec.WEIGHTS_FILE))))
+    export_model(network, card, model_dir)
+    outcome.save(storage.join(summary_dir, summary.FILE_NAME))
+    storage.remove(work)
+    if outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != summary.SCHEDULE_ENDED:
+        progress.note(f"kept epoch {outcome.best_epoch} of {len(outcome.epochs)}; {outcome.stopped_because}")
