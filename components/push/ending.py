@@ -104,7 +104,7 @@ def promote(root: Root, run: str, reason: str) -> RunResult:
     refusal = next((past for past in result.attempts(root).newest_first() if past.run == run), None)
     if refusal is None:
         raise InvalidError(
-            f"No run {run} has ended under {root.location}. `everlens status` names the last one."
+            f"No run {run} has ended under {root.location}. See `everlens status`."
         )
     if refusal.outcome == "promoted":
         raise InvalidError(

@@ -1,0 +1,96 @@
+"""How often the gate errs, beside stock TFX's rule that the candidate's accuracy must be no lower.
+
+    python -m benchmarks.gate_simulation [--trials 1000] [--noise 0.002]
+
+Each trial draws per-image results for two models and hands them to the real gate, with every rule
+that reads the test set and the default settings.
+"""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from components.evaluate import gate
+from components.evaluate.per_image import PerImage, Rival
+from components.evaluate.settings import GateSettings
+from components.evaluate.statistics import TYPICAL_DISAGREEMENT
+
+SIZES = (50, 300, 1_000, 10_000, 300_000)
+CLASSES = 10
+SERVED_ACCURACY = 0.9
+RECENT_SHARE = 0.1
+SETTINGS = GateSettings()
+
+
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """The share of candidates that each rule promotes."""
+
+    gate: float
+    stock: float
+
+
+def _results(images: int, gains: np.ndarray, rng: np.random.Generator) -> PerImage:
+    """`gains` is the candidate's true recall less the served model's, for each class."""
+    labels = np.arange(images) % CLASSES
+    differing = np.maximum(TYPICAL_DISAGREEMENT, np.abs(gains))
+    lost, gained = ((differing - gains) / 2)[labels], ((differing + gains) / 2)[labels]
+    draw = rng.random(images)
+    wrong = (labels + 1) % CLASSES
+    served = np.where(draw < SERVED_ACCURACY, labels, wrong)
+    candidate = np.where((draw >= lost) & (draw < SERVED_ACCURACY + gained), labels, wrong)
+    return PerImage(
+        classes=[str(number) for number in range(CLASSES)],
+        candidate_classes=CLASSES,
+        ids=np.arange(images),
+        labels=labels,
+        added=(np.arange(images) < RECENT_SHARE * images).astype(int),
+        predicted=candidate,
+        confidence=np.ones(images),
+        runner_up=np.zeros(images),
+        served=Rival(1, np.ones(CLASSES, bool), served, served, candidate),
+    )
+
+
+def promotion_rates(images: int, gains: np.ndarray | float, *, noise: float, trials: int) -> Rates:
+    """`noise` is the deviation of a recipe's true accuracy from one training run to the next."""
+    rng = np.random.default_rng(images)
+    by_gate = by_stock = 0
+    for _ in range(trials):
+        results = _results(images, np.broadcast_to(gains, CLASSES) + rng.normal(0, noise), rng)
+        assert results.served
+        by_gate += gate.decide(results, SETTINGS).outcome == "promoted"
+        by_stock += results.pairs(results.served).difference >= 0
+    return Rates(by_gate / trials, by_stock / trials)
+
+
+def _rows(trials: int, noise: float) -> Iterator[list[str]]:
+    yield ["Test images", "Equal, refused", "Worse by the margin, promoted", "Hidden collapse, promoted"]
+    yield ["---:"] * 4
+    # One class loses 60 points while the others gain 8, so accuracy rises by 1.2.
+    hidden_collapse = np.array([-0.6] + [0.08] * (CLASSES - 1))
+    for images in SIZES:
+        equal, worse, collapsed = (
+            promotion_rates(images, gains, noise=noise, trials=trials)
+            for gains in (0.0, -SETTINGS.margin, hidden_collapse)
+        )
+        errors = [Rates(1 - equal.gate, 1 - equal.stock), worse, collapsed]
+        yield [f"{images:,}", *(f"{rates.gate:.1%} ({rates.stock:.1%})" for rates in errors)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--noise", type=float, default=0.002)
+    options = parser.parse_args()
+    print(
+        f"Error rates of the gate, and of the stock rule in brackets, over {options.trials:,} trials each.\n"
+    )
+    for row in _rows(options.trials, options.noise):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
