@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from components import records, storage
 from components.dataset import Dataset, Split
-from components.evaluate import details, gate, must_pass, per_image, serving_check, tfma_output
+from components.evaluate import details, gate, must_pass, per_image, pictures, serving_check, tfma_output
 from components.evaluate.evaluation import Evaluation
 from components.evaluate.rivals import rival_versions
 from components.evaluate.scoring import Contender, score
@@ -63,6 +63,8 @@ def evaluate(
         added = {image: entry.added for image, entry in entries.items()}
         results = score(pipeline, test, added, candidate, rivals, storage.join(folder, "scratch"))
         shown = details.gather(results, dataset, training)
+        shown.suspects = pictures.suspects(dataset, training)
+        shown.regressions = pictures.regressions(dataset, results)
         answers = wait_for_answers()
     others = [serving_check.agreement(results, sample, answers.sample)]
     if expected:

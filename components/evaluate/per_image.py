@@ -51,6 +51,11 @@ class PerImage:
     def right(self) -> np.ndarray:
         return self.predicted == self.labels
 
+    @property
+    def regressed(self) -> np.ndarray:
+        """Flags the images that the served model gets right and the candidate wrong."""
+        return ~self.right & (self.served.predicted == self.labels if self.served else False)
+
     def accuracy(self, predicted: np.ndarray) -> float:
         return float(np.mean(predicted == self.labels)) if len(self) else 0.0
 

@@ -103,9 +103,7 @@ def promote(root: Root, run: str, reason: str) -> RunResult:
     """Serves the candidate that `run` refused, and lifts any hold."""
     refusal = next((past for past in result.attempts(root).newest_first() if past.run == run), None)
     if refusal is None:
-        raise InvalidError(
-            f"No run {run} has ended under {root.location}. See `everlens status`."
-        )
+        raise InvalidError(f"No run {run} has ended under {root.location}. See `everlens status`.")
     if refusal.outcome == "promoted":
         raise InvalidError(
             f"Run {run} was published as version {refusal.version}. "

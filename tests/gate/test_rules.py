@@ -110,7 +110,7 @@ def test_small_losses_cannot_add_up_against_the_anchor():
     assert (verdict.outcome, list(faults(verdict)), verdict.better_version) == ("rejected", ["anchor"], 7)
 
 
-GAINING = {name: (400, 0, 60, 40) for name in "abc"}
+GAINING = dict.fromkeys("abc", (400, 0, 60, 40))
 
 
 def test_a_gain_overall_does_not_hide_a_significant_loss_in_one_class():
