@@ -1,9 +1,11 @@
 """The process that runs the DAG. It reads a `Request` on standard input."""
 
+import contextlib
 import importlib
 import logging
 import os
 import re
+import signal
 import sys
 import traceback
 from typing import Literal
@@ -63,7 +65,16 @@ def _run(request: Request) -> None:
     run_dag(request.settings, request.run, request.force, request.pipeline_root, request.database)
 
 
+def _exit_after_children(number: int, frame: object) -> None:
+    """They got the signal too, and would die with this process before training had saved its checkpoint."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(128 + number)
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _exit_after_children)
     status = 0
     try:
         _run(Request.model_validate_json(sys.stdin.buffer.read()))
