@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from components.evaluate.per_image import PerImage, Rival
-from components.evaluate.statistics import ALPHA, Pairs, Z, images_to_settle, lower_bound, upper_bound
+from components.evaluate.statistics import ALPHA, Pairs, Z, images_to_settle, loss_p_value, lower_bound
 from components.evaluate.verdict import Finding, counted, percent, points
 
 # The `auto` floor lies this share of the way from chance to perfection.
@@ -64,7 +64,7 @@ def within_margin(pairs: Pairs, margin: float) -> bool:
 
 def clearly_worse(pairs: Pairs, margin: float) -> bool:
     """On a huge test set even two seeds of one recipe differ significantly, so the size counts too."""
-    return pairs.difference < -margin / 4 and upper_bound(pairs) < 0
+    return pairs.difference < -margin / 4 and loss_p_value(pairs) <= ALPHA
 
 
 def paired(pairs: Pairs, margin: float, *, rule: str, rival: str) -> Finding:

@@ -124,7 +124,7 @@ def promote(root: Root, run: str, reason: str) -> RunResult:
         event = publishing.override(root, candidate, reason)
     changes = {
         "outcome": "promoted",
-        "reason": f"Promoted by hand: {event.reason}\nThe run had ended as {refusal.outcome}. {refusal.reason}",
+        "reason": f"Promoted by hand: {event.reason}\nIt had been {refusal.outcome}. {refusal.reason}",
         "version": event.version,
         "model_dir": root.serving(event.version),
         "finished": result.now(),

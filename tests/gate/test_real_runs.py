@@ -23,7 +23,11 @@ def evaluation_of(insects, done):
 
 
 def faults(insects, done):
-    return [finding.rule for finding in evaluation_of(insects, done).verdict.findings if finding.status != "passed"]
+    return [
+        finding.rule
+        for finding in evaluation_of(insects, done).verdict.findings
+        if finding.status != "passed"
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +67,9 @@ def test_a_winner_of_another_size_and_class_order_is_promoted_with_every_artifac
 
     blessing, pushed = map(insects.newest_artifact, ("ModelBlessing", "PushedModel"))
     assert os.path.exists(f"{blessing.uri}/BLESSED")
-    assert blessing.custom_properties["blessed"].int_value == pushed.custom_properties["pushed"].int_value == 1
+    assert (
+        blessing.custom_properties["blessed"].int_value == pushed.custom_properties["pushed"].int_value == 1
+    )
     assert pushed.custom_properties["verdict"].string_value == "promoted"
     assert blessing.custom_properties["accuracy"].double_value == done.accuracy
 
@@ -79,7 +85,11 @@ def test_a_loser_is_not_pushed_until_it_is_promoted_by_hand(insects):
     assert os.path.exists(f"{insects.newest_artifact('ModelBlessing').uri}/NOT_BLESSED")
     assert insects.newest_artifact("PushedModel").custom_properties["pushed"].int_value == 0
     shutil.rmtree(insects.root.tfx())
-    assert ending.promote(insects.root, done.run, "it is faster").version == served_model(insects.root).version == 2
+    assert (
+        ending.promote(insects.root, done.run, "it is faster").version
+        == served_model(insects.root).version
+        == 2
+    )
 
 
 @pytest.mark.slow
@@ -114,7 +124,12 @@ def test_a_new_class_is_routine_after_intermediate_folders_were_deleted(insects)
     insects.add_class("doe", 3)
     done = insects.run(**FIRST)
     verdict = evaluation_of(insects, done).verdict
-    assert (done.outcome, verdict.provisional, verdict.served.images, done.test_images) == ("promoted", ["doe"], 1010, 1013)
+    assert (done.outcome, verdict.provisional, verdict.served.images, done.test_images) == (
+        "promoted",
+        ["doe"],
+        1010,
+        1013,
+    )
 
 
 @pytest.mark.slow
@@ -129,7 +144,9 @@ def test_small_losses_stop_at_the_anchor(insects):
 def test_after_a_rollback_and_a_clean_a_run_compares_with_the_restored_model_and_is_held(insects):
     insects.run()
     publishing.rollback(insects.root, None, "bad in the field")
-    assert support.everlens("clean", "--keep", "1", cwd=insects.source, settings={"root": insects.root.location})["removed"]
+    assert support.everlens(
+        "clean", "--keep", "1", cwd=insects.source, settings={"root": insects.root.location}
+    )["removed"]
     done = insects.run(ant=[0])
     verdict = evaluation_of(insects, done).verdict
     assert (done.outcome, done.version, verdict.outcome) == ("held", 3, "promoted")
