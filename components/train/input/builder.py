@@ -165,7 +165,7 @@ class DatasetBuilder:
         return example | {"image": views.with_channels(pixels, config.channels)}
 
     def _shift(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        margin = max(self.config.image_size // 14, 1) if self.config.view == "shift" else 0
+        margin = max(self.config.image_size // 16, 1) if self.config.view == "shift" else 0
         return batch | {"image": views.shift_and_flip(batch["image"], margin, self.config.flip, seed)}
 
     def _encode_labels(self, batch: Batch) -> Batch:

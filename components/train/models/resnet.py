@@ -26,12 +26,10 @@ def _zero_padding(features: Tensor, filters: int, stride: int, name: str) -> Ten
     return ops.pad(layers.AveragePooling2D(1, stride)(features), [(0, 0), (0, 0), (0, 0), (extra, extra)])
 
 
-def _basic(
-    features: Tensor, width: int, stride: int, name: str, shortcut: Callable[..., Tensor] = _projection
-) -> Tensor:
+def _basic(features: Tensor, width: int, stride: int, name: str, thin: bool = False) -> Tensor:
     branch = ops.relu(ConvNorm(width, 3, stride, name=f"{name}.conv1")(features))
-    branch = ConvNorm(width, 3, starts_silent=True, name=f"{name}.conv2")(branch)
-    return ops.relu(branch + shortcut(features, width, stride, name))
+    branch = ConvNorm(width, 3, starts_silent=not thin, name=f"{name}.conv2")(branch)
+    return ops.relu(branch + (_zero_padding if thin else _projection)(features, width, stride, name))
 
 
 def _bottleneck(features: Tensor, width: int, stride: int, name: str) -> Tensor:
@@ -50,7 +48,7 @@ def _small_stem(images: Tensor) -> Tensor:
     return ops.relu(ConvNorm(16, 3, name="conv1")(images))
 
 
-_thin = functools.partial(_basic, shortcut=_zero_padding)
+_thin = functools.partial(_basic, thin=True)
 _LAYOUTS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor], int, tuple[int, ...]]] = {
     "resnet18": (_photo_stem, _basic, 64, (2, 2, 2, 2)),
     "resnet34": (_photo_stem, _basic, 64, (3, 4, 6, 3)),
@@ -75,9 +73,8 @@ def resnet(name: str, image_size: int, classes: int) -> keras.Sequential:
             features = block(features, width << index, stride, f"layer{index + 1}.{position}")
         stack.append(keras.Model(inputs, features, name=f"layer{index + 1}"))
         shape = features.shape[1:]
-    start = keras.initializers.RandomNormal(stddev=0.01)
     stack += [
         layers.GlobalAveragePooling2D(dtype="float32"),
-        layers.Dense(classes, kernel_initializer=start, dtype="float32", name="fc"),
+        layers.Dense(classes, dtype="float32", name="fc"),
     ]
     return keras.Sequential(stack, name=name)
