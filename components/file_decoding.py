@@ -20,7 +20,7 @@ class _Bytes:
         return tf.cast(tf.gather(self._values, position), tf.int64)
 
     def number(self, position: tf.Tensor | int, size: int, big_endian: tf.Tensor | bool = True) -> tf.Tensor:
-        weights = tf.constant([256**power for power in range(size)], tf.int64)
+        weights = [tf.constant(256**power, tf.int64) for power in range(size)]
         digits = self[tf.cast(position, tf.int64)[..., None] + tf.range(size, dtype=tf.int64)]
         return tf.reduce_sum(digits * tf.where(big_endian, weights[::-1], weights), axis=-1)
 
@@ -88,6 +88,25 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.reduce_all(tf.equal(image[..., 3:], 255)), lambda: image[..., :3], blend)
 
 
+def _decode_png(content: tf.Tensor) -> tf.Tensor:
+    """Asks for alpha only where there is some: below 8 bits, the decoder would invent a faint one."""
+    file = _Bytes(content)
+
+    def is_chunk(position: tf.Tensor, name: bytes) -> tf.Tensor:
+        return tf.equal(_part(content, position + 4, 4), name)
+
+    [position] = tf.while_loop(
+        lambda at: (at < file.length) & ~is_chunk(at, b"IDAT") & ~is_chunk(at, b"tRNS"),
+        lambda at: [tf.minimum(at + 12 + file.number(at, 4), file.length)],
+        [tf.constant(8, tf.int64)],
+    )
+    return tf.cond(
+        (file[25] >= 4) | is_chunk(position, b"tRNS"),
+        lambda: _on_white(tf.io.decode_png(content, channels=4)),
+        lambda: tf.io.decode_png(content, channels=3),
+    )
+
+
 def _replaced(content: tf.Tensor, position: tf.Tensor, new: bytes) -> tf.Tensor:
     return tf.strings.join([_part(content, 0, position), new, _part(content, position + len(new), -1)])
 
@@ -133,7 +152,7 @@ def decode_file(content: tf.Tensor) -> tf.Tensor:
     image = tf.case(
         [
             (tf.equal(head, b"\xff\xd8\xff"), lambda: _decode_jpeg(content)),
-            (tf.equal(head, b"\x89PN"), lambda: _on_white(tf.io.decode_png(content, channels=4))),
+            (tf.equal(head, b"\x89PN"), lambda: _decode_png(content)),
             (tf.equal(head, b"GIF"), lambda: _decode_gif(content)),
         ],
         default=lambda: _decode_other(content),

@@ -7,7 +7,7 @@ import struct
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -31,6 +31,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_COLOUR_SPACE_MARKER = b"\xee"
 _LARGE_PIXELS = 50_000_000
 _one_large_image = threading.Lock()
 
@@ -143,16 +144,40 @@ def _opaque(image: Image.Image, content: bytes) -> Image.Image:
     return canvas.convert(mode)
 
 
+def jpeg_parts(content: bytes) -> Iterator[bytes]:
+    """A JPEG's segments without its metadata. The last is the compressed picture."""
+    position = 2
+    while content[position : position + 1] == b"\xff" and content[position + 1 : position + 2] != b"\xda":
+        marker = content[position + 1 : position + 2]
+        length = 1 if marker == b"\xff" else 2 + int.from_bytes(content[position + 2 : position + 4], "big")
+        if marker < b"\xe0" or marker == _COLOUR_SPACE_MARKER:
+            yield content[position : position + length]
+        position += length
+    end = content.find(b"\xff\xd9", position)
+    yield content[position : None if end < 0 else end + 2]
+
+
+def _has_jpeg_end(content: bytes) -> bool:
+    return list(jpeg_parts(content))[-1].endswith(b"\xff\xd9")
+
+
 def shrunk_size(size: tuple[int, int], side: int) -> tuple[int, int]:
     """The size whose shorter side is at most `side`."""
     scale = min(1, side / min(size))
     return round(size[0] * scale), round(size[1] * scale)
 
 
+def shrink(image: Image.Image, size: tuple[int, int], box: Any = None) -> Image.Image:
+    return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
+
+
 def read(content: bytes, side: int | None = None) -> Picture:
     """Decodes the first frame. With `side`, shrinks it to that shorter side, a JPEG while decoding."""
     with opened(content) as image:
         size, box = image.size, None
+        # A download that reserves its space first. The decoder would take the zeros for a picture.
+        if image.format in JPEG_FORMATS and content.endswith(bytes(256)) and not _has_jpeg_end(content):
+            raise UnreadableImage("it is cut short: its end is filled with zeros")
         if side and image.format in JPEG_FORMATS:
             # A partial last block makes a whole pixel. The box leaves the excess out.
             _, box = image.draft(None, shrunk_size(size, side)) or (None, None)
@@ -163,7 +188,7 @@ def read(content: bytes, side: int | None = None) -> Picture:
             orientation = _orientation(image)
             pixels = _opaque(image, content)
             if side and min(size) > side:
-                pixels = pixels.resize(shrunk_size(size, side), Image.Resampling.BICUBIC, box, 3.0)
+                pixels = shrink(pixels, shrunk_size(size, side), box)
         if orientation != 1:
             pixels = pixels.transpose(_TURNS[orientation])
         plain = pixels is image and image.format in ("JPEG", "PNG")
@@ -198,7 +223,7 @@ def for_serving(content: bytes) -> bytes:
 def decodes_strictly(content: bytes) -> bool:
     """Whether TensorFlow will take a JPEG or PNG that Pillow took. Pillow forgives more."""
     if content.startswith(b"\xff\xd8"):
-        return content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+        return _has_jpeg_end(content)
     try:
         with opened(content) as image:
             image.verify()

@@ -1,0 +1,129 @@
+"""Keeps the shards that are still right, and writes the other pictures into new ones without decoding."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components import records, storage
+from components.dataset import Shard
+from components.ingest import record_files, store, tables
+from components.ingest.batches import run_batches
+from components.ingest.index import PLACES, Index, read_placed, runs
+from components.ingest.tasks import Runner
+from components.root import Root
+
+# Readable pictures that are in no split. They are kept, so that mending them takes no decoding.
+SPARE = "spare"
+_SHARD_BYTES = 64 << 20
+# A tf.data service deals out whole shards, so training wants many.
+_TRAIN_SHARDS, _OTHER_SHARDS = 16, 4
+_FEWEST_IMAGES = 8
+_MOST_SMALL_SHARDS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Writer:
+    root: Root
+
+    def __call__(self, members: pa.Table) -> None:
+        found = dict(read_placed(self.root, members))
+        target = members["target"][0].as_py()
+        shard, rows = bytearray(), []
+        # Ids are random, so their order mixes the classes.
+        for identity, *traits in tables.rows(
+            members.sort_by("id"), "id", "side", "split", "label", "class_id"
+        ):
+            labelling = {records.TEXT: traits[2].encode(), records.LABEL: traits[3]}
+            record = record_files.frame(record_files.example(labelling, base=found.pop(identity)))
+            rows.append((identity, target, len(shard), len(record), *traits))
+            shard += record
+        storage.write_bytes(self.root.store(target), bytes(shard))
+        tables.write(tables.from_rows(rows, PLACES), _receipt(self.root, target))
+
+
+def _receipt(root: Root, holder: str) -> str:
+    return root.store("tasks", f"{holder.rpartition('/')[2]}.parquet")
+
+
+def _reusable(wanted: pa.Table, index: Index) -> dict[str, np.ndarray]:
+    """Shards that hold only what is wanted and share no picture, each with its rows of `wanted`."""
+    places = index.places
+    row = tables.positions(places["id"], wanted["id"])
+    is_right = row >= 0
+    for name in ("side", "split", "label", "class_id"):
+        is_right &= np.asarray(pc.equal(places[name], wanted[name].take(row.clip(0))), dtype=bool)
+    intact = {holder: row[rows] for holder, rows in runs(places, "holder") if is_right[rows].all()}
+    latest = [holder for holder in store.InUse.of(index.root).holders if holder in intact]
+
+    covered = np.zeros(len(wanted), bool)
+    for holder in latest:
+        covered[intact[holder]] = True
+    # When deleted files come back, so do their old shards, in which they were well mixed.
+    revived = [holder for holder, rows in intact.items() if not covered[rows].all()]
+    covered[:], kept = False, {}
+    for holder in (*sorted(revived, reverse=True), *latest):
+        if not covered[intact[holder]].any():
+            covered[intact[holder]], kept[holder] = True, intact[holder]
+    return kept
+
+
+def _shard_length(split: str, lengths: np.ndarray) -> int:
+    by_count = math.ceil(len(lengths) / (_TRAIN_SHARDS if split == records.TRAIN else _OTHER_SHARDS))
+    return max(_FEWEST_IMAGES, min(by_count, int(_SHARD_BYTES / lengths.mean())))
+
+
+def plan(wanted: pa.Table, index: Index) -> tuple[list[str], list[pa.Table]]:
+    """The shards to keep, and the members of each shard to write."""
+    reusable, kept, batches = _reusable(wanted, index), [], []
+    for split in (*records.SPLITS, SPARE):
+        is_loose = tables.equals(wanted, "split", split)
+        if not is_loose.any():
+            continue
+        length = _shard_length(split, tables.column(wanted, "length")[is_loose])
+        own = {holder: rows for holder, rows in reusable.items() if is_loose[rows[0]]}
+        # Each run adds a small shard or two. Now and then they are merged.
+        small = {holder for holder, rows in own.items() if len(rows) < length / 4}
+        for holder, rows in own.items():
+            if len(small) <= _MOST_SMALL_SHARDS or holder not in small:
+                is_loose[rows] = False
+                kept.append(holder)
+        loose = wanted.filter(is_loose).sort_by("digest")
+        bounds = np.linspace(0, len(loose), math.ceil(len(loose) / length) + 1).astype(int)
+        for start, end in zip(bounds, bounds[1:], strict=False):
+            target = f"{store.SHARDS}/{store.new_name()}-{split}.tfrecord"
+            batches.append(loose[start:end].append_column("target", pa.repeat(target, end - start)))
+    return kept, batches
+
+
+def with_places(pictures: pa.Table, index: Index, side: int) -> pa.Table:
+    """Adds where each picture's record lies now."""
+    sources = index.places.select(["holder", "offset", "length", "side"]).take(index.place_of(pictures, side))
+    return tables.with_columns(pictures, **dict(zip(sources.column_names, sources.columns, strict=True)))
+
+
+def write(wanted: pa.Table, index: Index, runner: Runner) -> list[str]:
+    """Makes shards that hold each wanted picture once, and gives their names."""
+    kept, batches = plan(wanted, index)
+    run_batches(index.root, runner, _Writer(index.root), batches)
+    written = [batch["target"][0].as_py() for batch in batches]
+    receipts = [_receipt(index.root, holder) for holder in written]
+    index.places = pa.concat_tables([*map(tables.read, receipts), index.places])
+    for receipt in receipts:
+        storage.remove(receipt)
+    return [*kept, *written]
+
+
+def by_split(holders: list[str], index: Index) -> dict[str, list[Shard]]:
+    """In an order that depends on the pictures alone, so that one seed gives one result."""
+    chosen, ids = set(holders), tables.column(index.places, "id")
+    found = sorted(
+        (ids[rows.start], holder, rows) for holder, rows in runs(index.places, "holder") if holder in chosen
+    )
+    shards: dict[str, list[Shard]] = {split: [] for split in (*records.SPLITS, SPARE)}
+    for _, holder, rows in found:
+        shard = Shard(location=index.root.store(holder), count=rows.stop - rows.start)
+        shards[index.places["split"][rows.start].as_py()].append(shard)
+    return shards

@@ -1,0 +1,1 @@
+"""The kinds of source, each turned into the rows of one listing."""

@@ -1,0 +1,189 @@
+"""Manifests in CSV, TSV and JSON Lines, as people and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from components import storage
+from components.errors import InvalidError
+from components.ingest import file_kinds
+from components.ingest.sources.entry import SPLIT_NAMES, class_name
+
+EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
+# Each column's headers, best first, without case, spaces or punctuation.
+_HEADERS = {
+    "path": "path filepath imagepath imagegcsuri gcsfilepath file filename imagefile image imagename uri",
+    "label": "label classname class category labelname labels",
+    "split": "split mluse subset set",
+    "group": "group groupid",
+}
+_NO_SPLIT = ("", "unassigned")
+_DELIMITERS = ",\t;|"
+_HEADER_WITHIN = 50
+
+
+class Row(NamedTuple):
+    number: int
+    path: str
+    label: str
+    split: str
+    group: str
+
+
+class _Unreadable(ValueError):
+    pass
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return content.decode("utf-32")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise _Unreadable("it is a workbook. Save it as CSV.")
+    even, odd = content[:200:2].count(0), content[1:200:2].count(0)
+    if max(even, odd) > len(content[:200]) // 8:
+        return content.decode("utf-16-be" if even > odd else "utf-16-le")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _columns(names: list[str]) -> dict[str, int]:
+    plain = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
+    columns = {}
+    for column, headers in _HEADERS.items():
+        if header := next((header for header in headers.split() if header in plain), None):
+            columns[column] = plain.index(header)
+            if plain.count(header) > 1:
+                raise _Unreadable(f"two columns are both called {header}. Remove or rename one.")
+    return columns
+
+
+def _row(number: int, path: str = "", label: str = "", split: str = "", group: str = "") -> Row:
+    given = split.strip().lower()
+    if given not in SPLIT_NAMES and given not in _NO_SPLIT:
+        raise _Unreadable(f"row {number} has the split {split!r}. Use train, validation, test or nothing.")
+    return Row(number, path.strip(), class_name(label), SPLIT_NAMES.get(given, ""), class_name(group))
+
+
+def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold something, numbered as a spreadsheet numbers them."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for number, cells in enumerate(reader, 1):
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _looks_like_path(cell: str) -> bool:
+    return file_kinds.has_image_name(cell.strip()) or cell.startswith("gs://")
+
+
+def _without_header(text: str, delimiter: str) -> Iterator[Row]:
+    """Vertex AutoML's rows: `[split,]path,label`."""
+    for number, cells in _cells(text, delimiter):
+        has_split = len(cells) > 1 and cells[0].strip().lower() in (*SPLIT_NAMES, *_NO_SPLIT)
+        split = cells.pop(0) if has_split else ""
+        if len(cells) > 2:
+            raise _Unreadable(
+                f"row {number} has more than a path and one label. Keep one label, or add a header row."
+            )
+        yield _row(number, cells[0], "".join(cells[1:]), split)
+
+
+def _below_header(text: str, delimiter: str, header_number: int, header: list[str]) -> Iterator[Row]:
+    columns = _columns(header)
+    for number, cells in _cells(text, delimiter):
+        is_comment = len(cells) == 1 and cells[0].startswith("#") and not _looks_like_path(cells[0])
+        # Joined files repeat their header.
+        if number <= header_number or cells == header or is_comment:
+            continue
+        if len(cells) > len(header):
+            raise _Unreadable(
+                f"row {number} has {len(cells)} cells under {len(header)} headers. "
+                f"Put quotes around a value that holds {delimiter!r}, or give each column a header."
+            )
+        values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+        if any(re.search("[\r\n]", values.get(name, "").strip()) for name in ("path", "label")):
+            raise _Unreadable(f"row {number} runs over several lines. Close its open quote.")
+        yield _row(number, **values)
+
+
+def _table_rows(text: str) -> Iterator[Row]:
+    head = text[:65_536]
+    openings = {delimiter: list(islice(_cells(head, delimiter), _HEADER_WITHIN)) for delimiter in _DELIMITERS}
+    for delimiter, opening in openings.items():
+        for number, cells in opening:
+            if any(map(_looks_like_path, cells)):
+                break
+            if {"path", "label"} <= _columns(cells).keys():
+                return _below_header(text, delimiter, number, cells)
+    for delimiter, opening in openings.items():
+        if (
+            opening
+            and any(map(_looks_like_path, opening[0][1][:2]))
+            and any(len(row) > 1 for _, row in opening)
+        ):
+            return _without_header(text, delimiter)
+    raise _Unreadable("it has no header row with the columns `path` and `label`. Add one, or rename them.")
+
+
+def _json_row(number: int, item: Any) -> Row:
+    if not isinstance(item, dict):
+        raise _Unreadable(f"row {number} is no JSON object. Write one object on each line.")
+    if "classificationAnnotations" in item:
+        raise _Unreadable(f"row {number} has a list of labels. Keep one, as classificationAnnotation.")
+    names = list(item)
+    values = {column: item[names[place]] for column, place in _columns(names).items()}
+    if isinstance(annotation := item.get("classificationAnnotation"), dict):
+        values["label"] = annotation.get("displayName")
+    if isinstance(resource := item.get("dataItemResourceLabels"), dict):
+        values["split"] = resource.get("aiplatform.googleapis.com/ml_use")
+    if "path" not in values:
+        raise _Unreadable(f"row {number} has no `path`. Add it, or rename one of: {', '.join(names)}.")
+    for column, value in values.items():
+        if isinstance(value, list | dict):
+            raise _Unreadable(f"row {number} has several values for its {column}. Keep one.")
+    texts = {name: json.dumps(value) if isinstance(value, bool) else value for name, value in values.items()}
+    return _row(number, **{name: text for name, text in texts.items() if text is not None})
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    """Objects one after another, or one array of them. Numbers stay as they are spelled."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    gap = re.compile(r"[\s\ufeff,]*")
+    position, line = 0, 1
+    while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", position, start)
+        try:
+            item, position = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise _Unreadable(f"row {error.lineno} is not valid JSON ({error.msg}). Mend that row.") from None
+        if isinstance(item, list):
+            yield from (_json_row(number, member) for number, member in enumerate(item, 1))
+        else:
+            yield _json_row(line, item)
+        line += text.count("\n", start, position)
+
+
+def read(location: str) -> list[Row]:
+    try:
+        text = _decode(storage.read_bytes(location)).replace("\ufeff", "").rstrip("\x1a\0")
+        if "\0" in text:
+            raise _Unreadable("it is not a text file. Save it as CSV.")
+        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text) or location.lower().endswith((".jsonl", ".ndjson"))
+        return list(_json_rows(text) if is_json else _table_rows(text))
+    except _Unreadable as error:
+        raise InvalidError(f"The manifest {location} cannot be read: {error}") from None
+    except (UnicodeError, csv.Error, RecursionError) as error:
+        raise InvalidError(
+            f"The manifest {location} cannot be read ({error}). Save it as UTF-8, and close any open quote."
+        ) from None

@@ -1,0 +1,83 @@
+"""A quick look at the source: what it holds, and whether that has changed. It decodes next to nothing."""
+
+import contextlib
+import hashlib
+import json
+
+from components import storage
+from components.documents import Document
+from components.errors import EverlensError
+from components.ingest.settings import DataSettings
+from components.ingest.sources.detect import Kind, find_source
+from components.root import Root
+
+LATEST_FILE, RETRIES = "latest.json", "retries"
+
+
+class Survey(Document):
+    # Covers contents, labels, splits and groups, but no path or time.
+    fingerprint: str
+    images: int
+    class_counts: dict[str, int]
+    # The median shorter side of a sample, and whether all of it is grey.
+    typical_side: int
+    greyscale: bool
+    # Where this document lies. The table of files lies beside it.
+    listing: str
+    # Counts by class, of the images that the source itself calls test.
+    given_test_counts: dict[str, int] = {}
+    kind: Kind = "folders"
+    folder: str = ""
+
+    @property
+    def table(self) -> str:
+        return self.listing.removesuffix(".json") + ".parquet"
+
+
+class _Latest(Document):
+    """Which survey was the last, and what the source's listing then looked like."""
+
+    name: str
+    stamp: str | None
+
+
+def _latest(root: Root) -> tuple[Survey | None, str | None]:
+    with contextlib.suppress(OSError, EverlensError):
+        latest = _Latest.load(root.store(LATEST_FILE))
+        location = root.store("listings", f"{latest.name}.json")
+        found = Survey.load(location).model_copy(update={"listing": location})
+        if storage.exists(found.table):
+            return found, latest.stamp
+    return None, None
+
+
+def latest_survey(root: Root) -> Survey | None:
+    return _latest(root)[0]
+
+
+def _retry_note(root: Root, fingerprint: str) -> str:
+    return root.store(RETRIES, fingerprint[:32])
+
+
+def retry_next_time(root: Root, fingerprint: str) -> None:
+    """Says that files could not be read as listed, so the same listing must not count as unchanged."""
+    storage.write_bytes(_retry_note(root, fingerprint), f"{fingerprint[32:]}+".encode())
+
+
+def survey(data: DataSettings, root: Root) -> Survey:
+    """Raises InvalidError for a source that is missing, is empty, or has a single class."""
+    source = find_source(data.source, root.location)
+    stamp = source.stamp()
+    if stamp is not None:
+        labelling = data.model_dump(include={"rename", "retire", "group_pattern"})
+        stamp = hashlib.sha256(json.dumps([stamp, labelling]).encode()).hexdigest()
+    found, latest_stamp = _latest(root)
+    if found is None or stamp is None or stamp != latest_stamp:
+        # Loads NumPy, Arrow and Pillow, which take longer than all the rest when nothing has changed.
+        from components.ingest.surveying import survey_afresh
+
+        found, name, is_settled = survey_afresh(source, data, root, found)
+        _Latest(name=name, stamp=stamp if is_settled else None).save(root.store(LATEST_FILE))
+    with contextlib.suppress(FileNotFoundError):
+        found.fingerprint += storage.read_bytes(_retry_note(root, found.fingerprint)).decode()
+    return found

@@ -1,0 +1,80 @@
+"""Validates StatisticsGen's statistics with TFDV, against the schema and statistics last accepted."""
+
+import tensorflow_data_validation as tfdv
+from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
+
+from components import records, storage
+from components.dataset import Split
+from components.errors import EverlensError
+from components.ingest.ledger import Entry
+from components.root import Root
+from components.validate.counts import MIX_SHIFT
+from components.validate.findings import Finding
+
+Statistics = statistics_pb2.DatasetFeatureStatisticsList
+SCHEMA_FILE, STATISTICS_FILE = "schema.pb", "statistics.pb"
+_PIXEL_DRIFT = 0.2
+_ENOUGH_FOR_DRIFT = 200
+_DRIFTS = {
+    anomalies_pb2.AnomalyInfo.COMPARATOR_L_INFTY_HIGH,
+    anomalies_pb2.AnomalyInfo.COMPARATOR_JENSEN_SHANNON_DIVERGENCE_HIGH,
+}
+
+
+def accepted_before(root: Root, entry: Entry) -> tuple[schema_pb2.Schema, Statistics] | None:
+    """None after `everlens check --accept`, which computes neither."""
+    try:
+        schema = schema_pb2.Schema.FromString(storage.read_bytes(entry.file(root, SCHEMA_FILE)))
+        return schema, Statistics.FromString(storage.read_bytes(entry.file(root, STATISTICS_FILE)))
+    except FileNotFoundError:
+        return None
+
+
+def _expectations(inferred: schema_pb2.Schema, *, with_drift: bool) -> schema_pb2.Schema:
+    schema = schema_pb2.Schema()
+    schema.CopyFrom(inferred)
+    features = {feature.name: feature for feature in schema.feature}
+    # Classes come and go, and sizes vary, under rules of their own.
+    for feature in features.values():
+        feature.ClearField("domain_info")
+    del schema.string_domain[:]
+    for name, highest in ((records.PIXEL_MEAN, 255), (records.PIXEL_MEAN_SQUARE, 255**2)):
+        features[name].float_domain.CopyFrom(schema_pb2.FloatDomain(min=0, max=highest, disallow_nan=True))
+    if with_drift:
+        features[records.TEXT].drift_comparator.infinity_norm.threshold = MIX_SHIFT
+        features[records.PIXEL_MEAN].drift_comparator.jensen_shannon_divergence.threshold = _PIXEL_DRIFT
+    return schema
+
+
+def validate(
+    statistics: Statistics, split: Split, schema: schema_pb2.Schema, previous: Statistics | None
+) -> tuple[anomalies_pb2.Anomalies, list[Finding]]:
+    """Records that break the schema stop the run. Drift of the whole split is a warning."""
+    described = statistics.datasets[0].num_examples
+    if described != split.count:
+        raise EverlensError(f"The statistics cover {described:,} images, and the split has {split.count:,}.")
+    with_drift = previous is not None and previous.datasets[0].num_examples >= _ENOUGH_FOR_DRIFT
+    anomalies = tfdv.validate_statistics(
+        statistics,
+        _expectations(schema, with_drift=with_drift),
+        previous_statistics=previous if with_drift else None,
+    )
+    findings = [
+        Finding(
+            "drift" if reason.type in _DRIFTS else "schema",
+            f"Against the last accepted data, {feature}: {reason.description}",
+            stops=reason.type not in _DRIFTS,
+        )
+        for feature, info in sorted(anomalies.anomaly_info.items())
+        for reason in info.reason
+    ]
+    return anomalies, findings
+
+
+def add_findings(anomalies: anomalies_pb2.Anomalies, findings: list[Finding]) -> None:
+    """Puts the findings where TFDV's own viewers show them."""
+    for finding in findings:
+        info = anomalies.anomaly_info[finding.rule]
+        info.severity = info.ERROR if finding.stops else info.WARNING
+        info.short_description, info.description = finding.rule, finding.text
+        info.reason.add(type=info.CUSTOM_VALIDATION, short_description=finding.rule, description=finding.text)

@@ -1,0 +1,87 @@
+"""Adapts the data check to TFX's artifacts."""
+
+from typing import Any
+
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx import types
+from tfx.components.statistics_gen import stats_artifact_utils
+from tfx.dsl.components.base import base_executor
+from tfx.types import artifact_utils
+
+from components import progress, records, result, storage
+from components.dataset import Dataset
+from components.errors import EverlensError
+from components.ingest import ledger, tables
+from components.ingest.artifacts import Proposal
+from components.plan.run_plan import RunPlan
+from components.root import Root
+from components.validate import anomalies, verdict
+
+# The output's custom property that the DAG branches on, and its values.
+VERDICT, ACCEPTED, BAD_DATA = "verdict", "accepted", "bad-data"
+
+
+def _proposed(root: Root, proposal: Proposal) -> ledger.Ledger:
+    """A retried node may find its ledger accepted already."""
+    is_committed = ledger.is_committed(root, proposal.entry)
+    location = proposal.entry.file(root, ledger.TABLE_FILE) if is_committed else proposal.table(root)
+    try:
+        return ledger.Ledger(proposal.entry, tables.read(location))
+    except FileNotFoundError:
+        raise EverlensError(f"{location} was removed during the run. Run again.") from None
+
+
+class Executor(base_executor.BaseExecutor):
+    def Do(
+        self,
+        input_dict: dict[str, list[types.Artifact]],
+        output_dict: dict[str, list[types.Artifact]],
+        exec_properties: dict[str, Any],
+    ) -> None:
+        plan = RunPlan.from_artifact(input_dict["plan"][0].uri)
+        [examples], [output] = input_dict["examples"], output_dict["anomalies"]
+        dataset, proposal = (
+            Dataset.from_artifact(examples.uri),
+            Proposal.load(Proposal.location(examples.uri)),
+        )
+        accepted, proposed = (
+            ledger.load(plan.root, proposal.entry.generation - 1),
+            _proposed(plan.root, proposal),
+        )
+        findings = verdict.judge(accepted, proposed, tables.read(dataset.catalog), plan.settings.data)
+
+        statistics = stats_artifact_utils.load_statistics(input_dict["statistics"][0], records.TRAIN).proto()
+        schema_text = storage.read_bytes(storage.join(input_dict["schema"][0].uri, "schema.pbtxt"))
+        schema = text_format.Parse(schema_text, schema_pb2.Schema())
+        expected, previous = (accepted and anomalies.accepted_before(plan.root, accepted.entry)) or (
+            schema,
+            None,
+        )
+        report, statistical = anomalies.validate(
+            statistics, dataset.splits[records.TRAIN], expected, previous
+        )
+        anomalies.add_findings(report, findings)
+        storage.write_bytes(
+            storage.join(output.uri, f"Split-{records.TRAIN}", "SchemaDiff.pb"), report.SerializeToString()
+        )
+        output.split_names = artifact_utils.encode_split_names([records.TRAIN])
+
+        findings += statistical
+        warnings = [finding.text for finding in findings if not finding.stops]
+        for warning in warnings:
+            progress.warn(warning)
+        reason = verdict.reason_to_stop(findings)
+        output.set_string_custom_property(VERDICT, BAD_DATA if reason else ACCEPTED)
+        if reason:
+            result.finish(
+                plan.root, plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
+            )
+            progress.note("bad data")
+            return
+        companions = {anomalies.SCHEMA_FILE: schema, anomalies.STATISTICS_FILE: statistics}
+        ledger.commit(
+            plan.root, proposed, {name: proto.SerializeToString() for name, proto in companions.items()}
+        )
+        storage.remove(proposal.table(plan.root))
+        progress.note("accepted" if accepted else "accepted, as the first data")
