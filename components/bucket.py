@@ -64,12 +64,13 @@ def _pages(folder: str, **query: Any) -> Iterator[dict[str, Any]]:
             return
 
 
-def objects(folder: str) -> Iterator[tuple[str, int, str]]:
-    """The location, size and generation of all below a folder, zero-byte folder markers included."""
+def objects(folder: str) -> Iterator[tuple[str, int, str, str]]:
+    """The location, size, generation and MD5 of all below a folder, zero-byte folder markers included."""
     bucket, _ = _split(folder)
     for page in _pages(folder):
         for item in page.get("items", []):
-            yield f"gs://{bucket}/{item['name']}", int(item["size"]), str(item["generation"])
+            location = f"gs://{bucket}/{item['name']}"
+            yield location, int(item["size"]), str(item["generation"]), item.get("md5Hash", "")
 
 
 def names(folder: str) -> set[str]:

@@ -15,6 +15,8 @@ class StoredObject(NamedTuple):
     location: str
     size: int
     generation: str
+    # In base64. A composite object has none.
+    md5: str = ""
 
 
 def is_remote(location: str) -> bool:
