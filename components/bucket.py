@@ -145,7 +145,7 @@ def _delete(location: str) -> None:
 
 def remove(location: str) -> None:
     """Removes an object and all below it. The bucket itself stays."""
-    doomed = [name for name, _, _ in objects(location)]
+    doomed = [name for name, *_ in objects(location)]
     if _split(location)[1]:
         doomed.append(location.rstrip("/"))
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

@@ -91,7 +91,7 @@ def _why_empty(source: Source, table: pa.Table, location: str) -> str:
 def survey_afresh(
     source: Source, data: DataSettings, root: Root, previous: Survey | None
 ) -> tuple[Survey, str, bool]:
-    """Saves the survey. Gives it, its name, and whether the same listing would give it again."""
+    """Saves the survey. Gives it, its name, and whether this listing would give it again."""
     known = tables.read_cache(previous.table, listing.SCHEMA) if previous else listing.SCHEMA.empty_table()
     raw = listing.build(source, known)
     table = labels.labelled(raw, data)

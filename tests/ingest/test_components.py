@@ -93,7 +93,7 @@ def test_accepted_then_bad_then_mended(tmp_path):
     anomalies = anomalies_of(run_pipeline(tmp_path))
     _, ended = result.attempts(root).head()
     assert ended.outcome == "bad-data" and "'top'" in ended.reason
-    assert {"class-vanished", f"'{records.TEXT}'"} <= set(anomalies.anomaly_info)
+    assert {"class-vanished", records.TEXT} <= set(anomalies.anomaly_info)
     assert ledger.load(root).entry == state
 
     shutil.move(tmp_path / "top", photos / "top")
