@@ -97,6 +97,8 @@ class CloudSettings(Section):
     service_account: Account | None = None
 
     namespace: KubernetesName | None = None
+    # The zone in which the Kubeflow cluster reads every schedule: its cronScheduleTimezone.
+    timezone: str = "UTC"
     # A ReadWriteMany claim that every Kubeflow task mounts.
     volume: KubernetesName | None = None
     mount_path: MountPath = "/data"

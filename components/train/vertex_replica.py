@@ -1,0 +1,51 @@
+"""What each replica of a Vertex AI CustomJob starts with: it takes its role from CLUSTER_SPEC."""
+
+import json
+import os
+import sys
+import tempfile
+import urllib.parse
+from typing import Any
+
+from components.train import data_service
+
+_CHIEF, _TRAINERS, _SERVICE = "workerpool0", "workerpool1", "workerpool3"
+
+
+def tf_config(cluster_spec: dict[str, Any]) -> dict[str, Any] | None:
+    """Vertex AI's own TF_CONFIG may say `master`, which TensorFlow refuses, and is set for a lone trainer."""
+    cluster, task = cluster_spec.get("cluster", {}), cluster_spec.get("task", {})
+    if not cluster.get(_TRAINERS):
+        return None
+    return {
+        "cluster": {"chief": cluster[_CHIEF], "worker": cluster[_TRAINERS]},
+        "task": {"type": "chief" if task["type"] == _CHIEF else "worker", "index": task["index"]},
+    }
+
+
+def _serve(addresses: list[str], index: int) -> None:
+    host, _, port = addresses[index].rpartition(":")
+    if index == 0:
+        # All replicas restart together, so the journal need not outlive this one.
+        with tempfile.TemporaryDirectory() as journal:
+            data_service.serve_dispatcher(int(port), journal)
+    else:
+        data_service.serve_worker(f"grpc://{addresses[0]}", int(port), host)
+
+
+def main(job_location: str) -> None:
+    cluster_spec = json.loads(os.environ.get("CLUSTER_SPEC") or "{}")
+    service, task = cluster_spec.get("cluster", {}).get(_SERVICE), cluster_spec.get("task", {})
+    os.environ.pop("TF_CONFIG", None)
+    if task.get("type") == _SERVICE:
+        _serve(service, task["index"])
+        return
+    if config := tf_config(cluster_spec):
+        os.environ["TF_CONFIG"] = json.dumps(config)
+    if service:
+        os.environ[data_service.ADDRESS_VARIABLE] = f"grpc://{service[0]}"
+    os.execv(sys.executable, [sys.executable, "-m", "components.train.job", job_location])
+
+
+if __name__ == "__main__":
+    main(urllib.parse.unquote(sys.argv[1]))

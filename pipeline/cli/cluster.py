@@ -1,0 +1,109 @@
+"""`everlens compile`, and `run` on a cluster."""
+
+import enum
+import importlib
+import json
+import os
+import sys
+from types import ModuleType
+from typing import Annotated, cast
+
+import typer
+
+from components import storage
+from components.errors import EverlensError, InvalidError
+from components.result import RunResult
+from components.root import Root
+from components.settings import Settings
+from pipeline import install
+from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.run import result_reply
+from pipeline.engines import reach, waiting
+from pipeline.engines.cluster import Cluster, ClusterEngine, Parameters, Spec
+from pipeline.engines.spec_file import spec_text
+
+
+class Target(str, enum.Enum):
+    kubeflow = "kubeflow"
+    vertex = "vertex"
+
+
+def _client_module(engine: str) -> ModuleType:
+    install.require_supported_platform()
+    return importlib.import_module(f"pipeline.engines.{engine}")
+
+
+def connect(settings: Settings, engine: str) -> Cluster:
+    module = _client_module(engine)
+    return module.Kubeflow(settings) if engine == "kubeflow" else module.Vertex(settings)
+
+
+def compiled(settings: Settings, engine: str) -> Spec:
+    reach.check(settings, cast(ClusterEngine, engine))
+    install.require_tfx()
+    from pipeline.engines.compiler import compile_spec
+
+    return compile_spec(settings, cast(ClusterEngine, engine))
+
+
+def _with_job(ending: RunResult, link: str, state: str | None) -> Reply:
+    reply = result_reply(ending)
+    document = {**reply.document, "link": link, "cluster_state": state}
+    return Reply(document, f"{reply.text}\n  {link}", reply.exit_status)
+
+
+def submit(settings: Settings, engine: str, *, force: bool, dry_run: bool, wait: bool) -> Reply:
+    from components.plan.planning import new_run_id
+
+    # What is quick to refuse comes before the seconds that compiling takes.
+    reach.check(settings, cast(ClusterEngine, engine))
+    module, run = _client_module(engine), new_run_id()
+    module.check(settings)
+    parameters: Parameters = {"run_id": run, "force": int(force)}
+    if dry_run:
+        request = module.request(settings, compiled(settings, engine), run, parameters)
+        body = json.dumps(request["body"], indent=1)
+        text = f"{body}\nNothing was sent. A run would POST the above to {request['url']}"
+        return Reply({"dry_run": True, **request}, text)
+
+    cluster = connect(settings, engine)
+    job = cluster.submit(compiled(settings, engine), run, parameters)
+    if not wait:
+        reason = f"Run {run} is on its way. Add --wait to follow a run to its verdict."
+        return _with_job(RunResult(outcome="submitted", reason=reason, run=run), job.link, None)
+
+    print(f"Run {run}: {job.link}", file=sys.stderr)
+    try:
+        state = waiting.follow(cluster, job)
+    except (EverlensError, KeyboardInterrupt) as error:
+        reason = f"Stopped following the run, which goes on without this command. {error}".strip()
+        return _with_job(RunResult(outcome="failed", reason=reason, run=run), job.link, None)
+    return _with_job(waiting.verdict(Root(settings.root), run, state), job.link, state.ending)
+
+
+def compile_command(
+    invocation: Invocation,
+    engine: Annotated[Target, typer.Option(help="The cluster that the spec is for.")],
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="A .yaml file.")
+    ] = "pipeline.yaml",
+) -> Reply:
+    """Compile the pipeline for a cluster. It needs no credentials."""
+    settings = invocation.settings()
+    if not output.endswith((".yaml", ".yml")):
+        raise InvalidError(f"-o: kfp takes only a file whose name ends in .yaml; got {output}.")
+    if os.path.realpath(output) == os.path.realpath(invocation.config_file or "everlens.yaml"):
+        raise InvalidError(f"-o: {output} is the configuration. Choose another file.")
+    spec = compiled(settings, engine.value)
+    try:
+        storage.write_bytes(output, spec_text(spec).encode())
+    except OSError as error:
+        raise InvalidError(f"-o: cannot write {output} ({error.strerror}). Choose another file.") from None
+    return Reply({"engine": engine.value, "file": output}, f"Wrote {output} for {engine.value}.")
+
+
+def register(app: typer.Typer) -> None:
+    from pipeline.cli import schedule
+
+    app.command("compile")(command(compile_command))
+    schedule.register(app)

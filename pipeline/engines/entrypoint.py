@@ -1,0 +1,140 @@
+"""What each task's container runs: one TFX executor, between KFP's input and output messages.
+
+TFX's own entrypoint cannot run on open-source KFP. There it is given an output that it cannot
+import, inputs without types, and addresses that TensorFlow cannot open.
+"""
+
+import argparse
+import json
+import os
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf import json_format
+from kfp.pipeline_spec import pipeline_spec_pb2 as pb
+from tfx.dsl.components.base import base_beam_executor, base_executor
+from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_entrypoint_utils as translation
+from tfx.orchestration.portable import outputs_utils
+from tfx.utils import import_utils
+
+from components import storage
+from components.plan.planning import new_run_id
+from components.root import Root
+from components.section import absolute
+from pipeline.engines import reach, webhook_secret
+from pipeline.engines.task import VERDICT_OUTPUT, Task, property_parameter
+from pipeline.engines.task_try import TaskTry
+
+# Every artifact's metadata says which run it belongs to, since a task is told nothing else about it.
+_ROOT, _RUN = "everlens_root", "everlens_run"
+# Where a KFP artifact's files really lie. The launcher would copy whatever lay at its own address.
+_LOCATION = "everlens_location"
+_NOT_FOR_TFX = ("executor-logs", VERDICT_OUTPUT)
+
+
+def _parse(arguments: Sequence[str] | None) -> tuple[str, Any, Any, Task]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag in (
+        "executor_class_path",
+        "json_serialized_invocation_args",
+        "json_serialized_inputs_spec_args",
+        "task",
+    ):
+        parser.add_argument(f"--{flag}", required=True)
+    flags = parser.parse_args(arguments)
+    given = json_format.Parse(
+        flags.json_serialized_invocation_args, pb.ExecutorInput(), ignore_unknown_fields=True
+    )
+    declared = json_format.Parse(flags.json_serialized_inputs_spec_args, pb.ComponentInputsSpec())
+    return flags.executor_class_path, given, declared, Task.model_validate_json(flags.task)
+
+
+def _find_run(given: Any, properties: dict[str, Any]) -> tuple[Root, str]:
+    for listed in given.inputs.artifacts.values():
+        metadata = listed.artifacts[0].metadata
+        return Root(metadata[_ROOT]), metadata[_RUN]
+    # Only Plan has no inputs. Its run is named here, so that a failure of Plan has a place too.
+    root = absolute(properties.get("root") or json.loads(properties["settings"])["root"])
+    reach.check_root(root)
+    properties["run_id"] = properties.get("run_id") or new_run_id()
+    return Root(root), properties["run_id"]
+
+
+def _inputs(given: Any, declared: Any) -> dict[str, Any]:
+    for key, listed in given.inputs.artifacts.items():
+        for artifact in listed.artifacts:
+            artifact.type.CopyFrom(declared.artifacts[key].artifact_type)
+            if _LOCATION in artifact.metadata:
+                artifact.uri = artifact.metadata[_LOCATION]
+    return translation.parse_raw_artifact_dict(given.inputs.artifacts)
+
+
+def _outputs(given: Any, task: Task, folder: str) -> dict[str, Any]:
+    assigned = {key: listed for key, listed in given.outputs.artifacts.items() if key not in _NOT_FOR_TFX}
+    outputs = translation.parse_raw_artifact_dict(assigned)
+    for key, [artifact] in outputs.items():
+        if task.engine == "kubeflow":
+            artifact.uri = storage.join(folder, key)
+        # As TFX's launcher does. A retry may be given the address that a failed try wrote to.
+        storage.remove(artifact.uri)
+        if not storage.is_remote(artifact.uri):
+            os.makedirs(artifact.uri)
+    return outputs
+
+
+def _executor(class_path: str, task: Task, scratch: str, unique_id: str) -> Any:
+    executor_class = import_utils.import_class_by_path(class_path)
+    if issubclass(executor_class, base_beam_executor.BaseBeamExecutor):
+        context = base_beam_executor.BaseBeamExecutor.Context(
+            beam_pipeline_args=task.beam_args, tmp_dir=scratch, unique_id=unique_id
+        )
+    else:
+        context = base_executor.BaseExecutor.Context(tmp_dir=scratch, unique_id=unique_id)
+    return executor_class(context)
+
+
+def _answer(given: Any, outputs: dict[str, Any], attempt: TaskTry) -> Any:
+    answer = pb.ExecutorOutput()
+    for key, [artifact] in outputs.items():
+        [assigned] = given.outputs.artifacts[key].artifacts
+        written = translation.to_runtime_artifact(artifact, {artifact.id: assigned.name})
+        # KFP cannot store a null.
+        metadata = {
+            name: value
+            for name, value in json_format.MessageToDict(written.metadata).items()
+            if value is not None
+        }
+        metadata |= {_ROOT: attempt.root.location, _RUN: attempt.run}
+        if artifact.uri != assigned.uri:
+            metadata[_LOCATION] = artifact.uri
+        answer.artifacts[key].artifacts.add(name=assigned.name, uri=assigned.uri).metadata.update(metadata)
+        for name, value in metadata.items():
+            if property_parameter(key, name) in given.outputs.parameters:
+                answer.parameter_values[property_parameter(key, name)].string_value = value
+    if VERDICT_OUTPUT in given.outputs.artifacts:
+        [assigned] = given.outputs.artifacts[VERDICT_OUTPUT].artifacts
+        verdict = answer.artifacts[VERDICT_OUTPUT].artifacts.add(name=assigned.name, uri=assigned.uri)
+        verdict.metadata.update(attempt.verdict())
+    return answer
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    class_path, given, declared, task = _parse(arguments)
+    properties = translation.parse_execution_properties(given.inputs.parameter_values, {}, declared)
+    webhook_secret.load(task)
+    with TaskTry(task, *_find_run(given, properties)) as attempt:
+        outputs = _outputs(given, task, attempt.folder)
+        # Under the root, where Beam's workers on other machines can see it.
+        scratch = storage.join(attempt.folder, ".temp")
+        _executor(class_path, task, scratch, task.node).Do(_inputs(given, declared), outputs, properties)
+        storage.remove(scratch)
+        outputs_utils.tag_output_artifacts_with_version(outputs)
+        answer = json_format.MessageToJson(_answer(given, outputs, attempt))
+        storage.write_bytes(given.outputs.output_file, answer.encode())
+
+
+if __name__ == "__main__":
+    # A container's first process ignores SIGTERM unless it has a handler.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    main()

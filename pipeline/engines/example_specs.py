@@ -1,0 +1,26 @@
+"""Compiles each recipe in configs/cloud/ into kfp_specs/: `python -m pipeline.engines.example_specs`."""
+
+import pathlib
+from collections.abc import Iterator
+
+from pipeline.config import load_settings
+from pipeline.engines.cluster import ClusterEngine
+from pipeline.engines.compiler import compile_spec
+from pipeline.engines.spec_file import spec_text
+
+_CHECKOUT = pathlib.Path(__file__).resolve().parents[2]
+RECIPES, SPECS = _CHECKOUT / "configs" / "cloud", _CHECKOUT / "kfp_specs"
+
+
+def example_specs() -> Iterator[tuple[pathlib.Path, str]]:
+    """Each spec's path with the text that it should hold. A recipe's name begins with its engine."""
+    for recipe in sorted(RECIPES.glob("*.yaml")):
+        engine: ClusterEngine = "kubeflow" if recipe.name.startswith("kubeflow") else "vertex"
+        header = f"# Compiled from configs/cloud/{recipe.name} by `make specs`. Do not edit.\n"
+        yield SPECS / recipe.name, header + spec_text(compile_spec(load_settings(str(recipe)), engine))
+
+
+if __name__ == "__main__":
+    for path, text in example_specs():
+        path.write_text(text)
+        print(path.relative_to(_CHECKOUT))

@@ -1,0 +1,84 @@
+"""One try of a task on a cluster: its folder, and the result that its failure leaves."""
+
+import contextlib
+import re
+import traceback
+from types import TracebackType
+from typing import Any
+
+from components import result, storage
+from components.errors import EverlensError, InvalidError
+from components.push.serving import served_model
+from components.result import RunResult
+from components.root import Root
+from pipeline.engines.task import Task
+
+_FAILURES = ("failed", "invalid")
+
+
+class TaskTry:
+    """A failure is written to the run's folder at once, and withdrawn when the next try starts.
+
+    Only one that no retry will follow enters the history and reaches the webhook. The cluster does
+    not say which try this is, so the tries count themselves.
+    """
+
+    def __init__(self, task: Task, root: Root, run: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
+            raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
+        self.root, self.run, self._task = root, run, task
+        self._result_location = root.runs(run, result.FILE_NAME)
+        self._number = 1 + len(storage.list_names(root.tfx(run, task.node)))
+        self.folder = root.tfx(run, task.node, f"try-{self._number}")
+
+    def _result(self) -> RunResult | None:
+        try:
+            return RunResult.load(self._result_location)
+        except FileNotFoundError:
+            return None
+
+    def verdict(self) -> dict[str, Any]:
+        """What the cluster's page shows as this task's metrics."""
+        ending = self._result()
+        if ending is None:
+            return {"run": self.run, "outcome": "the run goes on"}
+        shown = {"run", "outcome", "reason", "version", "model_dir", "accuracy", "test_images", "report"}
+        return ending.model_dump(mode="json", include=shown, exclude_none=True)
+
+    def __enter__(self) -> "TaskTry":
+        storage.write_bytes(storage.join(self.folder, "started"), result.now().isoformat().encode())
+        if (earlier := self._result()) and earlier.outcome in _FAILURES:
+            storage.remove(self._result_location)
+        return self
+
+    def _reason(self, error: BaseException) -> str:
+        if isinstance(error, KeyboardInterrupt):
+            return f"{self._task.node} was stopped: the run was cancelled, or its machine was taken away."
+        if isinstance(error, EverlensError):
+            return str(error)
+        last_line = "".join(traceback.format_exception_only(error)).strip().rpartition("\n")[2]
+        return f"{self._task.node} failed: {last_line[:1000]}"
+
+    def _record(self, error: BaseException) -> None:
+        # What went wrong after the verdict does not undo it.
+        if self._result() is not None:
+            return
+        is_invalid = isinstance(error, InvalidError)
+        ending = RunResult(
+            outcome="invalid" if is_invalid else "failed", reason=self._reason(error), run=self.run
+        )
+        # The served model may be the very thing that is broken.
+        with contextlib.suppress(EverlensError, OSError):
+            if served := served_model(self.root):
+                ending.version, ending.model_dir = served.version, served.model_dir
+        # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
+        if is_invalid or self._number >= self._task.tries or self._task.node == "Plan":
+            result.finish(self.root, ending)
+        else:
+            ending.save(self._result_location)
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is not None:
+            # Where the root is out of reach, the first error is the one for the task's log.
+            with contextlib.suppress(EverlensError, OSError):
+                self._record(error)
