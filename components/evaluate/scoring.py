@@ -105,7 +105,7 @@ def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict
         if (found := len(scores.get("ids", ()))) != shard.count:
             raise EverlensError(
                 f"{shard.location} holds {found:,} images and should hold {shard.count:,}. "
-                "Delete it; the next run writes it again."
+                "Delete it, and run again."
             )
         yield scores
 

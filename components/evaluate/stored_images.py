@@ -1,12 +1,11 @@
 """Reads examples from the record shards, wherever they lie."""
 
-import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorflow.core.example.example_pb2 import Example
-
 from components import records, storage
+from components.errors import EverlensError
+from components.ingest import record_files
 
 
 class StoredImage(NamedTuple):
@@ -16,7 +15,7 @@ class StoredImage(NamedTuple):
 
     @classmethod
     def parse(cls, serialised: bytes) -> "StoredImage":
-        features = Example.FromString(serialised).features.feature
+        features = record_files.parse_example(serialised).features.feature
         return cls(
             features[records.ID].int64_list.value[0],
             features[records.TEXT].bytes_list.value[0].decode(),
@@ -25,7 +24,8 @@ class StoredImage(NamedTuple):
 
 
 def read_shard(location: str) -> Iterator[bytes]:
-    with storage.open_binary(location) as file:
-        while header := file.read(12):
-            yield file.read(struct.unpack("<QI", header)[0])
-            file.read(4)
+    try:
+        with storage.open_binary(location) as file:
+            yield from record_files.read_records(file)
+    except record_files.DamagedRecords as error:
+        raise EverlensError(f"Cannot read {location}: {error}. Delete it, and run again.") from None

@@ -1,24 +1,19 @@
 """Writes the results as a TFMA evaluation, for `tfma.load_eval_result` and TFMA's viewers."""
 
-import tempfile
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf import json_format
 from tensorflow_model_analysis import version
 from tensorflow_model_analysis.proto import config_pb2, metrics_for_slice_pb2, validation_result_pb2
 
 from components import records, storage
 from components.evaluate.per_image import PerImage
+from components.ingest.record_files import frame
 
 
 def _write_records(location: str, messages: Iterable[bytes]) -> None:
-    with tempfile.NamedTemporaryFile() as draft:
-        with tf.io.TFRecordWriter(draft.name) as writer:
-            for message in messages:
-                writer.write(message)
-        storage.copy_file(draft.name, location)
+    storage.write_bytes(location, b"".join(map(frame, messages)))
 
 
 def _slice(class_name: str | None, images: int, right: Mapping[str, int]) -> bytes:
@@ -43,10 +38,10 @@ def _slice(class_name: str | None, images: int, right: Mapping[str, int]) -> byt
 
 def write(folder: str, results: PerImage, model_dirs: Mapping[str, str], *, blessed: bool) -> None:
     """`model_dirs` names the candidate, then the baseline and the anchor as far as they were scored."""
-    scored = [results, *filter(None, [results.served, results.anchor])]
+    scored = [results.predicted] + [rival.predicted for rival in (results.served, results.anchor) if rival]
     right = {
-        model: results.by_class(answers.predicted == results.labels)
-        for model, answers in zip(model_dirs, scored, strict=True)
+        model: results.by_class(predicted == results.labels)
+        for model, predicted in zip(model_dirs, scored, strict=True)
     }
     images = results.by_class()
     slices = (

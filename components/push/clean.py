@@ -84,7 +84,7 @@ def _old_versions(root: Root, keep: int) -> Iterator[str]:
 
 def _finished_checkpoints(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
     """Only a run that broke off since the last verdict can be resumed."""
-    resumable = []
+    resumable: list[str] = []
     for run in runs:
         if run.reached_gate or len(resumable) == keep:
             break
