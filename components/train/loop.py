@@ -19,7 +19,7 @@ from components.train.feeds import feed
 from components.train.first_weights import fit_head, load_start
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import TrainingJob
-from components.train.learner import Learner, Scores, StepResults
+from components.train.learner import Learner, StepResults
 from components.train.recipe import PROBE_IMAGES, Recipe, rate_factor
 from components.train.summary import SCHEDULE_ENDED, Epoch, TrainingSummary
 from components.train.tensorboard_log import TensorBoardLog
@@ -59,8 +59,13 @@ class Training:
         self.stop_requested = threading.Event()
         self.learner = Learner(job, recipe, devices)
         self._frozen = self.learner.frozen if recipe.reuse_activations else None
-        self._variables = [variable.value for variable in self.learner.network.variables]
-        self._variables += self.learner.optimizer.state
+        self.variables = [variable.value for variable in self.learner.network.variables]
+        self.variables += self.learner.optimizer.state
+        if job.validation.count:
+            self._validation = feed(job, recipe, records.VALIDATION, cache_dir, self._frozen)
+            self.score_validation = self.learner.scorer(
+                self.learner.logits, self._validation.build, job.validation.count
+            )
         self._best_weights: list[np.ndarray] = []
         self._doubts = suspects.TrainingDoubts()
         self._reported = 0.0
@@ -74,26 +79,11 @@ class Training:
     ) -> TrainingSummary:
         """Leaves the best weights in the network."""
         job, learner = self._job, self.learner
-        resumed = self._resume()
+        resumed = self.resume()
         first_step = self.state.step
         if not resumed:
             load_start(learner.network, job.start, self._classes)
-        if job.validation.count:
-            validation = feed(job, self._recipe, records.VALIDATION, self._cache_dir, self._frozen)
-            self._validate = learner.scorer(learner.logits, validation.build, job.validation.count)
-
-        [attempt] = self._devices.largest(secrets.randbits(48))
-        # A new seed on resuming, so that the first batches are not shown again.
-        changes = {"seed": job.settings.seed + first_step, "job_name": f"{job.run}-train-{int(attempt):x}"}
-        source = feed(
-            job,
-            self._recipe,
-            records.TRAIN,
-            self._cache_dir,
-            self._frozen,
-            tf_data_service=service,
-            **changes,
-        )
+        source = self.training_input(service)
         if not resumed and self._needs_a_head():
             self._probe(source)
             self._judge(epoch=0)
@@ -116,7 +106,22 @@ class Training:
             suspects=found[: suspects.MOST_SUSPECTS],
         )
 
-    def _resume(self) -> bool:
+    def training_input(self, service: str | None = None) -> DatasetBuilder:
+        [attempt] = self._devices.largest(secrets.randbits(48))
+        return feed(
+            self._job,
+            self._recipe,
+            records.TRAIN,
+            self._cache_dir,
+            self._frozen,
+            # A new seed on resuming, so that the first batches are not shown again.
+            seed=self._job.settings.seed + self.state.step,
+            tf_data_service=service,
+            job_name=f"{self._job.run}-train-{int(attempt):x}",
+        )
+
+    def resume(self) -> bool:
+        """Loads the newest whole checkpoint of this very work, if there is one."""
         checkpoint = checkpoints.latest_checkpoint(self._job.checkpoints, self.state.identity)
         step = checkpoint.state.step if checkpoint else 0
         highest, lowest_negated = self._devices.largest(step, -step)
@@ -127,7 +132,7 @@ class Training:
         if checkpoint is None:
             return False
         self.state, self._best_weights = checkpoint.state, checkpoint.best_weights
-        for variable, value in zip(self._variables, checkpoint.variables, strict=True):
+        for variable, value in zip(self.variables, checkpoint.variables, strict=True):
             variable.assign(value)
         if self._devices.is_chief:
             progress.note(f"resuming at step {step:,} of {self._total_steps:,}")
@@ -135,7 +140,7 @@ class Training:
 
     def _save(self) -> None:
         if self._devices.is_chief:
-            values = [variable.numpy() for variable in self._variables]
+            values = [variable.numpy() for variable in self.variables]
             checkpoints.save_checkpoint(
                 self._job.checkpoints, checkpoints.Checkpoint(self.state, values, self._best_weights)
             )
@@ -225,8 +230,8 @@ class Training:
             recipe = self._recipe
             precision = ", or set train.precision to float32" if recipe.precision == "float16" else ""
             raise EverlensError(
-                f"Training diverged: the {what} is not finite at step {self.state.step:,}. The usual cause is "
-                f"too high a learning rate ({recipe.learning_rate:.3g} at its peak). "
+                f"Training diverged: the {what} is not finite at step {self.state.step:,}. "
+                f"The usual cause is too high a learning rate ({recipe.learning_rate:.3g} at its peak). "
                 f"Lower train.learning_rate{precision}."
             )
 
@@ -256,7 +261,7 @@ class Training:
                 self._require_finite(weights, "network")
             state.best_epoch = epoch
             return None, None
-        scores: Scores = self._validate()
+        scores = self.score_validation()
         logits, labels = scores.outputs, scores.labels
         self._require_finite(logits, "network's output")
         temperature = calibration.fit_temperature(logits, labels)

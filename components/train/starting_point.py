@@ -18,7 +18,7 @@ from components.train.export import exported_weights
 from components.train.first_weights import carry_over
 from components.train.job_spec import Start, numbered, save_arrays
 
-_IMAGENET = Normalisation(mean=catalogue.IMAGENET_MEAN, deviation=catalogue.IMAGENET_DEVIATION)
+IMAGENET_NORMALISATION = Normalisation(mean=catalogue.IMAGENET_MEAN, deviation=catalogue.IMAGENET_DEVIATION)
 
 
 class StartingPoint(NamedTuple):
@@ -118,4 +118,4 @@ def choose_start(
         )
     save_arrays(file, read_safetensors(download_imagenet_weights(name) if weights == "imagenet" else weights))
     start = Start(kind="imagenet" if weights == "imagenet" else "file", weights=file, pretrained=True)
-    return StartingPoint(start, origin, _IMAGENET)
+    return StartingPoint(start, origin, IMAGENET_NORMALISATION)

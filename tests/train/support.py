@@ -1,0 +1,133 @@
+"""Small records, jobs and networks for the Trainer's tests."""
+
+import io
+import subprocess
+import sys
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from components import records
+from components.dataset import Shard, Split
+from components.model_card import Architecture, Normalisation
+from components.train import job_spec
+from components.train.devices import Devices
+from components.train.job_spec import TrainingJob
+from components.train.loop import Training
+from components.train.recipe import choose_recipe
+from components.train.settings import TrainSettings
+from tests.support import CLASSES, draw, environment
+
+SIZE = 16
+
+
+def tiny(image_size, channels, classes):
+    """A user's own network, with batch norm and dropout so that it has state beyond its kernels."""
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input((image_size, image_size, channels)),
+            layers.Conv2D(4, 3, strides=2),
+            layers.BatchNormalization(momentum=0.5),
+            layers.ReLU(),
+            layers.Flatten(),
+            layers.Dropout(0.1),
+            layers.Dense(classes),
+        ]
+    )
+
+
+def encode(image, kind="PNG"):
+    buffer = io.BytesIO()
+    image.save(buffer, kind)
+    return buffer.getvalue()
+
+
+def example(content, label, number=None):
+    features = {
+        records.ENCODED: {"bytes_list": {"value": [content]}},
+        records.LABEL: {"int64_list": {"value": [label]}},
+    }
+    if number is not None:
+        features[records.ID] = {"int64_list": {"value": [number]}}
+    return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+def write_records(path, examples):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for serialised in examples:
+            writer.write(serialised)
+    return str(path)
+
+
+def write_split(folder, name, count, *, shards=3, size=SIZE, kind="PNG", mislabelled=()):
+    """Example n has the id n and the class n % 3."""
+    rng = np.random.default_rng(count)
+    folder.mkdir(parents=True, exist_ok=True)
+    examples = [
+        example(encode(draw(n % 3, rng, size, colour=True), kind), (n + (n in mislabelled)) % 3 + 1, n)
+        for n in range(count)
+    ]
+    parts = [examples[shard * count // shards : (shard + 1) * count // shards] for shard in range(shards)]
+    return Split(
+        shards=[
+            Shard(location=write_records(folder / f"{name}-{index:05d}", part), count=len(part))
+            for index, part in enumerate(parts)
+        ]
+    )
+
+
+def files_of(split):
+    return [shard.location for shard in split.shards]
+
+
+def make_job(folder, *, fields=None, mislabelled=(), **settings):
+    size = (fields or {}).get("architecture", Architecture(name="", image_size=SIZE)).image_size
+    defaults = {"epochs": 3, "batch_size": 32, "precision": "float32", "learning_rate": 0.01}
+    return TrainingJob(
+        **{
+            "run": "test",
+            "identity": "data and settings",
+            "architecture": Architecture(name=f"{__name__}:tiny", image_size=SIZE, view="shift"),
+            "normalisation": Normalisation(mean=[90.0] * 3, deviation=[70.0] * 3),
+            "settings": TrainSettings(**(defaults | settings)),
+            "class_ids": {name: number for number, name in enumerate(CLASSES, 1)},
+            "class_counts": [64] * 3,
+            "train": write_split(folder, "train", 192, shards=12, size=size, mislabelled=mislabelled),
+            "validation": write_split(folder, "validation", 103, size=size),
+            "stored_size": 256,
+            "checkpoints": str(folder / "checkpoints"),
+            "tensorboard": str(folder / "tensorboard"),
+            **(fields or {}),
+        }
+    )
+
+
+def training_of(job, folder):
+    keras.utils.set_random_seed(job.settings.seed)
+    tf.random.set_seed(None)
+    devices = Devices()
+    return Training(job, choose_recipe(job, devices.hardware), devices, str(folder / "cache"))
+
+
+def start_job(job, folder, *, module="components.train.job", arguments=(), log="job.log", **variables):
+    location = folder / job_spec.FILE_NAME
+    job.save(str(location))
+    with open(folder / log, "a") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", module, str(location), *map(str, arguments)],
+            env=environment(**variables),
+            stdout=output,
+            stderr=output,
+        )
+
+
+def wait_until(condition, process=None, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert process is None or process.poll() is None, "the process ended early"
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
