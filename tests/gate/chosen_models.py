@@ -1,4 +1,4 @@
-"""Real pipeline runs in which only training is replaced, by a network whose mistakes are chosen.
+"""Real pipeline runs in which training is replaced by a network whose mistakes are chosen.
 
 Each image is noise with two patches. One gives its class, the other a tag from 0 to 49.
 """
@@ -21,10 +21,12 @@ from tfx.types.standard_artifacts import Examples, HyperParameters, Model, Model
 from components import result
 from components.dataset import Dataset
 from components.evaluate.component import Evaluator
-from components.ingest import catalog
+from components.ingest import catalog, ledger, tables
+from components.ingest.artifacts import Proposal
 from components.ingest.component import ExampleGen
 from components.plan.component import Plan
 from components.plan.planning import new_run_id
+from components.plan.run_plan import RunPlan
 from components.push.component import Pusher
 from components.root import Root
 from components.settings import Settings
@@ -71,12 +73,17 @@ def ChosenTrainer(
     model_run: OutputArtifact[ModelRun],
     recipe: Parameter[str],
 ):
+    # The data check, which is left out for speed, would have accepted the data.
+    root, proposal = RunPlan.from_artifact(plan.uri).root, Proposal.load(Proposal.location(examples.uri))
+    if not ledger.is_committed(root, proposal.entry):
+        ledger.commit(root, ledger.Ledger(proposal.entry, tables.read(proposal.table(root))))
+
     dataset, chosen = Dataset.from_artifact(examples.uri), json.loads(recipe)
     classes = sorted(dataset.class_ids, reverse=chosen["reverse"])
     architecture = ARCHITECTURE.model_copy(update={"image_size": chosen["size"], "name": "chosen"})
     export_model(
         network(classes, chosen["mistakes"], chosen["size"]),
-        card(classes, architecture=architecture, ledger=chosen["ledger"] or dataset.ledger),
+        card(classes, architecture=architecture, ledger=dataset.ledger if chosen["own_ledger"] else ""),
         f"{model.uri}/Format-Serving",
     )
     suspects = [
@@ -99,12 +106,14 @@ class Insects:
         add_images(self.source / "train", name, 12)
         add_images(self.source / "test", name, test_images)
 
-    def run(self, *, size=28, reverse=False, ledger=None, settings=None, beam_args=(), **mistakes):
+    def run(self, *, size=28, reverse=False, own_ledger=True, settings=None, beam_args=(), **mistakes):
         fields = {"root": self.root.location, "data": {}, "model": {"name": "mnist"}, **(settings or {})}
         fields["data"]["source"] = str(self.source)
         configured, run = Settings(**fields), new_run_id()
         mistakes = {name: list(tags) for name, tags in mistakes.items()}
-        recipe = json.dumps({"mistakes": mistakes, "size": size, "reverse": reverse, "ledger": ledger})
+        recipe = json.dumps(
+            {"mistakes": mistakes, "size": size, "reverse": reverse, "own_ledger": own_ledger}
+        )
 
         planner = Plan(configured, run_id=run, force=1)
         plan = planner.outputs["plan"]

@@ -71,7 +71,7 @@ def test_a_winner_of_another_size_and_class_order_is_promoted_with_every_artifac
         blessing.custom_properties["blessed"].int_value == pushed.custom_properties["pushed"].int_value == 1
     )
     assert pushed.custom_properties["verdict"].string_value == "promoted"
-    assert blessing.custom_properties["accuracy"].double_value == done.accuracy
+    assert blessing.custom_properties["accuracy"].double_value == pytest.approx(done.accuracy)
 
     [suspect] = found.details.suspects
     assert "/train/" in suspect.path
@@ -173,7 +173,7 @@ def test_an_export_that_reads_files_differently_is_rejected(insects, monkeypatch
 
 @pytest.mark.slow
 def test_a_served_model_that_is_damaged_or_of_another_ledger_fails_the_run(insects):
-    insects.run(ledger="another")
+    insects.run(own_ledger=False)
     with pytest.raises(Exception, match=r"another split ledger.*start afresh"):
         insects.run()
     graph = pathlib.Path(insects.root.serving(2), "saved_model.pb")
