@@ -28,6 +28,15 @@ def _channel(producer: str, output: str) -> str:
     return f"pipelinechannel--{producer}-{output}"
 
 
+def _source(task: Any, key: str) -> tuple[str, str]:
+    """TFX names a channel by the task's input key, or as `_Producer.output`, which need not be an input."""
+    if key.startswith("_"):
+        producer, _, output = key[1:].partition(".")
+        return producer, output
+    source = task.inputs.artifacts[key].task_output_artifact
+    return source.producer_task, source.output_artifact_key
+
+
 def _take_conditions(spec: Any, task: Any) -> list[_Condition]:
     """Outermost first. They come to read output parameters, the only kind that kfp.dsl itself uses."""
     conditions = []
@@ -36,12 +45,10 @@ def _take_conditions(spec: Any, task: Any) -> list[_Condition]:
         if comparison is None:
             raise NotImplementedError(f"A Cond must compare a custom property with a word: {clause}")
         key, custom_property, value = comparison.groups()
-        source = task.inputs.artifacts[key].task_output_artifact
-        parameter = property_parameter(source.output_artifact_key, custom_property)
-        conditions.append(_Condition(source.producer_task, parameter, value))
-        outputs = spec.components[
-            spec.root.dag.tasks[source.producer_task].component_ref.name
-        ].output_definitions
+        producer, output = _source(task, key)
+        parameter = property_parameter(output, custom_property)
+        conditions.append(_Condition(producer, parameter, value))
+        outputs = spec.components[spec.root.dag.tasks[producer].component_ref.name].output_definitions
         outputs.parameters[parameter].parameter_type = pb.ParameterType.STRING
     task.ClearField("trigger_policy")
     # TFX added these inputs for the conditions alone.
