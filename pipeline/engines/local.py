@@ -31,11 +31,9 @@ DATABASE_NAME = "metadata.sqlite"
 _RESERVE_BYTES = 1 << 16
 _DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
 _INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
-# The folder that holds this package. `python -m` would let a pipeline.py in the current folder shadow it.
-_START_CHILD = (
-    "import sys; sys.path[:1] = [] if sys.argv[1] in sys.path[1:] else [sys.argv[1]]; "
-    "from pipeline.engines.local_child import main; main()"
-)
+# On this process's import path: `python -m` would let a pipeline.py in the current folder shadow the package.
+_START_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from pipeline.engines.local_child import main; main()"
+_CHILD_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
 
 
 def preview(settings: Settings, *, force: bool = False) -> RunPlan:
@@ -145,20 +143,16 @@ class _Attempt:
     def _run_child(self, request: Request) -> Failure | None:
         from pipeline.engines.local_display import Display  # An unchanged run need not wait for Rich.
 
-        packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         with scratch_folder() as scratch, open(os.path.join(scratch, "progress"), "x+b") as events:
             display = Display(events)
             succeeded = False
             try:
                 with supervised(
-                    [sys.executable, "-c", _START_CHILD, packages],
+                    [sys.executable, "-c", _START_CHILD, *sys.path],
                     request.model_dump_json().encode(),
                     log=self.log,
                     scratch=scratch,
-                    environment={
-                        progress.FILE_VARIABLE: events.name,
-                        "PYTHONUNBUFFERED": "1",
-                    },
+                    environment={progress.FILE_VARIABLE: events.name, **_CHILD_VARIABLES},
                 ) as child:
                     while child.copy_output(0.1) and child.process.poll() is None:
                         display.follow()
