@@ -102,8 +102,8 @@ def survey_afresh(
     # With accepted data to compare with, the data check can say which class went missing.
     if len(class_counts) == 1 and not ledger.exists(root):
         raise InvalidError(
-            f"data.source: {data.source} holds a single class, {next(iter(class_counts))!r}, and a classifier "
-            "needs two or more. Add a class, or name the folder that has the class folders directly inside."
+            f"data.source: {data.source} holds a single class, {next(iter(class_counts))!r}, and a "
+            "classifier needs two or more. Add a class, or name the folder just above the class folders."
         )
 
     name = new_name()
