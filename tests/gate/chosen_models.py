@@ -54,7 +54,7 @@ def network(classes, mistakes, size):
     table = np.zeros((len(CLASSES), TAGS, len(classes)), "float32")
     for column, name in enumerate(classes):
         wrong = np.isin(np.arange(TAGS), mistakes.get(name, []))
-        table[CLASSES.index(name), np.arange(TAGS), (column + wrong) % len(classes)] = 5
+        table[CLASSES.index(name.lower()), np.arange(TAGS), (column + wrong) % len(classes)] = 5
     images = keras.Input((size, size, 1))
     middle = size // 7
     cell = keras.ops.round(images[:, middle, middle, 0] / 60) * TAGS

@@ -10,6 +10,7 @@ import tensorflow_model_analysis as tfma
 from PIL import Image
 
 from components.evaluate.evaluation import Evaluation
+from components.file_decoding import decode_file
 from components.push import ending, publishing
 from components.push.serving import served_model
 from tests import support
@@ -118,11 +119,11 @@ def test_a_gain_overall_does_not_hide_a_collapsed_class(insects):
 
 
 @pytest.mark.slow
-def test_a_new_class_is_routine_after_intermediate_folders_were_deleted(insects):
+def test_a_new_class_and_a_renamed_one_are_routine_after_intermediate_folders_were_deleted(insects):
     for folder in (insects.root.store(), insects.root.tfx(), insects.root.runs()):
         shutil.rmtree(folder)
     insects.add_class("doe", 3)
-    done = insects.run(**FIRST)
+    done = insects.run(**FIRST, settings={"data": {"rename": {"cow": "Cow"}}})
     verdict = evaluation_of(insects, done).verdict
     assert (done.outcome, verdict.provisional, verdict.served.images, done.test_images) == (
         "promoted",
@@ -164,7 +165,6 @@ def test_one_wrong_must_pass_image_rejects(insects, tmp_path):
 
 @pytest.mark.slow
 def test_an_export_that_reads_files_differently_is_rejected(insects, monkeypatch):
-    from components.file_decoding import decode_file
 
     monkeypatch.setattr("components.train.export.decode_file", lambda content: decode_file(content) // 2)
     done = insects.run()
