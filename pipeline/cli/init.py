@@ -11,6 +11,7 @@ import yaml
 from components import storage
 from components.errors import InvalidError
 from components.root import Root
+from components.section import absolute
 from components.settings import DEFAULT_ROOT, Settings
 from pipeline.cli.command import Invocation, Reply, command
 from pipeline.config import DEFAULT_FILE, load_settings
@@ -108,7 +109,11 @@ def init(
     if os.path.lexists(file) and not force:
         raise InvalidError(f"{file} is there already. Edit it, name another with -c FILE, or add --force.")
     folder = os.path.dirname(os.path.abspath(file))
-    overrides = [f"root={os.path.join(folder, DEFAULT_ROOT)}", *invocation.overrides, f"data.source={source}"]
+    overrides = [
+        f"root={os.path.join(folder, DEFAULT_ROOT)}",
+        *invocation.overrides,
+        f"data.source={absolute(source) if source.strip() else source}",
+    ]
     settings = load_settings(os.devnull, overrides)
     require_writable(Root(settings.root))
     text, facts = _describe(settings, folder)

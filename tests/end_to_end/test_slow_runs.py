@@ -1,0 +1,67 @@
+"""Whole runs in hard conditions, and the demo."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests import support
+from tests.end_to_end.processes import Background, wait_for
+
+pytestmark = pytest.mark.slow
+QUICK = {"train.epochs": 4, "train.batch_size": 16, "gate.margin": 0.4}
+
+
+def test_the_demo_promotes_a_good_model_that_predict_finds(tmp_path):
+    (tmp_path / "everlens.yaml").write_text("data:\n  source: someone-elses\n")
+    demo = support.everlens("demo", cwd=tmp_path)
+    assert (demo.status, demo["outcome"]) == (0, "promoted"), demo.stdout
+    assert demo["accuracy"] >= 0.96
+    assert len(list(tmp_path.glob("everlens-demo/digits/?/*.png"))) == 5000
+    assert (
+        support.everlens("run", "-c", "everlens-demo/everlens.yaml", cwd=tmp_path)["outcome"] == "unchanged"
+    )
+
+    (tmp_path / "everlens.yaml").unlink()
+    assert support.everlens("predict", "everlens-demo/digits/7/3500.png", cwd=tmp_path)[0]["label"] == "7"
+
+
+def test_awkward_names_and_deleted_intermediate_folders(tmp_path):
+    folder = tmp_path / "mes photos [2024], 100% *rayé* {划痕}?"
+    support.write_class_folders(folder / "in [1] %s", classes=["a [b]", "划痕", "50%, *"], per_class=80)
+    root = folder / "everlens-out"
+    options = {"cwd": folder, "variables": {"XDG_CACHE_HOME": str(tmp_path / "cache")}}
+    settings = {"data.source": "in [1] %s", **QUICK}
+
+    first = support.everlens("run", settings=settings, **options)
+    assert (first["outcome"], first["model_dir"]) == ("promoted", str(root / "serving" / "1")), first.stdout
+    assert first["report"].startswith(str(root))
+    assert support.everlens("predict", "in [1] %s/划痕/0-0000.png", **options)[0]["label"] == "划痕"
+
+    for name in ("tfx", "store", "work", "runs"):
+        shutil.rmtree(root / name, ignore_errors=True)
+    second = support.everlens("run", "--force", settings=settings, **options)
+    assert (second["outcome"], second["version"]) == ("promoted", 2), second.stdout
+
+
+def test_runs_that_are_stopped_in_training_leave_no_process_and_the_next_recovers(tmp_path, family):
+    support.write_class_folders(tmp_path / "photos", per_class=80)
+    endless = {"data.source": "photos", **QUICK, "train.epochs": 100_000, "train.patience": 0}
+    endless |= {"train.checkpoint_seconds": 0, "train.tf_data_service": "managed", "train.service_workers": 1}
+    work = tmp_path / "everlens-out" / "work"
+
+    def checkpoints():
+        return set(work.rglob("*.index"))
+
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        before = checkpoints()
+        run = Background(support.command_line("run", "--json", settings=endless), tmp_path, family.variables)
+        run.wait_until(lambda before=before: checkpoints() - before)
+        run.process.send_signal(number)
+        if number == signal.SIGTERM:
+            assert run.answer()[1]["reason"].startswith("Interrupted") and not family.members()
+        run.process.wait()
+        wait_for(lambda: not family.members(), seconds=60)
+
+    last = support.everlens("run", cwd=tmp_path, settings={"data.source": "photos", **QUICK})
+    assert (last["outcome"], last["version"]) == ("promoted", 1), last.stdout
