@@ -1,7 +1,6 @@
 """The `everlens` command. Its modules import TensorFlow, TFX and Beam only inside functions."""
 
 import importlib
-import importlib.util
 import io
 import os
 import sys
@@ -27,8 +26,7 @@ def build_app() -> typer.Typer:
         help="Keeps an image classifier fresh. Start with `everlens demo`.",
     )
     for name in _MODULES:
-        if importlib.util.find_spec(f"pipeline.cli.{name}"):
-            importlib.import_module(f"pipeline.cli.{name}").register(app)
+        importlib.import_module(f"pipeline.cli.{name}").register(app)
     return app
 
 

@@ -62,12 +62,12 @@ def demo(invocation: Invocation) -> Reply:
         raise InvalidError("root: the demo writes its digits into the root, so choose a local folder.")
     digits, config_file = os.path.join(root, _DIGITS), os.path.join(root, DEFAULT_FILE)
     settings = load_settings(base, [*overrides, f"data.source={digits}"])
-    with local.run_lock(Root(root)):
-        if not os.path.isdir(digits):
+    if not os.path.isdir(digits):
+        with local.run_lock(Root(root)):
             print(f"Writing 5,000 digits to {_shown(digits)}/, one folder a class.", file=sys.stderr)
             write_digits(digits)
-        if not os.path.exists(config_file):
-            storage.write_bytes(config_file, _CONFIGURATION.encode())
+    if not os.path.exists(config_file):
+        storage.write_bytes(config_file, _CONFIGURATION.encode())
     sample = _shown(os.path.join(digits, "7", "3500.png"))
     return result_reply(local.run(settings), ["-c", _shown(config_file)], sample=sample)
 
