@@ -51,7 +51,7 @@ def test_runs_that_are_stopped_in_training_leave_no_process_and_the_next_recover
     work = tmp_path / "everlens-out" / "work"
 
     def checkpoints():
-        return set(work.rglob("*.index"))
+        return set(work.rglob("step-*.npz"))
 
     for number in (signal.SIGTERM, signal.SIGKILL):
         before = checkpoints()
