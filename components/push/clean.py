@@ -123,7 +123,10 @@ def clean(root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None) 
     unwanted = [*_old_runs(root, runs, keep), *_old_versions(root, keep)]
     if not in_progress:
         unwanted = [*unused(root), *_finished_checkpoints(root, runs, keep), *unwanted]
-    removed = {location: _size(location) for location in unwanted if _lies_under(root, location)}
+    # In a bucket only a listing gives the size of a single file.
+    listed = storage.list_objects(root.store()) if storage.is_remote(root.location) else ()
+    sizes = {item.location: item.size for item in listed}
+    removed = {place: sizes.get(place) or _size(place) for place in unwanted if _lies_under(root, place)}
     for location in () if dry_run else removed:
         is_model = location.startswith(root.serving()) and not os.path.islink(location)
         (remove_model if is_model else storage.remove)(location)
