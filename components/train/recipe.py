@@ -41,7 +41,7 @@ class _Family:
 
 
 _MNIST = _Family("adamw", 128, 6, 150, 0.05, sgd_rate=0.05, adamw_rate=2e-3, adamw_decay=0.0)
-_FINE_TUNE = _Family("adamw", 32, 3, 60, 0.1, sgd_rate=0.01, adamw_rate=1e-3, sgd_decay=1e-4)
+_FINE_TUNE = _Family("adamw", 32, 6, 60, 0.1, sgd_rate=0.01, adamw_rate=2e-3, sgd_decay=1e-4)
 _FROM_SCRATCH = _Family("sgd", 128, 30, 300, 0.1, sgd_rate=0.1, adamw_rate=2e-3, adamw_decay=0.05)
 
 
@@ -188,7 +188,8 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
         flip=_or(settings.flip, job.architecture.view == "crop"),
         min_crop_area=_or(settings.min_crop_area, 0.35 if epochs < 50 else 0.1),
         frozen_stages=frozen_stages,
-        fixed_statistics=family is _FINE_TUNE,
+        # A handful of images gives worse statistics than the ones that came with the weights.
+        fixed_statistics=job.start.pretrained and replica_batch < 16,
         reuse_activations=reuse_activations,
         cache=_or(settings.cache, "disk" if reuse_activations else _cache(job)),
         precision=_or(settings.precision, hardware.precision),

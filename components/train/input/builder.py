@@ -25,7 +25,8 @@ class DatasetBuilder:
     """Gives batches: dicts of `image`, `label` (a class's position, or one-hot) and `id`.
 
     `frozen` is a fixed function of a uint8 batch, such as a network's frozen stages. It is applied to the
-    evaluation view, before the cache, and its output takes the image's place, with no augmentation.
+    evaluation view, before the cache, and its output takes the image's place. Under the
+    `crop` view, training then sees random windows of that output.
     """
 
     def __init__(self, config: DatasetConfig, frozen: Callable[[tf.Tensor], tf.Tensor] | None = None) -> None:
@@ -149,7 +150,8 @@ class DatasetBuilder:
         size = self.replica_batch_size(context.num_replicas_in_sync)
         batches = examples.batch(size, drop_remainder=config.repeat).map(self._encode_labels)
         if self._frozen:
-            return batches
+            windows = config.view == "crop" and batches.element_spec["image"].shape.rank == 4
+            return self._random_map(batches, self._window, stream, parallel=False) if windows else batches
         if not crops:
             batches = self._random_map(batches, self._shift, stream + 1, parallel=True)
         if augment := batch_augmenter(config):
@@ -163,6 +165,9 @@ class DatasetBuilder:
             example["image"], config.image_size, config.min_crop_area, config.flip, seed
         )
         return example | {"image": views.with_channels(pixels, config.channels)}
+
+    def _window(self, batch: Batch, seed: tf.Tensor) -> Batch:
+        return batch | {"image": views.random_windows(batch["image"], seed)}
 
     def _shift(self, batch: Batch, seed: tf.Tensor) -> Batch:
         margin = max(self.config.image_size // 16, 1) if self.config.view == "shift" else 0

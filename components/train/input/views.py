@@ -100,3 +100,13 @@ def shift_and_flip(images: tf.Tensor, margin: int, flip: bool, seed: tf.Tensor) 
         columns = tf.where(tf.random.stateless_uniform([count, 1], seed + 1) < 0.5, columns[:, ::-1], columns)
     moved = tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
     return tf.ensure_shape(moved, images.shape)
+
+
+def random_windows(features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Half the area of each feature map of a batch. It acts as a random crop does, and halves the work."""
+    count, size = tf.shape(features)[0], features.shape[1]
+    side = round(size * 0.7)
+    offsets = tf.random.stateless_uniform([2, count, 1], seed, 0, size - side + 1, dtype=tf.int32)
+    rows, columns = tf.unstack(tf.range(side) + offsets)
+    windows = tf.gather(tf.gather(features, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+    return tf.ensure_shape(windows, [features.shape[0], side, side, features.shape[-1]])

@@ -60,8 +60,8 @@ class ConvNorm(keras.layers.Layer):
         self.variance = weight("variance", "ones", trainable=False)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        batch, height, width, _ = input_shape
-        return batch, -(-height // self.stride), -(-width // self.stride), self.filters
+        sides = (side and -(-side // self.stride) for side in input_shape[1:3])
+        return input_shape[0], *sides, self.filters
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         if training and self.trainable and not self.fixed_statistics:

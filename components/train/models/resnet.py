@@ -63,16 +63,17 @@ _LAYOUTS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor], int
 def resnet(name: str, image_size: int, classes: int) -> keras.Sequential:
     stem, block, width, depths = _LAYOUTS[name]
     stack = [keras.Input((image_size, image_size, 3))]
-    shape = stack[0].shape[1:]
+    # A stage takes any size, so that training can show it a window of the activations.
+    channels = 3
     for index, depth in enumerate(depths):
         # The policy's dtype, so that a stage's input is not cast to float32 and back.
-        inputs = keras.Input(shape, dtype=keras.config.dtype_policy().compute_dtype)
+        inputs = keras.Input((None, None, channels), dtype=keras.config.dtype_policy().compute_dtype)
         features = stem(inputs) if index == 0 else inputs
         for position in range(depth):
             stride = 2 if index > 0 and position == 0 else 1
             features = block(features, width << index, stride, f"layer{index + 1}.{position}")
         stack.append(keras.Model(inputs, features, name=f"layer{index + 1}"))
-        shape = features.shape[1:]
+        channels = features.shape[-1]
     stack += [
         layers.GlobalAveragePooling2D(dtype="float32"),
         layers.Dense(classes, dtype="float32", name="fc"),

@@ -1,0 +1,14 @@
+# everlens run -c configs/fashion-resnet20.yaml
+# The source is Debian's package dataset-fashion-mnist. The result is in docs/training.md.
+name: fashion-resnet20
+root: ../everlens-out/fashion-resnet20
+data:
+  source: /usr/share/datasets/fashion-mnist
+  validation_share: 0.03
+model:
+  name: resnet20
+train:
+  epochs: 12
+  batch_size: 64
+  learning_rate: 0.1
+  flip: true
