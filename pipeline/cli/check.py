@@ -23,7 +23,7 @@ PAGE_NAME = "check.html"
 _MOST_CLASSES_SHOWN = 12
 
 
-def _run_with_bar(task: Task, count: int) -> None:
+def run_with_bar(task: Task, count: int) -> None:
     from rich.console import Console
     from rich.progress import track
 
@@ -60,7 +60,7 @@ def check_data(settings: Settings, *, accept: bool = False, list_file: str | Non
     from components.plan.planning import make_plan, new_run_id
     from components.validate import page, verdict
 
-    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), _run_with_bar)
+    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), run_with_bar)
     ingestion.keep_decoded(ingested)
     proposed = ingested.account.proposed
     findings = verdict.judge(ingested.accepted, proposed, ingested.catalog, settings.data)

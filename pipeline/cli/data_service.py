@@ -1,4 +1,4 @@
-"""`everlens data-service` and `everlens bench`."""
+"""`everlens data-service`."""
 
 from typing import Annotated
 

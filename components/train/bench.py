@@ -1,0 +1,81 @@
+"""Measures the training step and the training input, as a job would run them on this machine."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from components import records
+from components.train.devices import Devices
+from components.train.feeds import feed
+from components.train.input.builder import DatasetBuilder
+from components.train.job_spec import TrainingJob
+from components.train.learner import Learner
+from components.train.recipe import Recipe, choose_recipe
+
+
+def _calls_per_second(call: Callable[[], Any], seconds: float) -> float:
+    """The first call traces and fills buffers, so it is not timed."""
+    call()
+    calls, began = 0, time.perf_counter()
+    while not calls or time.perf_counter() - began < seconds:
+        call()
+        calls += 1
+    return calls / (time.perf_counter() - began)
+
+
+def _step_figures(job: TrainingJob, recipe: Recipe, devices: Devices, seconds: float) -> dict[str, Any]:
+    learner = Learner(job, recipe, devices)
+    synthetic = feed(job, recipe, records.TRAIN, "", builder="synthetic", cache="none")
+    batches = iter(learner.distribute(lambda context: synthetic.build(context).take(1).cache().repeat()))
+    rates = tf.constant(np.full(recipe.steps_per_execution, 1e-6, np.float32))
+    steps = len(rates) * _calls_per_second(lambda: learner.train(batches, rates).loss.numpy(), seconds)
+    return {
+        "name": f"train_step_time_{devices.hardware.kind.lower()}",
+        f"train_step_time_{devices.hardware.kind.lower()}": 1 / steps,
+        "examples_per_sec": steps * recipe.global_batch,
+        "model": job.architecture.name,
+        "image_size": job.architecture.image_size,
+        "batch_size": recipe.global_batch,
+        "precision": recipe.precision,
+        "frozen_stages": recipe.frozen_stages,
+    }
+
+
+def bench_step(job: TrainingJob, seconds: float) -> dict[str, Any]:
+    """Forward pass, backward pass and update, on one batch that is already in memory."""
+    devices = Devices()
+    return _step_figures(job, choose_recipe(job, devices.hardware), devices, seconds)
+
+
+def _input_rate(source: DatasetBuilder, warm_up_batches: int, seconds: float) -> float:
+    # Several batches a call, so that Python's own cost stays out of the figure.
+    batches = iter(source.build().skip(warm_up_batches).shard(4, 0))
+    return 4 * source.config.batch_size * _calls_per_second(lambda: next(batches), seconds)
+
+
+def bench_input(job: TrainingJob, seconds: float, service: str | None = None) -> dict[str, Any]:
+    """The input's rate beside the model's, each with the machine to itself."""
+    devices = Devices()
+    recipe = choose_recipe(job, devices.hardware)
+    with tempfile.TemporaryDirectory(prefix="everlens-") as folder:
+        # What a service worker like this machine would give: under dynamic sharding it has no cache.
+        rate = worker_rate = _input_rate(feed(job, recipe, records.TRAIN, folder, cache="none"), 0, seconds)
+        if service:
+            rate = _input_rate(feed(job, recipe, records.TRAIN, folder, tf_data_service=service), 0, seconds)
+        elif recipe.cache != "none":
+            first_epoch = job.train.count // recipe.replica_batch + 1
+            rate = _input_rate(feed(job, recipe, records.TRAIN, folder), first_epoch, seconds)
+    model_rate = _step_figures(job, recipe, devices, seconds)["examples_per_sec"]
+    return {
+        "examples_per_sec": rate,
+        "model_examples_per_sec": model_rate,
+        "input_bound": rate < model_rate,
+        "service_workers": math.ceil(model_rate / worker_rate) if rate < model_rate else 0,
+        "model": job.architecture.name,
+        "image_size": job.architecture.image_size,
+    }

@@ -1,0 +1,107 @@
+"""`everlens bench`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from components import records
+from components.dataset import Shard, Split
+from components.model_card import Architecture, Normalisation
+from components.plan.architecture import choose_architecture
+from components.plan.planning import make_plan, new_run_id
+from components.root import Root
+from components.settings import Settings
+from components.train import catalogue, data_service
+from components.train.job_spec import Start, TrainingJob
+from components.train.native import use_onednn
+from components.train.settings import MANAGED
+from pipeline import install
+from pipeline.cli.check import run_with_bar
+from pipeline.cli.command import Invocation, Reply, command
+from pipeline.engines.local_lock import run_lock
+from pipeline.native_output import silenced
+
+Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figure.")]
+_REFERENCE_BATCH = 100
+
+
+def _job(settings: Settings, shown: Architecture, class_ids: dict[str, int], train: Split, stored_size: int) -> TrainingJob:
+    """Speed does not depend on the weights' values, so none are loaded."""
+    pretrained = shown.name in catalogue.IMAGENET_RESNETS and settings.model.weights != "none"
+    return TrainingJob(
+        run="bench",
+        identity="",
+        architecture=shown,
+        data_format=settings.model.data_format,
+        normalisation=Normalisation(mean=[128.0], deviation=[64.0]),
+        start=Start(kind="imagenet", pretrained=True) if pretrained else Start(),
+        settings=settings.train,
+        class_ids=class_ids,
+        class_counts=[train.class_counts.get(name, 1) for name in class_ids],
+        train=train,
+        validation=Split(),
+        stored_size=stored_size,
+        checkpoints="",
+        tensorboard="",
+    )
+
+
+def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
+    """Time the training step on synthetic images. It needs no data; `auto` means the MNIST network."""
+    install.require_supported_platform()
+    settings = invocation.settings(needs_source=False)
+    small = settings.model.name in ("auto", catalogue.MNIST, *catalogue.SMALL_RESNETS)
+    shown = choose_architecture(settings, None, 32 if small else 224, greyscale=True)
+    if shown.name == catalogue.MNIST and settings.train.batch_size == "auto":
+        settings = invocation.settings(f"train.batch_size={_REFERENCE_BATCH}", needs_source=False)
+    plenty = Split(shards=[Shard(location="", count=1_000_000)])
+    job = _job(settings, shown, {str(n): n for n in range(1, 11)}, plenty, shown.source_side)
+    use_onednn()
+    with silenced():
+        from components.train.bench import bench_step
+
+        figures = bench_step(job, seconds)
+    name = figures["name"]
+    text = (
+        f"{shown.name} at {shown.image_size} px, batch {figures['batch_size']}, {figures['precision']}, "
+        f"{figures['frozen_stages']} stages frozen\n"
+        f"{name}  {figures[name]:.4f} s\nexamples_per_sec     {figures['examples_per_sec']:,.0f}"
+    )
+    return Reply(figures, text)
+
+
+def input_rate(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
+    """Time the training input beside the model, and say whether a tf.data service would help."""
+    from components.ingest import ingestion
+
+    install.require_supported_platform()
+    settings = invocation.settings()
+    with run_lock(Root(settings.root)), contextlib.ExitStack() as stack:
+        plan = make_plan(settings, new_run_id(), force=True)
+        dataset = ingestion.write_records(ingestion.ingest(plan, run_with_bar), run_with_bar)
+        job = _job(settings, plan.architecture, dataset.class_ids, dataset.splits[records.TRAIN], plan.stored_size)
+        use_onednn()
+        stack.enter_context(silenced())
+        from components.train.bench import bench_input
+
+        service = settings.train.tf_data_service
+        if service == MANAGED:
+            service = stack.enter_context(data_service.managed_service(settings.train.service_workers))
+        figures = bench_input(job, seconds, service)
+    verdict = "Training is not input-bound, so more input workers would not speed it up."
+    if figures["input_bound"]:
+        workers = figures["service_workers"]
+        verdict = f"Training is input-bound. About {workers} service workers like this machine would cure it."
+    text = (
+        f"input  {figures['examples_per_sec']:10,.0f} images/s\n"
+        f"model  {figures['model_examples_per_sec']:10,.0f} images/s ({figures['model']})\n"
+    )
+    return Reply(figures, text + verdict)
+
+
+def register(app: typer.Typer) -> None:
+    bench = typer.Typer(help="Measure training speed on this machine.")
+    bench.command("step")(command(step))
+    bench.command("input")(command(input_rate))
+    app.add_typer(bench, name="bench")

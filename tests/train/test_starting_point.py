@@ -1,0 +1,81 @@
+import socket
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from components.errors import EverlensError
+from components.model_card import Architecture, ModelCard, Normalisation
+from components.plan.run_plan import RunPlan
+from components.settings import Settings
+from components.train import job_spec
+from components.train.export import export_model
+from components.train.starting_point import IMAGENET_NORMALISATION, choose_start
+from tests.train.support import tiny
+
+OWN = Architecture(name="tests.train.support:tiny", image_size=16)
+PARENTS = Normalisation(mean=[1, 2, 3], deviation=[4, 5, 6])
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder, parent = tmp_path_factory.mktemp("root"), tiny(16, 3, 2)
+    card = ModelCard(architecture=OWN, normalisation=PARENTS, classes=["a", "b"], ledger="ledger")
+    export_model(parent, card, str(folder / "serving/1"))
+    return folder, parent.get_weights()
+
+
+def start(folder, architecture=OWN, served=1, ledger="ledger", **model):
+    settings = Settings(root=folder, data={"source": "x"}, model=model)
+    plan = RunPlan.model_construct(settings=settings, architecture=architecture, served_version=served)
+    network = tiny(architecture.image_size, 3, 3)
+    return choose_start(plan, network, ["a", "b", "c"], ledger, str(folder / "start.npz"))
+
+
+def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root):
+    folder, weights = root
+    point = start(folder)
+    assert (point.start.kind, point.start.classes, point.normalisation) == ("served", ["a", "b"], PARENTS)
+    assert all(map(np.array_equal, job_spec.in_order(job_spec.load_arrays(point.start.weights)), weights))
+
+
+def test_training_starts_afresh_when_told_to_or_when_the_weights_cannot_fit(root):
+    folder, _ = root
+    assert start(folder, warm_start=False).start.kind == "scratch"
+    assert start(folder, OWN.model_copy(update={"name": "resnet20"})).start.kind == "scratch"
+    assert start(folder, OWN.model_copy(update={"image_size": 24})).start.kind == "scratch"
+
+
+def test_a_model_from_another_ledger_is_never_continued(root):
+    with pytest.raises(EverlensError, match="another split ledger"):
+        start(root[0], ledger="new")
+
+
+def test_newly_named_weights_win_over_the_served_model(root, tmp_path):
+    given = tiny(16, 3, 3)
+    given.save_weights(file := tmp_path / "own.weights.h5")
+    point = start(root[0], weights=file)
+    assert point.start.kind == "file"
+    loaded = job_spec.in_order(job_spec.load_arrays(point.start.weights))
+    assert all(map(np.array_equal, loaded, given.get_weights()))
+
+
+def test_a_local_timm_file_brings_imagenets_normalisation_and_a_bad_one_is_named(tmp_path):
+    resnet, file = Architecture(name="resnet18", image_size=16), tmp_path / "model.safetensors"
+    safetensors.numpy.save_file({"conv1.weight": np.ones(1, "float32")}, file)
+    assert start(tmp_path, resnet, served=None, weights=file).normalisation == IMAGENET_NORMALISATION
+    file.write_text("<html>")
+    with pytest.raises(EverlensError, match="model.weights: cannot read"):
+        start(tmp_path, resnet, served=None, weights=file)
+
+
+def test_a_failed_download_names_the_ways_out(tmp_path, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        download = huggingface_hub.hf_hub_download
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *names: download(*names, endpoint=endpoint))
+        with pytest.raises(EverlensError, match=r"timm/resnet18.a1_in1k .* set model.weights to none"):
+            start(tmp_path, Architecture(name="resnet18", image_size=16), served=None)
