@@ -46,7 +46,7 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
         )
         return predict(tf.cast(pixels, tf.float32))
 
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")])
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
         return from_encoded(image_bytes, decode_file)
 

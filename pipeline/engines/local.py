@@ -32,7 +32,10 @@ _RESERVE_BYTES = 1 << 16
 _DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
 _INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
 # On this process's import path: `python -m` would let a pipeline.py in the current folder shadow the package.
-_START_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from pipeline.engines.local_child import main; main()"
+_START_CHILD = (
+    "import sys; sys.path[:], sys.argv[1:] = sys.argv[1:], []; "
+    "from pipeline.engines.local_child import main; main()"
+)
 _CHILD_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
 
 

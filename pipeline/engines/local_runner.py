@@ -3,9 +3,7 @@
 import os
 import time
 from typing import Any
-from unittest import mock
 
-from apache_beam.options.pipeline_options import StandardOptions
 from tfx.orchestration import metadata
 from tfx.orchestration.beam import beam_dag_runner
 from tfx.orchestration.portable import launcher
@@ -14,6 +12,7 @@ from components import progress
 from components.evaluate import serving_check
 from components.settings import Settings
 from pipeline.dag import build_pipeline
+from pipeline.engines.local_beam import local_beam
 
 # One name for every run, so that a root's lineage stays in one context when the project is renamed.
 PIPELINE_NAME = "everlens"
@@ -54,6 +53,5 @@ def run_dag(settings: Settings, run: str, force: bool, pipeline_root: str, datab
         parameters={"run_id": run, "force": int(force)},
         metadata_connection_config=metadata.sqlite_metadata_connection_config(database),
     )
-    # BeamDagRunner takes no options for its own Beam pipeline, and the default runner downloads a binary.
-    with mock.patch.object(StandardOptions, "DEFAULT_RUNNER", "FnApiRunner"):
+    with local_beam():
         _Runner().run(pipeline)

@@ -133,7 +133,7 @@ def test_an_unchanged_run_loads_nothing_heavy(story):
 
 
 @pytest.mark.parametrize(
-    "command", [["status"], ["models"], ["rollback", "--to", "99", "--reason", "x"], ["-h"]]
+    "command", [["status"], ["models"], ["rollback", "--to", "99", "--reason", "x"], ["run", "-h"]]
 )
 def test_light_commands_load_nothing_heavy(story, command):
     story.after("first")
