@@ -81,6 +81,7 @@ def evaluate(
         verdict=verdict,
         name=plan.settings.name,
         model=f"{plan.architecture.name} at {plan.architecture.image_size} px",
+        source=plan.settings.data.source,
         margin=settings.margin,
         generation=max(added.values(), default=0),
         per_image=location,

@@ -62,6 +62,7 @@ class Evaluation(Document):
     verdict: Verdict
     name: str
     model: str
+    source: str = ""
     margin: float
     # The newest ingest generation among the test images.
     generation: int

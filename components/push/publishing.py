@@ -3,7 +3,7 @@
 import contextlib
 import re
 import secrets
-from collections.abc import Callable
+from typing import Any
 
 from components import storage
 from components.errors import EverlensError, InvalidError
@@ -43,13 +43,21 @@ def abandoned_copies(root: Root) -> list[str]:
 
 
 def _publish(
-    root: Root, source: str, record: VersionRecord, replaces: int | None, describe: Callable[[int], Event]
+    root: Root,
+    source: str,
+    record: VersionRecord,
+    replaces: int | None,
+    anchor: int | None = None,
+    **fields: Any,
 ) -> Event:
     """Serves a copy of `source` under a new number, provided that version `replaces` is still served."""
     version = max([replaces or 0, *serving.stored_versions(root)]) + 1
     name = f".incoming-{version}-{secrets.token_hex(4)}"
     incoming = storage.join(root.serving(), name)
-    event = describe(version).model_copy(update={"incoming": name})
+    accuracy = record.metrics.get("accuracy")
+    event = Event(
+        version=version, run=record.run, accuracy=accuracy, anchor=anchor or version, incoming=name, **fields
+    )
     try:
         copy_model(source, incoming, record)
         if problem := damage(incoming, read_content=True):
@@ -79,19 +87,7 @@ def publish(
 ) -> Event:
     """A run's promotion. With no `anchor`, the new version is the best so far."""
     return _publish(
-        root,
-        source,
-        record,
-        replaces,
-        lambda version: Event(
-            action="publish",
-            reason=reason,
-            version=version,
-            run=record.run,
-            accuracy=record.metrics.get("accuracy"),
-            fallback=replaces,
-            anchor=anchor or version,
-        ),
+        root, source, record, replaces, anchor, action="publish", reason=reason, fallback=replaces
     )
 
 
@@ -100,21 +96,7 @@ def override(root: Root, source: str, reason: str) -> Event:
     _, served = serving.current(root)
     replaces = served.version if served else None
     record = VersionRecord.of(source)
-    return _publish(
-        root,
-        source,
-        record,
-        replaces,
-        lambda version: Event(
-            action="promote",
-            reason=reason,
-            version=version,
-            run=record.run,
-            accuracy=record.metrics.get("accuracy"),
-            fallback=replaces,
-            anchor=version,
-        ),
-    )
+    return _publish(root, source, record, replaces, action="promote", reason=reason, fallback=replaces)
 
 
 def _fallback(root: Root, version: int) -> int | None:
@@ -149,17 +131,11 @@ def rollback(root: Root, to: int | None, reason: str) -> Event:
         root.serving(target),
         record,
         served.version,
-        lambda version: Event(
-            action="rollback",
-            reason=reason,
-            version=version,
-            run=record.run,
-            accuracy=record.metrics.get("accuracy"),
-            restored=target,
-            fallback=_fallback(root, target),
-            anchor=version,
-            held=True,
-        ),
+        action="rollback",
+        reason=reason,
+        restored=target,
+        fallback=_fallback(root, target),
+        held=True,
     )
 
 
