@@ -14,7 +14,18 @@ from pipeline import install
 from pipeline.cli.command import report_error
 
 # In the order of the help page.
-_MODULES = ("demo", "init", "check", "run", "predict", "operations", "cluster", "data_service", "bench", "environment")
+_MODULES = (
+    "demo",
+    "init",
+    "check",
+    "run",
+    "predict",
+    "operations",
+    "cluster",
+    "data_service",
+    "bench",
+    "environment",
+)
 
 
 def build_app() -> typer.Typer:
