@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from components.errors import EverlensError
 
-_LISTED_FIELDS = "nextPageToken,prefixes,items(name,size,generation)"
+_LISTED_FIELDS = "nextPageToken,prefixes,items(name,size,generation,md5Hash)"
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import json
+import re
 import threading
 from http import HTTPStatus
 from unittest import mock
@@ -44,6 +45,8 @@ class Emulator:
             "prefixes": [name for name, item in entries[:size] if not item],
             "nextPageToken": entries[size - 1][0] if len(entries) > size else None,
         }
+        if asked := re.search(r"items\((.+)\)", request.query.get("fields", [""])[0]):
+            page["items"] = [{key: item[key] for key in asked[1].split(",")} for item in page["items"]]
         # The service leaves out what is empty.
         response.json({key: value for key, value in page.items() if value})
 

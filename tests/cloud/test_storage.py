@@ -1,4 +1,6 @@
+import base64
 import concurrent.futures
+import hashlib
 import pathlib
 from http import HTTPStatus
 
@@ -108,6 +110,7 @@ def test_a_replacement_of_the_same_size_has_a_new_generation(gcs):
     [after] = storage.list_objects(f"{gcs.url}/photos")
     assert before[:2] == after[:2] == (f"{gcs.url}/photos/a", 3)
     assert before.generation != after.generation
+    assert after.md5 == base64.b64encode(hashlib.md5(b"two").digest()).decode()
 
 
 def test_folder_markers_are_not_files(gcs):
