@@ -17,11 +17,10 @@ from pipeline import dag
 from pipeline.engines import reach
 from pipeline.engines.cluster import ClusterEngine, Spec, cluster_name
 from pipeline.engines.conditions import nest_conditions
-from pipeline.engines.task import VERDICT_OUTPUT, Task, inert_json
+from pipeline.engines.task import PLANNER, VERDICT_OUTPUT, Task, inert_json
 
 _ENTRYPOINT = ["python", "-m", "pipeline.engines.entrypoint"]
-_PLANNER = "Plan"
-_MAY_END_A_RUN = (_PLANNER, "DataCheck", "Evaluator", "Pusher")
+_MAY_END_A_RUN = (PLANNER, "DataCheck", "Evaluator", "Pusher")
 # CPUs, and memory in GB.
 _SMALL = (1.0, 4.0)
 _LARGER = {"ExampleGen": (4.0, 8.0), "Trainer": (4.0, 16.0), "Evaluator": (4.0, 8.0), "Pusher": (2.0, 8.0)}
@@ -149,7 +148,7 @@ def compile_spec(settings: Settings, engine: ClusterEngine) -> Spec:
         parameter = spec.root.input_definitions.parameters[name]
         json_format.ParseDict(default, parameter.default_value)
         parameter.is_optional, parameter.description = True, description
-    configuration = spec.root.dag.tasks[_PLANNER].inputs.parameters["settings"].runtime_value.constant
+    configuration = spec.root.dag.tasks[PLANNER].inputs.parameters["settings"].runtime_value.constant
     configuration.string_value = inert_json(json.dumps(json.loads(configuration.string_value), indent=1))
 
     components = {

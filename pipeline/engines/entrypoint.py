@@ -7,13 +7,14 @@ import, inputs without types, and addresses that TensorFlow cannot open.
 import argparse
 import json
 import os
+import re
 import signal
 from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2 as pb
-from tfx.dsl.components.base import base_beam_executor, base_executor
+from tfx.dsl.components.base import base_beam_executor
 from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_entrypoint_utils as translation
 from tfx.orchestration.portable import outputs_utils
 from tfx.utils import import_utils
@@ -24,7 +25,7 @@ from components.root import Root
 from components.section import absolute
 from pipeline.engines import reach, webhook_secret
 from pipeline.engines.task import VERDICT_OUTPUT, Task, property_parameter
-from pipeline.engines.task_try import TaskTry
+from pipeline.engines.task_try import TaskTry, is_taken
 
 # Every artifact's metadata says which run it belongs to, since a task is told nothing else about it.
 _ROOT, _RUN = "everlens_root", "everlens_run"
@@ -57,7 +58,9 @@ def _find_run(given: Any, properties: dict[str, Any]) -> tuple[Root, str]:
     # Only Plan has no inputs. Its run is named here, so that a failure of Plan has a place too.
     root = absolute(properties.get("root") or json.loads(properties["settings"])["root"])
     reach.check_root(root)
-    properties["run_id"] = properties.get("run_id") or new_run_id()
+    run = properties.get("run_id")
+    # A run that is cloned on the cluster's page inherits the original's parameters.
+    properties["run_id"] = run if run and not is_taken(Root(root), run) else new_run_id()
     return Root(root), properties["run_id"]
 
 
@@ -83,15 +86,12 @@ def _outputs(given: Any, task: Task, folder: str) -> dict[str, Any]:
     return outputs
 
 
-def _executor(class_path: str, task: Task, scratch: str, unique_id: str) -> Any:
+def _executor(class_path: str, task: Task, scratch: str) -> Any:
     executor_class = import_utils.import_class_by_path(class_path)
+    context: dict[str, Any] = {"tmp_dir": scratch, "unique_id": task.node}
     if issubclass(executor_class, base_beam_executor.BaseBeamExecutor):
-        context = base_beam_executor.BaseBeamExecutor.Context(
-            beam_pipeline_args=task.beam_args, tmp_dir=scratch, unique_id=unique_id
-        )
-    else:
-        context = base_executor.BaseExecutor.Context(tmp_dir=scratch, unique_id=unique_id)
-    return executor_class(context)
+        context["beam_pipeline_args"] = task.beam_args
+    return executor_class(executor_class.Context(**context))
 
 
 def _answer(given: Any, outputs: dict[str, Any], attempt: TaskTry) -> Any:
@@ -119,6 +119,12 @@ def _answer(given: Any, outputs: dict[str, Any], attempt: TaskTry) -> Any:
     return answer
 
 
+def _output_file(given: Any, task: Task) -> str:
+    """Vertex AI may name it by its FUSE mount of the bucket, where a rename is not to be relied on."""
+    location = given.outputs.output_file
+    return re.sub("^/gcs/", "gs://", location) if task.engine == "vertex" else location
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     class_path, given, declared, task = _parse(arguments)
     properties = translation.parse_execution_properties(given.inputs.parameter_values, {}, declared)
@@ -127,11 +133,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         outputs = _outputs(given, task, attempt.folder)
         # Under the root, where Beam's workers on other machines can see it.
         scratch = storage.join(attempt.folder, ".temp")
-        _executor(class_path, task, scratch, task.node).Do(_inputs(given, declared), outputs, properties)
+        _executor(class_path, task, scratch).Do(_inputs(given, declared), outputs, properties)
         storage.remove(scratch)
         outputs_utils.tag_output_artifacts_with_version(outputs)
         answer = json_format.MessageToJson(_answer(given, outputs, attempt))
-        storage.write_bytes(given.outputs.output_file, answer.encode())
+        storage.write_bytes(_output_file(given, task), answer.encode())
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import pydantic
 
 from pipeline.engines.cluster import ClusterEngine
 
+PLANNER = "Plan"
 # The output that the cluster's pages show as metrics.
 VERDICT_OUTPUT = "verdict"
 

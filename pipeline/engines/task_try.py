@@ -11,9 +11,25 @@ from components.errors import EverlensError, InvalidError
 from components.push.serving import served_model
 from components.result import RunResult
 from components.root import Root
-from pipeline.engines.task import Task
+from pipeline.engines.task import PLANNER, Task
 
 _FAILURES = ("failed", "invalid")
+
+
+def _result(root: Root, run: str) -> RunResult | None:
+    try:
+        return RunResult.load(root.runs(run, result.FILE_NAME))
+    except FileNotFoundError:
+        return None
+
+
+def is_taken(root: Root, run: str) -> bool:
+    """Whether a run of this id has got further than Plan's own tries."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
+        raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
+    ending = _result(root, run)
+    has_verdict = ending is not None and ending.outcome not in _FAILURES
+    return has_verdict or bool(set(storage.list_names(root.tfx(run))) - {PLANNER})
 
 
 class TaskTry:
@@ -24,22 +40,14 @@ class TaskTry:
     """
 
     def __init__(self, task: Task, root: Root, run: str) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
-            raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
         self.root, self.run, self._task = root, run, task
         self._result_location = root.runs(run, result.FILE_NAME)
         self._number = 1 + len(storage.list_names(root.tfx(run, task.node)))
         self.folder = root.tfx(run, task.node, f"try-{self._number}")
 
-    def _result(self) -> RunResult | None:
-        try:
-            return RunResult.load(self._result_location)
-        except FileNotFoundError:
-            return None
-
     def verdict(self) -> dict[str, Any]:
         """What the cluster's page shows as this task's metrics."""
-        ending = self._result()
+        ending = _result(self.root, self.run)
         if ending is None:
             return {"run": self.run, "outcome": "the run goes on"}
         shown = {"run", "outcome", "reason", "version", "model_dir", "accuracy", "test_images", "report"}
@@ -47,7 +55,7 @@ class TaskTry:
 
     def __enter__(self) -> "TaskTry":
         storage.write_bytes(storage.join(self.folder, "started"), result.now().isoformat().encode())
-        if (earlier := self._result()) and earlier.outcome in _FAILURES:
+        if (earlier := _result(self.root, self.run)) and earlier.outcome in _FAILURES:
             storage.remove(self._result_location)
         return self
 
@@ -61,7 +69,7 @@ class TaskTry:
 
     def _record(self, error: BaseException) -> None:
         # What went wrong after the verdict does not undo it.
-        if self._result() is not None:
+        if _result(self.root, self.run) is not None:
             return
         is_invalid = isinstance(error, InvalidError)
         ending = RunResult(
@@ -72,7 +80,7 @@ class TaskTry:
             if served := served_model(self.root):
                 ending.version, ending.model_dir = served.version, served.model_dir
         # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
-        if is_invalid or self._number >= self._task.tries or self._task.node == "Plan":
+        if is_invalid or self._number >= self._task.tries or self._task.node == PLANNER:
             result.finish(self.root, ending)
         else:
             ending.save(self._result_location)

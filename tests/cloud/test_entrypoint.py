@@ -12,6 +12,7 @@ from components.result import RunResult
 from components.root import Root
 from pipeline.engines import entrypoint
 from pipeline.engines.compiler import compile_spec
+from tests.cloud.gcs import BUCKET
 from tests.cloud.harness import Harness, TaskFailed
 from tests.cloud.loopback import Webhook
 from tests.cloud.projects import ROOT, settings_of
@@ -143,6 +144,26 @@ def test_a_scheduled_run_whose_source_is_gone_is_heard_of(cluster, tmp_path):
 def test_a_bad_run_parameter_is_refused_before_anything_is_written(cluster, gcs, name, value):
     assert isinstance(cluster.run(**{name: value}).__cause__, InvalidError)
     assert not storage.exists(cluster.root.location) and not gcs.requests
+
+
+def test_a_cloned_run_gets_an_id_of_its_own(cluster):
+    for _ in range(2):
+        cluster.run(lambda *_: None, expect=Enough)
+    clone = cluster.harness.verdict("Plan")["run"]
+    assert storage.list_names(cluster.root.runs()) == [clone, RUN]
+
+
+@pytest.mark.parametrize("cluster", ["vertex"], indirect=True)
+def test_an_output_file_on_vertexs_mount_is_written_to_the_bucket(cluster):
+    def enter(arguments):
+        given = json.loads(arguments[3])
+        path, given["outputs"]["outputFile"] = given["outputs"]["outputFile"], f"/gcs/{BUCKET}/output.json"
+        entrypoint.main([*arguments[:3], json.dumps(given), *arguments[4:]])
+        storage.copy_file(f"gs://{BUCKET}/output.json", path)
+
+    cluster.harness.enter = enter
+    cluster.run(lambda *_: None, expect=Enough)
+    assert list(cluster.harness.outputs) == ["Plan", "ExampleGen"]
 
 
 def test_a_missing_secret_warns_and_fails_nothing(cluster, capsys):
