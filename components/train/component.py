@@ -22,7 +22,7 @@ class TrainerSpec(types.ComponentSpec):
 
 
 class Trainer(base_component.BaseComponent):
-    """Trains in a process of its own, or on Vertex AI, and exports a SavedModel that holds its preprocessing."""
+    """Trains in its own process, or on Vertex AI, and exports a SavedModel with its preprocessing."""
 
     SPEC_CLASS = TrainerSpec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)

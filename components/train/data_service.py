@@ -131,7 +131,7 @@ def _start(kind: str, port: int, **options: Any) -> Any:
 
 
 def _serve(kind: str, port: int, **options: Any) -> None:
-    """A worker blocks in TensorFlow until its dispatcher answers, so the main thread only waits for signals."""
+    """A worker blocks until its dispatcher answers, so the main thread only waits for signals."""
     done = threading.Event()
     outcome: list[Any] = []
 

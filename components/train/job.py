@@ -122,7 +122,7 @@ def main(arguments: list[str]) -> NoReturn:
     if arguments:
         [location] = arguments
     else:
-        line = sys.stdin.buffer.raw.readline()  # type: ignore[attr-defined]
+        line = sys.stdin.readline()
         if not line:
             _exit(1)
         location = json.loads(line)

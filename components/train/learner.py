@@ -156,7 +156,7 @@ class Learner:
     def scorer(
         self, forward: Forward, build: Callable[[tf.distribute.InputContext], tf.data.Dataset], count: int
     ) -> Callable[..., Scores]:
-        """A function that applies `forward` to `count` examples, each once, and gives every host the results."""
+        """A function that applies `forward` once to each of `count` examples. Every host gets it all."""
         dataset = self.distribute(lambda context: _padded(build(context), self._recipe.replica_batch))
         strategy, forward = self._strategy, self._compiled(forward) if self._compiled else forward
 

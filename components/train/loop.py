@@ -164,9 +164,8 @@ class Training:
             lambda seen: self._report(seen, count)
         )
         head = self.learner.network.layers[-1]
-        head.set_weights(
-            fit_head(scores.outputs, scores.labels, *head.get_weights(), self._recipe.class_weights)
-        )
+        kernel, bias = head.get_weights()
+        head.set_weights(fit_head(scores.outputs, scores.labels, kernel, bias, self._recipe.class_weights))
 
     def _report(self, done: int, total: int, **figures: float) -> None:
         if self._devices.is_chief and (

@@ -41,9 +41,10 @@ def download_imagenet_weights(network: str) -> str:
         return huggingface_hub.hf_hub_download(repository, "model.safetensors")
     except Exception as error:
         raise EverlensError(
-            f"Could not download the ImageNet weights {repository} from huggingface.co ({type(error).__name__}). "
-            "Check the network and run again; or fetch its model.safetensors elsewhere and set model.weights "
-            "to that file; or set model.weights to none, to train from scratch."
+            f"Could not download the ImageNet weights {repository} from huggingface.co "
+            f"({type(error).__name__}). Check the network and run again; "
+            "or fetch its model.safetensors elsewhere and set model.weights to that file; "
+            "or set model.weights to none, to train from scratch."
         ) from error
 
 
@@ -80,8 +81,8 @@ def _from_served(
     card = ModelCard.of(plan.served_dir)
     if card.ledger != ledger:
         raise EverlensError(
-            f"The served model was trained under another split ledger than the one in {plan.root.state()}, so it "
-            "may have seen today's test images. Restore that folder, or start afresh with a new root."
+            f"The served model was trained under another split ledger than the one in {plan.root.state()}, "
+            "so it may have seen today's test images. Restore that folder, or start afresh with a new root."
         )
     same_origin = settings.weights == "auto" or weights_digest(settings.weights) == card.origin
     if not (settings.warm_start and same_origin and card.architecture.name == plan.architecture.name):
@@ -114,7 +115,7 @@ def choose_start(
         return StartingPoint(Start(kind="file", weights=file, classes=classes, pretrained=True), origin, None)
     if name not in catalogue.IMAGENET_RESNETS:
         raise EverlensError(
-            f"model.weights: timm's weights do not fit {name}. Set model.name to the ResNet that they belong to."
+            f"model.weights: timm's weights do not fit {name}. Set model.name to their ResNet."
         )
     save_arrays(file, read_safetensors(download_imagenet_weights(name) if weights == "imagenet" else weights))
     start = Start(kind="imagenet" if weights == "imagenet" else "file", weights=file, pretrained=True)

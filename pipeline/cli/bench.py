@@ -26,7 +26,9 @@ Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figur
 _REFERENCE_BATCH = 100
 
 
-def _job(settings: Settings, shown: Architecture, class_ids: dict[str, int], train: Split, stored_size: int) -> TrainingJob:
+def _job(
+    settings: Settings, shown: Architecture, class_ids: dict[str, int], train: Split, stored_size: int
+) -> TrainingJob:
     """Speed does not depend on the weights' values, so none are loaded."""
     pretrained = shown.name in catalogue.IMAGENET_RESNETS and settings.model.weights != "none"
     return TrainingJob(
@@ -80,7 +82,9 @@ def input_rate(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     with run_lock(Root(settings.root)), contextlib.ExitStack() as stack:
         plan = make_plan(settings, new_run_id(), force=True)
         dataset = ingestion.write_records(ingestion.ingest(plan, run_with_bar), run_with_bar)
-        job = _job(settings, plan.architecture, dataset.class_ids, dataset.splits[records.TRAIN], plan.stored_size)
+        job = _job(
+            settings, plan.architecture, dataset.class_ids, dataset.splits[records.TRAIN], plan.stored_size
+        )
         use_onednn()
         stack.enter_context(silenced())
         from components.train.bench import bench_input

@@ -76,6 +76,8 @@ def test_a_failed_download_names_the_ways_out(tmp_path, monkeypatch):
         endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
         download = huggingface_hub.hf_hub_download
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *names: download(*names, endpoint=endpoint))
+        monkeypatch.setattr(
+            huggingface_hub, "hf_hub_download", lambda *names: download(*names, endpoint=endpoint)
+        )
         with pytest.raises(EverlensError, match=r"timm/resnet18.a1_in1k .* set model.weights to none"):
             start(tmp_path, Architecture(name="resnet18", image_size=16), served=None)

@@ -90,7 +90,7 @@ def random_resized_crop(
 
 
 def shift_and_flip(images: tf.Tensor, margin: int, flip: bool, seed: tf.Tensor) -> tf.Tensor:
-    """Moves each image of a batch by up to `margin` pixels. Its edge fills the gap, whatever the background."""
+    """Moves each image of a batch by up to `margin` pixels. Its edge fills the gap, on any background."""
     if not margin and not flip:
         return images
     count, size = tf.shape(images)[0], images.shape[1]
