@@ -1,6 +1,7 @@
 """The files in ExampleGen's two artifacts."""
 
-import numpy as np
+from collections.abc import Iterator
+
 import pyarrow as pa
 
 from components import dataset, records, storage
@@ -36,25 +37,15 @@ def write_examples(ingested: Ingested, index: dataset.Dataset, uri: str) -> None
     index.model_copy(update={"catalog": location}).save(storage.join(uri, dataset.FILE_NAME))
 
 
-def _summaries(pictures: pa.Table, class_ids: dict[str, int]) -> bytes:
-    moments = tables.matrix(pictures, "moments", np.float32).tolist()
-    return b"".join(
-        record_files.frame(
-            record_files.example(
-                {
-                    records.LABEL: class_ids[label],
-                    records.TEXT: label.encode(),
-                    records.WIDTH: width,
-                    records.HEIGHT: height,
-                    records.PIXEL_MEAN: values[:3],
-                    records.PIXEL_MEAN_SQUARE: values[3:],
-                }
-            )
+def _summaries(pictures: pa.Table, class_ids: dict[str, int]) -> Iterator[bytes]:
+    for label, width, height, moments in tables.rows(pictures, "label", "width", "height", "moments"):
+        record = record_files.example(
+            record_files.label_features(label, class_ids[label]),
+            record_files.size_features(width, height),
+            record_files.floats_feature(records.PIXEL_MEAN, moments[:12]),
+            record_files.floats_feature(records.PIXEL_MEAN_SQUARE, moments[12:]),
         )
-        for (label, width, height), values in zip(
-            tables.rows(pictures, "label", "width", "height"), moments, strict=True
-        )
-    )
+        yield record_files.frame(record)
 
 
 def write_summaries(proposed: ledger.Ledger, uri: str) -> None:
@@ -64,7 +55,7 @@ def write_summaries(proposed: ledger.Ledger, uri: str) -> None:
     for split in records.SPLITS:
         members = pictures.filter(is_live & (side == SIDES.index(split)))
         for number, start in enumerate(range(0, len(members), _SUMMARIES_A_FILE)):
-            content = _summaries(members.slice(start, _SUMMARIES_A_FILE), proposed.entry.class_ids)
+            content = b"".join(_summaries(members.slice(start, _SUMMARIES_A_FILE), proposed.entry.class_ids))
             storage.write_bytes(
                 storage.join(uri, f"Split-{split}", f"summaries-{number:05d}.tfrecord"), content
             )

@@ -1,5 +1,6 @@
 """The catalog: what became of each file, and so which file each example came from."""
 
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,12 +30,15 @@ class CatalogEntry(NamedTuple):
 
 def build(account: "Account", folder: str) -> pa.Table:
     files, pictures = account.files, account.proposed.pictures
-    start = shown(folder.encode(errors="surrogateescape"))
-    paths = pa.array((locate(start, shown(*at)) for at in tables.rows(files, "path", "record")), pa.string())
-    # A name that is not UTF-8 is shown under another spelling.
-    is_exact = np.fromiter(
-        (path.isascii() or shown(path).encode() == path for (path,) in tables.rows(files, "path")), bool
-    )
+    start, paths, is_file = shown(os.fsencode(folder)), [], []
+    last, full, is_exact = None, "", False
+    for path, record in tables.rows(files, "path", "record"):
+        if path != last:
+            last, name = path, shown(path)
+            # A name that is not UTF-8 is shown under another spelling.
+            full, is_exact = locate(start, name), start == folder and name.encode() == path
+        paths.append(full if record == WHOLE_FILE else f"{full}#{record}")
+        is_file.append(is_exact and record == WHOLE_FILE)
     picture = tables.column(files, "picture")
     has_row = (tables.column(files, "row") > 0) & ~tables.equals(files, "reason", "")
     numbered = [f"row {row}: {reason}" for row, reason in tables.rows(files.filter(has_row), "row", "reason")]
@@ -42,7 +46,7 @@ def build(account: "Account", folder: str) -> pa.Table:
         files.select(["status", "label", "split", "picture"]),
         path=paths,
         reason=tables.replaced(files["reason"], has_row, numbered),
-        is_file=(tables.column(files, "record") == WHOLE_FILE) & is_exact & (start == folder),
+        is_file=is_file,
         id=np.where(picture >= 0, tables.column(pictures, "id")[picture], -1),
         added=np.where(picture >= 0, tables.column(pictures, "added")[picture], 0),
     )

@@ -14,7 +14,7 @@ from components.ingest import tables
 from components.ingest.appearance import SKETCH_SIDE
 
 # Distances are root mean squares over the sketch, in grey levels.
-_ALIKE, _ALIKE_PER_CONTRAST, _SAME_ORIGIN = 2.5, 0.09, 0.8
+_ALIKE, _ALIKE_PER_CONTRAST, _SAME_ORIGIN = 3.0, 0.09, 0.8
 _COLOUR_SHIFT = 5.0
 _CROWD = 8
 _MOST_ORIGINS = 48
@@ -38,7 +38,7 @@ class _Search:
         self.colours = tables.matrix(pictures, "moments", np.float32)[:, :3]
         self.origins = tables.column(pictures, "origin")
         # Resizing moves sharp edges, and takes two origins.
-        self.per_contrast = _ALIKE_PER_CONTRAST if np.ptp(self.origins) else 0
+        self.limit = (_ALIKE, _ALIKE_PER_CONTRAST) if np.ptp(self.origins) else (2 * _SAME_ORIGIN, 0)
         self.tree = KDTree(_coarse(self.sketches), leafsize=32, balanced_tree=False)
 
     def distances(self, first: np.ndarray | int, second: np.ndarray | int) -> np.ndarray:
@@ -49,7 +49,7 @@ class _Search:
         self, queries: np.ndarray, most: int
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray, bool]]:
         """For each query that has some: it, them, their distances, and whether there may be more."""
-        limits = _ALIKE + self.per_contrast * self.sketches[queries].std(axis=1, dtype=np.float32)
+        limits = self.limit[0] + self.limit[1] * self.sketches[queries].std(axis=1, dtype=np.float32)
         # Block means cancel most of what re-saving does, so a copy lies well within the limit.
         reach = np.minimum(limits, _ALIKE + 1)
         gaps, found = self.tree.query(
@@ -79,7 +79,8 @@ class _Search:
                 yield distance, query, other
         for origin in np.unique(origins[~is_own]):
             members = np.flatnonzero(origins == origin)
-            for member in members[: 1 if len(members) > _CROWD else None]:
+            rivals = members[distances[members] <= 2 * distances[members[0]] + _SAME_ORIGIN]
+            for member in members[:1] if len(members) > _CROWD else rivals:
                 if not in_crowd or distances[member] <= self.distances(own, others[member]).min():
                     yield distances[member], query, others[member]
 

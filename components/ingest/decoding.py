@@ -40,15 +40,13 @@ def _in_lists(items: Iterable[Any], length: int) -> Iterator[list[Any]]:
 
 
 def _record(image: Appearance, side: int) -> bytes:
-    width, height = images.shrunk_size((image.width, image.height), side)
-    features: dict[str, Any] = {
-        records.ENCODED: image.stored,
-        records.FORMAT: b"JPEG" if image.stored.startswith(b"\xff\xd8") else b"PNG",
-        records.WIDTH: width,
-        records.HEIGHT: height,
-        records.ID: image.id,
-    }
-    return record_files.frame(record_files.example(features))
+    record = record_files.example(
+        record_files.bytes_feature(records.ENCODED, image.stored),
+        record_files.bytes_feature(records.FORMAT, b"JPEG" if image.stored[0] == 0xFF else b"PNG"),
+        record_files.size_features(*images.shrunk_size((image.width, image.height), side)),
+        record_files.int_feature(records.ID, image.id),
+    )
+    return record_files.frame(record)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +61,12 @@ class _Decoder:
         threads = thread_count(self.folder, sizes)
         with ThreadPoolExecutor(threads) as pool:
             each: Callable[..., Iterable[Outcome]] = pool.map if threads > 1 else map
-            digests = batch["digest"].to_pylist()
+            digests = tables.column(batch, "digest").tolist()
             if self.kind in ("folders", "manifest"):
                 self._save(digests, each(self._from_file, batch["path"].to_pylist(), digests))
                 return
             location = walk.locate(self.folder, os.fsdecode(batch["path"][0].as_py()))
-            wanted = dict(zip(batch["record"].to_pylist(), digests, strict=True))
+            wanted = dict(zip(tables.column(batch, "record").tolist(), digests, strict=True))
             length = int(np.clip(4 * _PACK_BYTES // max(1, sizes.mean()), 1, _PACK_IMAGES))
             if self.kind == "idx":
                 self._from_idx(location, wanted, length)

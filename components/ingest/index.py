@@ -122,14 +122,14 @@ class Index:
 def read_placed(root: Root, places: pa.Table) -> Iterator[tuple[int, bytes]]:
     """The id and the record of each row, in the order in which they lie."""
     places = places.sort_by([("holder", "ascending"), ("offset", "ascending")])
-    ids, offsets = places["id"].to_pylist(), places["offset"].to_pylist()
+    wanted = list(tables.rows(places, "id", "offset", "length"))
     for holder, rows in runs(places, "holder"):
         try:
             with storage.open_binary(root.store(holder)) as file:
-                for identity, offset in zip(ids[rows], offsets[rows], strict=True):
+                for identity, offset, length in wanted[rows]:
                     file.seek(offset)
-                    yield identity, next(record_files.read_records(file))
-        except (record_files.DamagedRecords, StopIteration, FileNotFoundError):
+                    yield identity, record_files.unframe(file.read(length))
+        except (record_files.DamagedRecords, FileNotFoundError):
             storage.remove(root.store(holder))
             raise EverlensError(
                 f"{root.store(holder)} is damaged or gone. Run again to rebuild it."

@@ -2,11 +2,12 @@
 
 import functools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import IO, Any
 
 import google_crc32c
 
+from components import records
 from components.ingest.file_kinds import MAX_FILE_BYTES
 
 _HEADER, _CHECKSUM = struct.Struct("<Q4s"), struct.Struct("<I")
@@ -53,18 +54,56 @@ def parse_example(record: bytes) -> Any:
         raise DamagedRecords("it holds records that are not tf.Examples") from None
 
 
-def example(features: Mapping[str, bytes | int | list[float]], base: bytes = b"") -> bytes:
-    """A serialised tf.Example. The features replace those of the same name in `base`."""
-    message = _example_type().FromString(base)
-    target = message.features.feature
-    for name, value in features.items():
-        if isinstance(value, bytes):
-            target[name].bytes_list.value[:] = (value,)
-        elif isinstance(value, int):
-            target[name].int64_list.value[:] = (value,)
-        else:
-            target[name].float_list.value[:] = value
-    return message.SerializeToString(deterministic=True)
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes(digits) + bytes((number,))
+
+
+@functools.lru_cache(4096)
+def _field_start(field: int, length: int) -> bytes:
+    return bytes((field << 3 | 2,)) + _varint(length)
+
+
+@functools.lru_cache(4096)
+def _feature_start(name: str, kind: int, length: int) -> bytes:
+    """All of a feature's bytes but its value, which comes last."""
+    start = b""
+    for field in (1, kind, 2):
+        start = _field_start(field, len(start) + length) + start
+    start = _field_start(1, len(name)) + name.encode() + start
+    return _field_start(1, len(start) + length) + start
+
+
+# Records are written straight in the wire format, where features simply follow each other. That lets
+# constant ones be reused, and on small images it is several times faster than building messages.
+def bytes_feature(name: str, value: bytes) -> bytes:
+    return _feature_start(name, 1, len(value)) + value
+
+
+def floats_feature(name: str, little_endian_floats: bytes) -> bytes:
+    return _feature_start(name, 2, len(little_endian_floats)) + little_endian_floats
+
+
+def int_feature(name: str, value: int) -> bytes:
+    packed = _varint(value)
+    return _feature_start(name, 3, len(packed)) + packed
+
+
+def example(*features: bytes) -> bytes:
+    """A serialised tf.Example."""
+    content = b"".join(features)
+    return _field_start(1, len(content)) + content
+
+
+def features_of(record: bytes) -> bytes:
+    """The reverse of `example`."""
+    start = 1
+    while record[start] > 0x7F:
+        start += 1
+    return record[start + 1 :]
 
 
 def _checksum(content: bytes) -> bytes:
@@ -72,10 +111,34 @@ def _checksum(content: bytes) -> bytes:
     return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+@functools.lru_cache(4096)
+def _header(length: int) -> bytes:
+    return _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
+
+
 def frame(record: bytes) -> bytes:
     """One record as it lies in a file."""
-    length = len(record).to_bytes(8, "little")
-    return b"".join((length, _checksum(length), record, _checksum(record)))
+    return _header(len(record)) + record + _checksum(record)
+
+
+def unframe(framed: bytes) -> bytes:
+    record = framed[_HEADER.size : -_CHECKSUM.size]
+    if not framed.startswith(_header(len(record))) or not framed.endswith(_checksum(record)):
+        raise DamagedRecords("a record is cut short or damaged")
+    return record
+
+
+@functools.lru_cache(65_536)
+def label_features(label: str, class_id: int) -> bytes:
+    """They end a record, so that relabelling it takes no parsing. A spare record has none."""
+    return (
+        bytes_feature(records.TEXT, label.encode()) + int_feature(records.LABEL, class_id) if label else b""
+    )
+
+
+@functools.lru_cache(4096)
+def size_features(width: int, height: int) -> bytes:
+    return int_feature(records.WIDTH, width) + int_feature(records.HEIGHT, height)
 
 
 def read_up_to(file: IO[bytes], length: int) -> bytes:

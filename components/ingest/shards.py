@@ -33,11 +33,11 @@ class _Writer:
         target = members["target"][0].as_py()
         shard, rows = bytearray(), []
         # Ids are random, so their order mixes the classes.
-        for identity, *traits in tables.rows(
-            members.sort_by("id"), "id", "side", "split", "label", "class_id"
-        ):
-            labelling = {records.TEXT: traits[2].encode(), records.LABEL: traits[3]}
-            record = record_files.frame(record_files.example(labelling, base=found.pop(identity)))
+        columns = ("id", "old_label", "old_class_id", "side", "split", "label", "class_id")
+        for identity, old_label, old_class_id, *traits in tables.rows(members.sort_by("id"), *columns):
+            features = record_files.features_of(found.pop(identity))
+            bare = features.removesuffix(record_files.label_features(old_label, old_class_id))
+            record = record_files.frame(record_files.example(bare, record_files.label_features(*traits[2:])))
             rows.append((identity, target, len(shard), len(record), *traits))
             shard += record
         storage.write_bytes(self.root.store(target), bytes(shard))
@@ -99,9 +99,10 @@ def plan(wanted: pa.Table, index: Index) -> tuple[list[str], list[pa.Table]]:
 
 
 def with_places(pictures: pa.Table, index: Index, side: int) -> pa.Table:
-    """Adds where each picture's record lies now."""
-    sources = index.places.select(["holder", "offset", "length", "side"]).take(index.place_of(pictures, side))
-    return tables.with_columns(pictures, **dict(zip(sources.column_names, sources.columns, strict=True)))
+    """Adds where each picture's record lies now, and what it is labelled there."""
+    now = index.places.take(index.place_of(pictures, side))
+    columns = {name: now[name] for name in ("holder", "offset", "length", "side")}
+    return tables.with_columns(pictures, **columns, old_label=now["label"], old_class_id=now["class_id"])
 
 
 def write(wanted: pa.Table, index: Index, runner: Runner) -> list[str]:

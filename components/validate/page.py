@@ -20,7 +20,7 @@ from components.model_card import Architecture
 from components.validate.findings import Finding
 
 LIST_COLUMNS = ("path", "status", "label", "split", "reason")
-_MOST_ROWS, _MOST_PICTURES, _GRID = 200, 24, 48
+_MOST_ROWS, _MOST_PICTURES, _GRID = 200, 28, 42
 _THUMBNAIL_SIDE = 128
 
 

@@ -108,3 +108,21 @@ def test_example_gen_in_beams_multi_process_mode(tmp_path):
     write_class_folders(tmp_path / "photos", per_class=20)
     outputs = run_pipeline(tmp_path, "--direct_running_mode=multi_processing", "--direct_num_workers=2")
     assert sum(split.count for split in dataset_of(outputs).splits.values()) == 60
+
+
+def test_statistics_that_break_the_accepted_schema_stop_the_run():
+    import pandas as pd
+    import tensorflow_data_validation as tfdv
+
+    from components.dataset import Shard, Split
+    from components.validate import anomalies
+
+    def statistics(mean):
+        row = {records.TEXT: "cat", records.PIXEL_MEAN: mean, records.PIXEL_MEAN_SQUARE: 1.0}
+        return tfdv.generate_statistics_from_dataframe(pd.DataFrame([row] * 4))
+
+    good, split = statistics(100.0), Split(shards=[Shard(location="", count=4)])
+    schema = tfdv.infer_schema(good)
+    assert anomalies.validate(good, split, schema, good)[1] == []
+    [finding] = anomalies.validate(statistics(4000.0), split, schema, good)[1]
+    assert finding.stops and records.PIXEL_MEAN in finding.text
