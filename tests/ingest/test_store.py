@@ -1,5 +1,6 @@
 """A run pays only for what changed."""
 
+import functools
 import os
 import pathlib
 import shutil
@@ -28,14 +29,14 @@ def let_stamps_settle():
 def opened(project, monkeypatch):
     """The source files that get opened."""
     paths = set()
+
+    def spy(real, location):
+        if location.startswith(str(project.photos)):
+            paths.add(location.removeprefix(f"{project.photos}/"))
+        return real(location)
+
     for name in ("open_binary", "read_bytes"):
-
-        def spy(location, real=getattr(storage, name)):
-            if location.startswith(str(project.photos)):
-                paths.add(location.removeprefix(f"{project.photos}/"))
-            return real(location)
-
-        monkeypatch.setattr(storage, name, spy)
+        monkeypatch.setattr(storage, name, functools.partial(spy, getattr(storage, name)))
     return paths
 
 
