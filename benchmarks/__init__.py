@@ -1,0 +1,1 @@
+"""Measurements and drills. They are not part of the installed package."""

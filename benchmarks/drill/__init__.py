@@ -1,0 +1,1 @@
+"""Weekly runs through the real command line, with accidents on the way."""

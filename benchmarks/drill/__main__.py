@@ -1,0 +1,104 @@
+"""Plays a drill, and exits with 1 if a promise was broken.
+
+    python -m benchmarks.drill year FASHION_MNIST_FOLDER
+    python -m benchmarks.drill small FLOWERS_FOLDER
+
+The root lies on a small file system in memory, which the year really fills. Mounting that takes a mount
+namespace, so `make drill` runs these under `unshare`.
+"""
+
+import argparse
+import collections
+import dataclasses
+import json
+import pathlib
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from benchmarks.drill import calendars, picture, pools
+from benchmarks.drill.accidents import ROOT
+from benchmarks.drill.owner import Owner
+from benchmarks.drill.play import Drill
+
+_DISK_SIZE = "2g"
+# The images double in the months after the first `clean`, but the models that are kept weigh the most.
+_MOST_GROWTH = 1.25
+
+
+def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
+    pool = pools.fashion(source)
+    classes = [name for name in pools.FASHION if name != "bag"]
+    owner = Owner(folder / "photos", pool, dict.fromkeys(classes, 10))
+    owner.add(dict.fromkeys(classes, 170))
+    drill = Drill(folder, owner, pool.outside)
+    drill.play(calendars.year())
+
+    final, from_nothing = drill.rows[-1].served, drill.accuracy_from_nothing()
+    if not 0 < from_nothing <= final + 0.01:
+        drill.faults.append(f"the final model has {final:.1%}, and one from nothing {from_nothing:.1%}")
+    cleaned = [row.event for row in drill.rows].index(calendars.CLEAN)
+    sizes = [row.megabytes for row in drill.rows]
+    early, late = max(sizes[cleaned : cleaned + 13]), max(sizes[-13:])
+    if late > _MOST_GROWTH * early:
+        drill.faults.append(f"the root grew from {early:.0f} to {late:.0f} MB in spite of cleaning")
+    disk = {"before_clean": sizes[cleaned - 1], "next_quarter": early, "last_quarter": late}
+    return drill, {"from_nothing": from_nothing, "megabytes": disk}
+
+
+def _small(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
+    pool = pools.class_folders(source, outside_per_class=60)
+    *common, rare = pool.arrivals
+    owner = Owner(folder / "photos", pool, {**dict.fromkeys(common, 7), rare: 2})
+    owner.add({**dict.fromkeys(common, 95), rare: 20})
+    drill = Drill(folder, owner, pool.outside)
+    drill.play(calendars.small_user())
+    if len(drill.gains) < 2:
+        drill.faults.append(f"only {len(drill.gains)} fresher models followed the first")
+    return drill, {}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("drill", choices=["year", "small"])
+    parser.add_argument("source", type=pathlib.Path)
+    parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("everlens-out/drill"))
+    options = parser.parse_args()
+    if not options.source.is_dir():
+        parser.error(f"{options.source} is no folder. docs/drill.md says which data each drill needs.")
+    folder = options.out.resolve() / options.drill
+    shutil.rmtree(folder, ignore_errors=True)
+    disk = (folder / ROOT).parent
+    disk.mkdir(parents=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={_DISK_SIZE}", "drill", disk]).returncode:
+        parser.error("cannot mount the drill's disk. Run this under `unshare --map-root-user --mount`.")
+
+    play, title = {
+        "year": (_year, "A year of weekly runs on Fashion-MNIST"),
+        "small": (_small, "400 flower photos, and 30 more a week"),
+    }[options.drill]
+    drill, figures = play(options.source, folder)
+    rows = [dataclasses.asdict(row) for row in drill.rows]
+    summary = {
+        "faults": drill.faults,
+        "outcomes": collections.Counter(row.outcome for row in drill.rows),
+        "margin": drill.margin,
+        "first": drill.rows[0].served,
+        "final": drill.rows[-1].served,
+        "lowest": min(row.served for row in drill.rows),
+        "lowest_by_the_stock_rule": min(row.stock for row in drill.rows),
+        "worst_promotion": min((gain for gain, _ in drill.gains), default=None),
+        "worst_class_in_a_promotion": min((worst for _, worst in drill.gains), default=None),
+        "polls": drill.watcher.polls,
+        "images": {name: len(getattr(drill.audit, name)) for name in ("learnt", "scored", "leaked")},
+        **figures,
+    }
+    (folder / "result.json").write_text(json.dumps(summary | {"weeks": rows}, indent=1))
+    picture.draw(rows, title, folder / "accuracy.png")
+    print(json.dumps(summary, indent=1))
+    sys.exit(bool(drill.faults))
+
+
+if __name__ == "__main__":
+    main()

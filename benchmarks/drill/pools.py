@@ -1,0 +1,64 @@
+"""Real images for a drill: those that its owner will file, and an outside set that no run ever sees."""
+
+import dataclasses
+import io
+import pathlib
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from PIL import Image
+
+from components.ingest.sources import containers, idx
+
+FASHION = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
+_IDX_LABELS_START = 8
+
+
+class Photo(NamedTuple):
+    label: str
+    name: str
+    content: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    # By class, in the order in which they will arrive.
+    arrivals: dict[str, Iterator[Photo]]
+    outside: list[Photo]
+
+
+def _png(size: tuple[int, int], pixels: bytes) -> bytes:
+    buffer = io.BytesIO()
+    Image.frombytes("L", size, pixels).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _idx(folder: pathlib.Path, prefix: str) -> list[tuple[str, tuple[int, int], bytes]]:
+    with containers.opened(str(folder / f"{prefix}-labels-idx1-ubyte.gz")) as file:
+        labels = file.read()[_IDX_LABELS_START:]
+    images = idx.read_images(str(folder / f"{prefix}-images-idx3-ubyte.gz"))
+    return [(FASHION[label], *image) for label, image in zip(labels, images, strict=True)]
+
+
+def fashion(folder: pathlib.Path) -> Pool:
+    """Fashion-MNIST's training images arrive, and its 10,000 test images are the outside set."""
+    training = _idx(folder, "train")
+
+    def photos(images: list[tuple[str, tuple[int, int], bytes]], wanted: str | None) -> Iterator[Photo]:
+        for number, (label, *image) in enumerate(images):
+            if wanted in (None, label):
+                yield Photo(label, f"{number:05d}.png", _png(*image))  # type: ignore[arg-type]
+
+    return Pool({name: photos(training, name) for name in FASHION}, list(photos(_idx(folder, "t10k"), None)))
+
+
+def class_folders(folder: pathlib.Path, outside_per_class: int) -> Pool:
+    arrivals, outside = {}, []
+    for inside in sorted(path for path in folder.iterdir() if path.is_dir()):
+        photos = [Photo(inside.name, file.name, file.read_bytes()) for file in sorted(inside.iterdir())]
+        random.Random(0).shuffle(photos)
+        outside += photos[:outside_per_class]
+        seen = {photo.content for photo in outside}
+        arrivals[inside.name] = iter([photo for photo in photos if photo.content not in seen])
+    return Pool(arrivals, outside)
