@@ -67,14 +67,23 @@ def _write_durably(path: str, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+@contextlib.contextmanager
+def appearing_whole(path: str) -> Iterator[str]:
+    """A local path to write to, which becomes `path` once the block has ended well."""
+    with _draft_beside(path) as draft:
+        yield draft
+        with open(draft, "rb") as file:
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+
+
 def write_bytes(location: str, content: bytes) -> None:
     """Creates or replaces a file. Readers see the old content or the new, never a part."""
     if is_remote(location):
         bucket.write(location, content)
         return
-    with _draft_beside(location) as draft:
-        _write_durably(draft, content)
-        os.replace(draft, location)
+    with appearing_whole(location) as draft, open(draft, "wb") as file:
+        file.write(content)
 
 
 def create_exclusively(location: str, content: bytes) -> None:
@@ -117,12 +126,8 @@ def copy_file(source: str, target: str) -> None:
     if is_remote(target):
         (bucket.copy if is_remote(source) else bucket.upload)(source, target)
         return
-    with open_binary(source) as reader, _draft_beside(target) as draft:
-        with open(draft, "wb") as writer:
-            shutil.copyfileobj(reader, writer)
-            writer.flush()
-            os.fsync(writer.fileno())
-        os.replace(draft, target)
+    with open_binary(source) as reader, appearing_whole(target) as draft, open(draft, "wb") as writer:
+        shutil.copyfileobj(reader, writer)
 
 
 def copy_folder(source: str, target: str) -> None:

@@ -14,6 +14,8 @@ from components.root import Root
 FACTS_FILE, PLACES_FILE, IN_USE_FILE = "facts.parquet", "places.parquet", "in-use.json"
 # Finished records, freshly decoded ones, and what finished decoding tasks found.
 SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
+# What the Trainer computed from a shard, under the shard's name and one more suffix.
+ACTIVATIONS = "activations"
 
 
 class InUse(Document):
@@ -51,6 +53,9 @@ def unused(root: Root, *, spare_since: float | None = None) -> list[str]:
     needed = {root.store(name) for name in names}
     if surveyed := latest_survey(root):
         needed |= {surveyed.listing, surveyed.table, root.store(RETRIES, surveyed.fingerprint)}
+    for name in storage.list_names(root.store(ACTIVATIONS)):
+        if root.store(SHARDS, name.rpartition(".")[0]) in needed:
+            needed.add(root.store(ACTIVATIONS, name))
     locations = (root.store(name) for name in storage.list_files(root.store()))
     return [
         location

@@ -1,11 +1,9 @@
 """Turns a training job and its recipe into dataset builders."""
 
-from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from components import records
+from components.train.input.activations import Activations
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.job_spec import TrainingJob
@@ -17,7 +15,7 @@ def feed(
     recipe: Recipe,
     split: str,
     cache_dir: str,
-    frozen: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    frozen: Activations | None = None,
     **changes: Any,
 ) -> DatasetBuilder:
     """Batches are uint8. The learner normalises them on the device."""

@@ -48,6 +48,8 @@ class TrainingJob(Document):
     stored_size: int
     checkpoints: str
     tensorboard: str
+    # A local folder in which frozen activations outlast the job.
+    activations: str | None = None
 
 
 def beside(job_location: str, name: str) -> str:

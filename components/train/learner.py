@@ -1,6 +1,7 @@
 """A network under a strategy, with the compiled functions that train it and score with it."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -92,6 +93,15 @@ class Learner:
         """The frozen stages' output, in 16 bits, for the builder to cache."""
         features = self._through(self._normalised(pixels), slice(self._recipe.frozen_stages))
         return tf.cast(features, tf.bfloat16)
+
+    def frozen_digest(self) -> str:
+        """Stands for all that `frozen` makes of an image file."""
+        job, recipe = self._job, self._recipe
+        digest = hashlib.sha256(f"{job.architecture} {job.normalisation} {recipe.precision}".encode())
+        for stage in self.network.layers[: recipe.frozen_stages]:
+            for weights in stage.get_weights():
+                digest.update(weights.tobytes())
+        return digest.hexdigest()[:16]
 
     def pooled(self, inputs: tf.Tensor) -> tf.Tensor:
         """What a ResNet's head sees. `inputs` are pixels, or the output of `frozen`."""

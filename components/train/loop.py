@@ -1,6 +1,7 @@
 """The training loop: epochs, validation, stopping and checkpoints."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 import secrets
@@ -11,15 +12,16 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from components import progress, records
+from components import progress, records, storage
 from components.errors import EverlensError
 from components.train import calibration, catalogue, checkpoints, suspects
 from components.train.devices import Devices
 from components.train.feeds import feed
 from components.train.first_weights import fit_head, load_start
+from components.train.input.activations import Activations
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import TrainingJob
-from components.train.learner import Learner, StepResults
+from components.train.learner import Learner, Scores, StepResults
 from components.train.recipe import PROBE_IMAGES, Recipe, rate_factor
 from components.train.summary import SCHEDULE_ENDED, Epoch, TrainingSummary
 from components.train.tensorboard_log import TensorBoardLog
@@ -58,14 +60,9 @@ class Training:
         self._total_steps = min(recipe.epochs * recipe.steps_per_epoch, job.settings.max_steps or 2**62)
         self.stop_requested = threading.Event()
         self.learner = Learner(job, recipe, devices)
-        self._frozen = self.learner.frozen if recipe.reuse_activations else None
+        self._frozen: Activations | None = None
         self.variables = [variable.value for variable in self.learner.network.variables]
         self.variables += self.learner.optimizer.state
-        if job.validation.count:
-            self._validation = feed(job, recipe, records.VALIDATION, cache_dir, self._frozen)
-            self.score_validation = self.learner.scorer(
-                self.learner.logits, self._validation.build, job.validation.count
-            )
         self._best_weights: list[np.ndarray] = []
         self._doubts = suspects.TrainingDoubts()
         self._reported = 0.0
@@ -83,6 +80,8 @@ class Training:
         first_step = self.state.step
         if not resumed:
             load_start(learner.network, job.start, self._classes)
+        if self._recipe.reuse_activations:
+            self._frozen = self._stored_activations()
         source = self.training_input(service)
         if not resumed and self._needs_a_head():
             self._probe(source)
@@ -105,6 +104,26 @@ class Training:
             resumed_from_step=first_step,
             suspects=found[: suspects.MOST_SUSPECTS],
         )
+
+    def _stored_activations(self) -> Activations:
+        """Computes those of new shards. The frozen stages of a line of models never change."""
+        job = self._job
+        activations = Activations(
+            self.learner.frozen,
+            self.learner.frozen_digest(),
+            job.activations or self._cache_dir,
+            self.training_input().config,
+        )
+        shards = [*job.train.shards, *job.validation.shards]
+        new = [shard for shard in shards if not storage.exists(activations.twin(shard.location))]
+        total = sum(shard.count for shard in new)
+        activations.fill([shard.location for shard in new], lambda done: self._report(done, total))
+        return activations
+
+    @functools.cached_property
+    def score_validation(self) -> Callable[[], Scores]:
+        self._validation = feed(self._job, self._recipe, records.VALIDATION, self._cache_dir, self._frozen)
+        return self.learner.scorer(self.learner.logits, self._validation.build, self._job.validation.count)
 
     def training_input(self, service: str | None = None) -> DatasetBuilder:
         [attempt] = self._devices.largest(secrets.randbits(48))
@@ -151,7 +170,7 @@ class Training:
         return start.pretrained and not known and self._job.architecture.name in catalogue.IMAGENET_RESNETS
 
     def _probe(self, source: DatasetBuilder) -> None:
-        """Fits the head to the features as they are. The same pass fills the cache of frozen activations."""
+        """Fits the head to the features as they are."""
         if not self._frozen:
             source = feed(
                 self._job, self._recipe, records.TRAIN, self._cache_dir, one_hot=False, mixup=0, cutmix=0

@@ -8,6 +8,7 @@ import tensorflow as tf
 from components import progress, records, storage
 from components.dataset import Dataset, Split
 from components.errors import EverlensError
+from components.ingest import store
 from components.model_card import ModelCard
 from components.plan.run_plan import RunPlan
 from components.train import job_spec, launcher, summary
@@ -70,6 +71,7 @@ def train_and_export(
         stored_size=plan.stored_size,
         checkpoints=storage.join(work, "checkpoints"),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
+        activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
     ).save(location)
     if not validation.count:
         progress.warn(

@@ -55,7 +55,9 @@ class Failure(pydantic.BaseModel):
 
 def _run(request: Request) -> None:
     from components.train.launcher import warm_up
+    from components.train.native import use_onednn
 
+    use_onednn()
     warm_up()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with lean_imports(local_beam=not request.settings.beam_args):

@@ -40,6 +40,15 @@ def opened(project, monkeypatch):
     return paths
 
 
+def test_activations_are_unused_once_their_shard_is(project):
+    project.fill("cat", "dog")
+    shard = min(project.run().shards).rpartition("/")[2]
+    live, dead = (project.root.store(store.ACTIVATIONS, f"{name}.digest") for name in (shard, "gone.tfrecord"))
+    for location in (live, dead):
+        storage.write_bytes(location, b"")
+    assert {live, dead} & set(store.unused(project.root)) == {dead}
+
+
 def test_only_new_files_are_decoded_and_untouched_shards_are_reused(project, opened):
     project.fill("cat", "dog", count=100)
     let_stamps_settle()

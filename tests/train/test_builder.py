@@ -9,6 +9,7 @@ from PIL import Image
 
 from components.errors import EverlensError
 from components.train.input import views
+from components.train.input.activations import Activations
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from tests.train.support import SIZE, encode, example, files_of, write_records, write_split
@@ -191,10 +192,15 @@ def test_a_frozen_function_runs_once_an_example(files, tmp_path):
         calls.assign_add(tf.shape(images)[0])
         return tf.reduce_mean(tf.cast(images, tf.float32), [1, 2])
 
-    source = builder(files, frozen, cache="disk", cache_dir=str(tmp_path))
+    activations = Activations(frozen, "digest", str(tmp_path), builder(files).config)
+    activations.fill(files)
+    source = builder(files, activations, cache="disk", cache_dir=str(tmp_path))
+    plain = collect(builder(files).single_pass())
     once = collect(source.single_pass())
     trained = collect(source.build(), 2 * COUNT // 10)
     assert calls.numpy() == COUNT
+    assert np.allclose(once["image"], plain["image"][plain["id"].argsort()][once["id"]].mean(axis=(1, 2)))
+    assert np.array_equal(once["label"], once["id"] % 3)
     assert np.array_equal(trained["image"], once["image"][once["id"].argsort()][trained["id"]])
 
 

@@ -11,6 +11,7 @@ from components.train.job_spec import Start
 from components.train.loop import Interrupted
 from components.train.models.resnet import resnet
 from components.train.optimizer import Optimizer
+from tests.support import CLASSES
 from tests.train.support import make_job, training_of
 
 
@@ -133,15 +134,34 @@ def test_fine_tuning_fits_the_head_and_leaves_the_frozen_stages_alone(tmp_path, 
         "architecture": Architecture(name="resnet18", image_size=32, view="whole"),
         "start": Start(kind="served", weights=file, classes=["top", "middle"], pretrained=True),
     }
-    training = training_of(
-        make_job(tmp_path, fields=fields, max_steps=3, learning_rate=1e-4, cache=cache), tmp_path
-    )
+    # So small a batch keeps the parent's statistics, which in a random network describe no data.
+    job = make_job(tmp_path, fields=fields, batch_size=12, max_steps=4, learning_rate=1e-5, cache=cache)
+    training = training_of(job, tmp_path)
     trained = []
     summary = training.run(heartbeat=lambda: trained.append(training.learner.network.get_weights()))
     assert summary.epochs[0].accuracy > 0.9
     frozen = sum(len(stage.weights) for stage in training.learner.network.layers[:3])
     assert all(map(np.array_equal, trained[-1][:frozen], parent))
     assert not all(map(np.array_equal, trained[-1][frozen:-2], parent[frozen:-2]))
+
+
+def test_stored_activations_serve_the_next_run_until_the_frozen_weights_change(tmp_path):
+    def stored_after_a_run(seed):
+        keras.utils.set_random_seed(seed)
+        parent = job_spec.numbered(resnet("resnet18", 32, 3).get_weights())
+        job_spec.save_arrays(file := str(tmp_path / "start.npz"), parent)
+        fields = {
+            "architecture": Architecture(name="resnet18", image_size=32, view="whole"),
+            "start": Start(kind="served", weights=file, classes=list(CLASSES), pretrained=True),
+            "activations": str(tmp_path / "activations"),
+        }
+        training_of(make_job(tmp_path, fields=fields, max_steps=1), tmp_path).run()
+        return {path.name: path.stat().st_mtime_ns for path in (tmp_path / "activations").iterdir()}
+
+    first = stored_after_a_run(seed=0)
+    assert len(first) == 15 and stored_after_a_run(seed=0) == first
+    other = stored_after_a_run(seed=1)
+    assert len(other) == 15 and not other.keys() & first.keys()
 
 
 @pytest.mark.parametrize(("name", "precision"), [("mnist", "float16"), ("resnet20", "bfloat16")])

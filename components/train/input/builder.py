@@ -10,13 +10,13 @@ import tensorflow as tf
 from components.errors import EverlensError
 from components.train.data_service import wait_for_workers
 from components.train.input import views
+from components.train.input.activations import Activations
 from components.train.input.augmentation import Batch, batch_augmenter
 from components.train.input.config import DatasetConfig
 from components.train.input.sources import read_examples
 
 AUTOTUNE = tf.data.AUTOTUNE
 _SHUFFLE_BYTES = 256 << 20
-_FROZEN_BATCH = 8
 # Leaves room for the few seeds that are derived from each by adding to it.
 _SEED_STRIDE = 8
 
@@ -24,17 +24,16 @@ _SEED_STRIDE = 8
 class DatasetBuilder:
     """Gives batches: dicts of `image`, `label` (a class's position, or one-hot) and `id`.
 
-    `frozen` is a fixed function of a uint8 batch, such as a network's frozen stages. It is applied to the
-    evaluation view, before the cache, and its output takes the image's place. Under the
-    `crop` view, training then sees random windows of that output.
+    With `frozen`, filled for `config.files`, the stored activations take the image's place. Under the
+    `crop` view, training then sees random windows of them.
     """
 
-    def __init__(self, config: DatasetConfig, frozen: Callable[[tf.Tensor], tf.Tensor] | None = None) -> None:
+    def __init__(self, config: DatasetConfig, frozen: Activations | None = None) -> None:
         self.config = config
         self._frozen = frozen
         self._job_name = config.job_name or f"everlens-{secrets.token_hex(8)}"
         self._cache_dir = ""
-        if config.cache == "disk":
+        if config.cache == "disk" and not frozen:
             assert config.cache_dir
             os.makedirs(config.cache_dir, exist_ok=True)
             # Never an earlier cache, which may hold other data or a dead writer's lock.
@@ -66,40 +65,35 @@ class DatasetBuilder:
     def single_pass(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """Each example once, in the evaluation view, never through a service. The last batch may be short."""
         context = context or tf.distribute.InputContext()
-        examples = self._read(context, shuffle=False)
-        # A training split's cache belongs to `build`, unless both hold the frozen function's output.
-        cached = self._frozen is not None or not self.config.training
-        examples = self._in_evaluation_view(examples)
-        if cached:
+        examples = self._in_evaluation_view(self._read(context, shuffle=False))
+        # A training split's cache belongs to `build`.
+        if not self.config.training:
             examples = self._cached(examples, context)
         batches = examples.batch(self.replica_batch_size(context.num_replicas_in_sync))
         return self._finish(batches.map(self._encode_labels))
 
     def _read(self, context: tf.distribute.InputContext, *, shuffle: bool) -> tf.data.Dataset:
-        return read_examples(
-            self.config, context.input_pipeline_id, context.num_input_pipelines, shuffle=shuffle
-        )
+        config = self.config
+        if self._frozen:
+            config = config.model_copy(update={"files": [self._frozen.twin(file) for file in config.files]})
+        return read_examples(config, context.input_pipeline_id, context.num_input_pipelines, shuffle=shuffle)
 
     def _in_evaluation_view(self, examples: tf.data.Dataset) -> tf.data.Dataset:
-        config, frozen = self.config, self._frozen
+        config = self.config
 
         def view(image: tf.Tensor) -> tf.Tensor:
             return views.evaluation_view(
                 views.decode(image), config.image_size, config.channels, config.view, config.crop_fraction
             )
 
-        examples = _map_image(examples, view)
-        if frozen is None:
-            return examples
-        batches = examples.batch(_FROZEN_BATCH).prefetch(2)
-        return batches.map(lambda batch: batch | {"image": frozen(batch["image"])}).unbatch()
+        return _map_image(examples, self._frozen.decode if self._frozen else view)
 
     def _cached(self, examples: tf.data.Dataset, context: tf.distribute.InputContext) -> tf.data.Dataset:
         config = self.config
         # A service worker would replay the files that it happened to be dealt first, and has its own disk.
         if config.uses_service and (config.service_sharding == "dynamic" or config.cache == "disk"):
             return examples
-        if config.cache == "disk":
+        if self._cache_dir:
             return examples.cache(os.path.join(self._cache_dir, f"host-{context.input_pipeline_id}"))
         return examples.cache() if config.cache == "memory" else examples
 

@@ -14,7 +14,7 @@ _OPEN_FILES = 10
 # A service worker claims each file as it opens it, so greedy ones would leave the rest idle.
 _OPEN_FILES_ON_A_WORKER = 2
 _SYNTHETIC_EXAMPLES = 1024
-_FEATURES = {
+FEATURES = {
     records.ENCODED: tf.io.FixedLenFeature([], tf.string),
     records.LABEL: tf.io.FixedLenFeature([], tf.int64),
     records.ID: tf.io.FixedLenFeature([], tf.int64, NO_ID),
@@ -39,7 +39,7 @@ def _parse(serialised: tf.Tensor, config: DatasetConfig) -> dict[str, tf.Tensor]
     positions = [-1] * (max(class_ids) + 2)
     for position, class_id in enumerate(class_ids):
         positions[class_id] = position
-    features = tf.io.parse_example(serialised, _FEATURES)
+    features = tf.io.parse_example(serialised, FEATURES)
     labels = tf.gather(positions, tf.clip_by_value(features[records.LABEL], 0, len(positions) - 1))
     complaint = f"A record's label is none of the {config.num_classes} class ids, which count from 1:"
     known = tf.debugging.Assert(tf.reduce_all(labels >= 0), [complaint, features[records.LABEL][labels < 0]])

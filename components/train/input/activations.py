@@ -1,0 +1,86 @@
+"""The builder's stage that runs a network's frozen layers once for each record file, and keeps the output."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from components import records, storage
+from components.train.input import views
+from components.train.input.config import DatasetConfig
+from components.train.input.sources import FEATURES
+
+_BATCH = 8
+
+
+def _record(output: np.ndarray, label: int, identity: int) -> bytes:
+    features = {
+        records.ENCODED: {"bytes_list": {"value": [output.tobytes()]}},
+        records.LABEL: {"int64_list": {"value": [label]}},
+        records.ID: {"int64_list": {"value": [identity]}},
+    }
+    return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+class Activations:
+    """Each record file gets a twin in a local `folder`, with `function`'s output in the image's place.
+
+    `function` takes a uint8 batch in the evaluation view, and `digest` stands for all that its output
+    depends on. Record files never change and their names are unique, so a twin serves later runs too.
+    """
+
+    def __init__(
+        self, function: Callable[[tf.Tensor], tf.Tensor], digest: str, folder: str, config: DatasetConfig
+    ) -> None:
+        self._digest, self._folder, self._config = digest, folder, config
+        square = tf.TensorSpec([None, config.image_size, config.image_size, config.channels], tf.uint8)
+        self._function = tf.function(function).get_concrete_function(square)
+
+    def twin(self, file: str) -> str:
+        return os.path.join(self._folder, f"{file.rpartition('/')[2]}.{self._digest}")
+
+    def decode(self, content: tf.Tensor) -> tf.Tensor:
+        output = self._function.structured_outputs
+        values = tf.bitcast(
+            tf.reshape(tf.io.decode_raw(content, tf.uint8), [-1, output.dtype.size]), output.dtype
+        )
+        return tf.reshape(values, output.shape[1:])
+
+    def fill(self, files: Sequence[str], on_progress: Callable[[int], None] = lambda done: None) -> None:
+        """Writes these files' twins. Each appears whole, so a killed run keeps the finished ones."""
+        if not files:
+            return
+        done = itertools.count(1)
+        for number, rows in itertools.groupby(self._outputs(files), key=lambda row: row[0]):
+            twin = self.twin(files[number])
+            # Twins for other weights would never be read again.
+            for name in storage.list_names(self._folder):
+                shard, _, digest = name.rpartition(".")
+                if shard == files[number].rpartition("/")[2] and digest != self._digest:
+                    storage.remove(os.path.join(self._folder, name))
+            with storage.appearing_whole(twin) as draft, tf.io.TFRecordWriter(draft) as writer:
+                for _, *fields in rows:
+                    writer.write(_record(*fields))
+                    on_progress(next(done))
+
+    def _outputs(self, files: Sequence[str]) -> Iterator[tuple[int, np.ndarray, int, int]]:
+        """Each record's file number, output, label and id, in order."""
+        config = self._config
+
+        def numbered_records(number: tf.Tensor, file: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.TFRecordDataset(file).map(lambda record: (number, record))
+
+        def shown(number: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            features = tf.io.parse_single_example(record, FEATURES)
+            pixels = views.decode(features[records.ENCODED])
+            pixels = views.evaluation_view(
+                pixels, config.image_size, config.channels, config.view, config.crop_fraction
+            )
+            return number, pixels, features[records.LABEL], features[records.ID]
+
+        examples = tf.data.Dataset.from_tensor_slices(files).enumerate().flat_map(numbered_records)
+        for numbers, pixels, labels, ids in examples.map(shown, tf.data.AUTOTUNE).batch(_BATCH).prefetch(2):
+            columns = (numbers, self._function(pixels), labels, ids)
+            yield from zip(*(column.numpy() for column in columns), strict=True)
