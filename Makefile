@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PEERS := .venv-peers/.installed
+FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
+DRILL := unshare --map-root-user --mount $(BIN)/python -m benchmarks.drill
 
 .DEFAULT_GOAL := help
-.PHONY: help venv demo test test-slow lint lock specs image-test install-test
+.PHONY: help venv demo test test-slow lint lock specs image-test install-test bench drill
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,3 +48,15 @@ image-test: ## Build the CPU image and run the demo in it
 
 install-test: ## Install the wheel and the git URL with plain pip, and run the demo from each
 	PYTHON="$(PYTHON)" sh scripts/install-test.sh
+
+$(PEERS): benchmarks/speed/peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $<
+	@touch $@
+
+bench: $(READY) $(PEERS) ## Time Everlens beside its peers; OPTIONS=--help lists the choices
+	$(BIN)/python -m benchmarks.speed $(OPTIONS)
+
+drill: $(READY) ## Play a year of weekly runs, then a small user's quarter
+	$(DRILL) year "$(FASHION_MNIST)"
+	$(DRILL) small "$(EVERLENS_TEST_DATA)/flowers"

@@ -28,12 +28,28 @@ def _calls_per_second(call: Callable[[], Any], seconds: float) -> float:
     return calls / (time.perf_counter() - began)
 
 
-def _step_figures(job: TrainingJob, recipe: Recipe, devices: Devices, seconds: float) -> dict[str, Any]:
+def stepper(job: TrainingJob, devices: Devices | None = None, *, synthetic: bool = True) -> Callable[[], int]:
+    """A function that takes some training steps, and says how many images they saw."""
+    devices = devices or Devices()
+    recipe = choose_recipe(job, devices.hardware)
     learner = Learner(job, recipe, devices)
-    synthetic = feed(job, recipe, records.TRAIN, "", builder="synthetic", cache="none")
-    batches = iter(learner.distribute(lambda context: synthetic.build(context).take(1).cache().repeat()))
-    rates = tf.constant(np.full(recipe.steps_per_execution, 1e-6, np.float32))
-    steps = len(rates) * _calls_per_second(lambda: learner.train(batches, rates).loss.numpy(), seconds)
+    if synthetic:
+        noise = feed(job, recipe, records.TRAIN, "", builder="synthetic", cache="none")
+        dataset = learner.distribute(lambda context: noise.build(context).take(1).cache().repeat())
+    else:
+        service = job.settings.tf_data_service
+        dataset = learner.distribute(feed(job, recipe, records.TRAIN, "", tf_data_service=service).build)
+    batches, rates = iter(dataset), tf.constant(np.full(recipe.steps_per_execution, 1e-6, np.float32))
+
+    def step() -> int:
+        learner.train(batches, rates).loss.numpy()
+        return len(rates) * recipe.global_batch
+
+    return step
+
+
+def _step_figures(job: TrainingJob, recipe: Recipe, devices: Devices, seconds: float) -> dict[str, Any]:
+    steps = recipe.steps_per_execution * _calls_per_second(stepper(job, devices), seconds)
     return {
         "name": f"train_step_time_{devices.hardware.kind.lower()}",
         f"train_step_time_{devices.hardware.kind.lower()}": 1 / steps,

@@ -2,11 +2,11 @@
 
 import json
 import os
-import pathlib
 
 import numpy as np
 import tensorflow as tf
 
+from components.train.native import cpu_precision
 from components.train.recipe import Hardware
 from components.train.settings import Precision
 
@@ -24,13 +24,6 @@ def _cluster_size() -> int:
             config["task"]["type"] = "chief"
         os.environ["TF_CONFIG"] = json.dumps(config)
     return len(cluster.get("chief", [])) + len(cluster.get("worker", []))
-
-
-def _cpu_precision() -> Precision:
-    """Without instructions for it, bfloat16 is emulated and slower than float32."""
-    details = pathlib.Path("/proc/cpuinfo")
-    flags = set(details.read_text().split()) if details.exists() else set()
-    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
 
 
 def _gpu_precision(gpu: tf.config.PhysicalDevice) -> Precision:
@@ -60,7 +53,7 @@ class Devices:
             "GPU" if gpus else "CPU",
             self.strategy.num_replicas_in_sync,
             max(hosts, 1),
-            _gpu_precision(gpus[0]) if gpus else _cpu_precision(),
+            _gpu_precision(gpus[0]) if gpus else cpu_precision(),
         )
 
     def largest(self, *values: float) -> list[float]:

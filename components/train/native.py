@@ -1,10 +1,20 @@
-"""Settings that TensorFlow reads once, as it loads."""
+"""How to use this processor. It is settled before TensorFlow loads."""
 
 import os
+import pathlib
 import platform
+
+from components.train.settings import Precision
 
 
 def use_onednn() -> None:
     """TensorFlow turns oneDNN on only for processors with AVX-512, but it is faster with AVX2 too."""
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def cpu_precision() -> Precision:
+    """Without instructions for it, bfloat16 is emulated and slower than float32."""
+    details = pathlib.Path("/proc/cpuinfo")
+    flags = set(details.read_text().split()) if details.exists() else set()
+    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"

@@ -43,7 +43,9 @@ def opened(project, monkeypatch):
 def test_activations_are_unused_once_their_shard_is(project):
     project.fill("cat", "dog")
     shard = min(project.run().shards).rpartition("/")[2]
-    live, dead = (project.root.store(store.ACTIVATIONS, f"{name}.digest") for name in (shard, "gone.tfrecord"))
+    live, dead = (
+        project.root.store(store.ACTIVATIONS, f"{name}.digest") for name in (shard, "gone.tfrecord")
+    )
     for location in (live, dead):
         storage.write_bytes(location, b"")
     assert {live, dead} & set(store.unused(project.root)) == {dead}

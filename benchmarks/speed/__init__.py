@@ -1,0 +1,1 @@
+"""Everlens beside its peers, on one machine in one run."""

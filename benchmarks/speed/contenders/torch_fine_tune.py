@@ -1,0 +1,64 @@
+"""A plain timm fine-tune of ResNet-18: `torch_fine_tune MANIFEST PRECISION`. It prints the test accuracy."""
+
+import csv
+import json
+import os
+import sys
+
+import timm
+import torch
+from PIL import Image
+from torchvision import transforms
+
+EPOCHS, BATCH = 3, 32
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, rows: list[dict[str, str]], classes: list[str], view: transforms.Compose) -> None:
+        self.rows, self.classes, self.view = rows, classes, view
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        row = self.rows[index]
+        return self.view(Image.open(row["path"]).convert("RGB")), self.classes.index(row["label"])
+
+
+def main(manifest: str, precision: str) -> None:
+    with open(manifest, newline="") as file:
+        rows = list(csv.DictReader(file))
+    classes = sorted({row["label"] for row in rows})
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
+    network = network.to(memory_format=torch.channels_last)
+    shown = timm.data.resolve_model_data_config(network)
+
+    def loader(split: str) -> torch.utils.data.DataLoader:
+        training = split == "train"
+        view = timm.data.create_transform(**shown, is_training=training, scale=(0.35, 1), color_jitter=None)
+        photos = Photos([row for row in rows if row["split"] == split], classes, view)
+        workers = len(os.sched_getaffinity(0))
+        return torch.utils.data.DataLoader(photos, BATCH, training, num_workers=workers, drop_last=training)
+
+    def logits(images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+            return network(images.to(memory_format=torch.channels_last)).float()
+
+    batches = loader("train")
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=EPOCHS * len(batches))
+    for _ in range(EPOCHS):
+        for images, labels in batches:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits(images), labels, label_smoothing=0.1).backward()
+            optimizer.step()
+            schedule.step()
+    network.eval()
+    with torch.inference_mode():
+        right = torch.cat([logits(images).argmax(1) == labels for images, labels in loader("test")])
+    print(json.dumps({"accuracy": right.float().mean().item()}))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    main(*sys.argv[1:])

@@ -1,0 +1,20 @@
+"""A contender that stays loaded, and works for as many seconds as each line of its input says."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+
+def _rate(work: Callable[[], int], seconds: float) -> float:
+    images, began = 0, time.perf_counter()
+    while not images or time.perf_counter() - began < seconds:
+        images += work()
+    return images / (time.perf_counter() - began)
+
+
+def serve(work: Callable[[], int]) -> None:
+    """`work` handles some images and says how many. Each answer is in images a second."""
+    for line in sys.stdin:
+        print(_rate(work, float(line)), flush=True)
+    os._exit(0)

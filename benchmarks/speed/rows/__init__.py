@@ -1,0 +1,1 @@
+"""The comparisons, in groups that share their set-up."""

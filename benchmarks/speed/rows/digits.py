@@ -1,0 +1,67 @@
+"""Whole runs on MNIST: against stock TFX, with nothing changed, and at ten times the size."""
+
+import itertools
+import pathlib
+from collections.abc import Iterator
+
+from PIL import Image
+
+from benchmarks.speed.table import Row
+from benchmarks.speed.timing import Bench, Figures, alternate
+from components.ingest.sources import containers, idx
+
+_ONE_EPOCH = "train.epochs=1"
+
+
+def _class_folders(bench: Bench, count: int) -> pathlib.Path:
+    source, folder = bench.data / "mnist", bench.new_folder()
+    with containers.opened(str(source / "train-labels-idx1-ubyte.gz")) as file:
+        labels = file.read()[8:]
+    images = itertools.islice(idx.read_images(str(source / "train-images-idx3-ubyte.gz")), count)
+    for number, (size, pixels) in enumerate(images):
+        (inside := folder / str(labels[number])).mkdir(parents=True, exist_ok=True)
+        Image.frombytes("L", size, pixels).save(inside / f"{number}.png")
+    return folder
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    source, roots = bench.data / "mnist", {}
+
+    def stock(*, fresh: bool) -> Figures:
+        if fresh:
+            roots["stock"] = bench.new_folder()
+        return bench.whole(bench.program("stock_tfx", source, roots["stock"]))
+
+    def ours(folder: pathlib.Path, *, fresh: bool) -> Figures:
+        if fresh:
+            roots[folder] = bench.new_folder()
+        figures = bench.whole(bench.everlens(folder, roots[folder], _ONE_EPOCH))
+        assert figures["outcome"] == ("promoted" if fresh else "unchanged")
+        return figures
+
+    found = alternate(
+        {"ours": lambda: ours(source, fresh=True), "stock": lambda: stock(fresh=True)}, bench.runs
+    )
+    yield Row(
+        "MNIST, one epoch, whole process",
+        found["ours"],
+        "Stock TFX",
+        found["stock"],
+        target=2,
+        needs_equal_accuracy=True,
+    )
+
+    folders = {count: _class_folders(bench, count) for count in (6_000, 60_000)}
+
+    def sized(count: int) -> Figures:
+        figures = ours(folders[count], fresh=True)
+        return figures | {"ms": 1000 * figures["seconds"] / count}
+
+    found = alternate({"small": lambda: sized(6_000), "large": lambda: sized(60_000)}, bench.runs)
+    for work, field, target in (("peak memory", "megabytes", 1 / 1.3), ("time", "ms", 1)):
+        yield Row(f"60,000 files: {work}", found["large"], "Everlens on 6,000", found["small"], field, target)
+
+    again = {"ours": lambda: ours(folders[60_000], fresh=False), "stock": lambda: stock(fresh=False)}
+    found = alternate(again, min(bench.turns, 3))
+    cached = [{"seconds": run["seconds"]} for run in found["stock"]]
+    yield Row("Nothing changed, 60,000 files", found["ours"], "Stock TFX, all cached", cached, target=5)

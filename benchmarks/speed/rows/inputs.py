@@ -1,0 +1,66 @@
+"""Training input from ImageNet's JPEGs, locally and through a tf.data service."""
+
+import pathlib
+from collections.abc import Iterator
+
+from benchmarks.speed.table import Row
+from benchmarks.speed.timing import Bench
+from components import records
+from components.ingest import record_files
+
+_SECONDS = 3
+
+
+def _sample(bench: Bench) -> tuple[pathlib.Path, pathlib.Path, pathlib.Path]:
+    """The photos as class folders, as records of their own bytes, and as ExampleGen stores them."""
+    photos, originals, root = bench.new_folder(), bench.new_folder(), bench.new_folder()
+    originals.mkdir()
+    for number, file in enumerate(sorted((bench.data / "imagenet-sample").glob("*.JPEG"))):
+        label = number % 2 + 1
+        (photos / str(label)).mkdir(parents=True, exist_ok=True)
+        (photos / str(label) / file.name).symlink_to(file)
+        record = record_files.example(
+            record_files.bytes_feature(records.ENCODED, file.read_bytes()),
+            record_files.int_feature(records.LABEL, label),
+        )
+        with open(originals / f"{number % 10}.tfrecord", "ab") as shard:
+            shard.write(record_files.frame(record))
+    bench.whole(bench.program("our_ingest", photos, root))
+    return photos, originals, root / "store/shards"
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    photos, originals, stored = _sample(bench)
+    commands = {
+        **{
+            name: bench.program("tf_input", name, stored)
+            for name in ("everlens", "everlens_cached", "decode_only")
+        },
+        **{name: bench.program("tf_input", name, originals) for name in ("garden", "naive")},
+        "timm": bench.program("torch_input", photos),
+    }
+    found = bench.rates(commands, _SECONDS)
+    ours = found["everlens"]
+    yield Row("Training input at 224 px", ours, "The Model Garden's recipe", found["garden"], "rate", 2)
+    yield Row("The same", ours, "The guide's naive pipeline", found["naive"], "rate")
+    yield Row("The same", ours, "timm's loader", found["timm"], "rate")
+    yield Row("The same", ours, "Decoding alone: the limit", found["decode_only"], "rate")
+    yield Row(
+        "With the decoded cache",
+        found["everlens_cached"],
+        "The Model Garden's recipe",
+        found["garden"],
+        "rate",
+        3,
+    )
+
+
+def service_rows(bench: Bench) -> Iterator[Row]:
+    _, originals, stored = _sample(bench)
+    for work, folder, title, field in (
+        ("train", originals, "An input-bound job, with a worker on a second core", "rate"),
+        ("input", stored, "Input at 224 px through the service", "cpu_ms"),
+    ):
+        commands = {place: bench.program("service", work, place, folder) for place in ("service", "local")}
+        found = bench.rates(commands, _SECONDS)
+        yield Row(title, found["service"], "Everlens on one core, no service", found["local"], field)

@@ -1,0 +1,117 @@
+"""Times contenders in turns, each as a process that has the machine to itself."""
+
+import contextlib
+import dataclasses
+import json
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import psutil
+
+from benchmarks.command import ENVIRONMENT
+
+Value = TypeVar("Value")
+Figures = dict[str, Any]
+Command = Sequence[object]
+_MEMORY_POLL_SECONDS = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    data: pathlib.Path
+    scratch: pathlib.Path
+    peers_python: pathlib.Path
+    precision: str
+    # Of measurements that take seconds, and of whole runs.
+    turns: int
+    runs: int
+
+    def program(self, name: str, *arguments: object) -> Command:
+        python = self.peers_python if name.startswith("torch_") else sys.executable
+        return [python, "-m", f"benchmarks.speed.contenders.{name}", *arguments]
+
+    def everlens(self, source: pathlib.Path, root: pathlib.Path, *settings: str) -> Command:
+        settings += (f"data.source={source}", f"root={root}", f"train.precision={self.precision}")
+        return [sys.executable, "-m", "pipeline", "run", "--json", *(f"--set={it}" for it in settings)]
+
+    def new_folder(self) -> pathlib.Path:
+        """A path that does not exist yet."""
+        return pathlib.Path(tempfile.mkdtemp(dir=self.scratch)) / "it"
+
+    @contextlib.contextmanager
+    def _started(self, command: Command) -> Iterator[psutil.Popen]:
+        pipe, words = subprocess.PIPE, list(map(str, command))
+        with (
+            open(self.scratch / "contenders.log", "a") as log,
+            psutil.Popen(
+                words, cwd=self.scratch, env=ENVIRONMENT, stdin=pipe, stdout=pipe, stderr=log, text=True
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                _each_of_family(process, psutil.Process.kill)
+
+    def whole(self, command: Command) -> Figures:
+        """The JSON that the command prints, over its wall time and the peak memory of all its processes."""
+        began, peak = time.perf_counter(), 0
+        with self._started(command) as process:
+            while True:
+                try:
+                    output, _ = process.communicate(timeout=_MEMORY_POLL_SECONDS)
+                    break
+                except subprocess.TimeoutExpired:
+                    peak = max(peak, sum(_each_of_family(process, lambda it: it.memory_info().rss)))
+        seconds = time.perf_counter() - began
+        if process.returncode:
+            raise RuntimeError(f"{command} failed. See {self.scratch / 'contenders.log'}.\n{output}")
+        return {"seconds": seconds, "megabytes": peak / 1e6, **json.loads(output[output.index("{") :])}
+
+    def rates(self, commands: Mapping[str, Command], seconds: float) -> dict[str, list[Figures]]:
+        """For contenders that take turns. All but the one at work are suspended."""
+
+        def turn(process: psutil.Popen) -> Figures:
+            def rate(seconds: float) -> float:
+                print(seconds, file=process.stdin, flush=True)
+                return float(process.stdout.readline() or sys.exit(f"See {self.scratch / 'contenders.log'}."))
+
+            def processor_seconds() -> float:
+                return sum(_each_of_family(process, lambda it: sum(it.cpu_times()[:2])))
+
+            _each_of_family(process, psutil.Process.resume)
+            began, used = time.perf_counter(), processor_seconds()
+            figures = {"rate": rate(seconds)}
+            cores = (processor_seconds() - used) / (time.perf_counter() - began)
+            _each_of_family(process, psutil.Process.suspend)
+            return figures | {"cpu_ms": 1000 * cores / figures["rate"]}
+
+        with contextlib.ExitStack() as stack:
+            processes = {name: stack.enter_context(self._started(it)) for name, it in commands.items()}
+            # Tracing, caches and tf.data's tuning settle in two turns that do not count.
+            for process in [*processes.values()] * 2:
+                turn(process)
+            return alternate({name: lambda it=it: turn(it) for name, it in processes.items()}, self.turns)
+
+
+def _each_of_family(process: psutil.Process, action: Callable[[psutil.Process], Value]) -> list[Value]:
+    results = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in (*process.children(recursive=True), process):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                results.append(action(member))
+    return results
+
+
+def alternate(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, list[Figures]]:
+    """Each round goes through the contenders in the opposite order to the one before."""
+    found: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in reversed(found) if number % 2 else found:
+            found[name].append(contenders[name]())
+            print(f"  {name}: {json.dumps(found[name][-1])}", file=sys.stderr)
+    return found
