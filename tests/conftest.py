@@ -1,11 +1,18 @@
 import os
 import pathlib
+import sys
 
 import pytest
 
 # Read once, at import, by Google's clients and by TensorFlow. Without it they probe for a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_arguments():
+    """TFX's executors parse sys.argv, and would take pytest's `-v` for absl's."""
+    del sys.argv[1:]
 
 
 @pytest.fixture(scope="session")

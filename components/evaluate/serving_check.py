@@ -5,20 +5,18 @@ import contextlib
 import dataclasses
 import json
 import os
-import pathlib
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from components import storage
+from components import lifeline, storage
 from components.errors import EverlensError
 from components.evaluate.per_image import PerImage
 from components.evaluate.verdict import Finding, counted, listed
 from components.section import absolute
 
+PROBE_MODULE, PROBE_VARIABLES = "components.evaluate.serving_probe", {"CUDA_VISIBLE_DEVICES": "-1"}
 SAMPLE_SIZE = 32
 # An image is a near-tie if its second class has at least this share of its first one's probability.
 NEAR_TIE = 0.5
@@ -45,45 +43,16 @@ class Answers:
     unreadable: dict[str, str]
 
 
-class _Probe:
-    def __init__(self) -> None:
-        self.output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`.
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "components.evaluate.serving_probe"],
-            # Not the user's folder, which may hold another `components`.
-            cwd=pathlib.Path(__file__).parents[2],
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},
-            stdin=subprocess.PIPE,
-            stdout=self.output,
-            stderr=subprocess.STDOUT,
-        )
-
-    def send(self, request_file: str) -> None:
-        assert self.process.stdin
-        with contextlib.suppress(BrokenPipeError), self.process.stdin as pipe:
-            pipe.write(json.dumps(request_file).encode() + b"\n")
-
-    def wait(self) -> None:
-        if status := self.process.wait():
-            self.output.seek(0)
-            output = self.output.read().decode(errors="replace").strip()
-            print(output, file=sys.stderr)
-            cause = f"it was killed by signal {-status}" if status < 0 else output.rpartition("\n")[2]
-            raise EverlensError(f"The export did not run the way a model server would run it: {cause}")
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.output.close()
-
-
-_waiting: list[_Probe] = []
-
-
-def warm_up() -> None:
-    """Starts the process early, so that its imports overlap other work. Unused, it ends with this one."""
-    if not _waiting or _waiting[0].process.poll() is not None:
-        _waiting[:] = [_Probe()]
+def _answers(probe: lifeline.Child, reply_file: str) -> Answers:
+    if status := probe.wait():
+        reply = {
+            "error": f"it was killed by signal {-status}" if status < 0 else f"it ended with status {status}"
+        }
+    else:
+        reply = json.loads(storage.read_bytes(reply_file))
+    if "error" in reply:
+        raise EverlensError(f"The export did not run the way a model server would run it: {reply['error']}")
+    return Answers(**reply)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
@@ -91,9 +60,9 @@ def started(
     model_dir: str, sample: Sequence[SampleImage], must_pass: Sequence[str]
 ) -> Iterator[Callable[[], Answers]]:
     """Runs the check in the background, and gives a function that waits for its answers."""
-    warm_up()
-    probe = _waiting.pop()
-    with tempfile.TemporaryDirectory(prefix="everlens-") as folder, contextlib.closing(probe):
+    with tempfile.TemporaryDirectory(prefix="everlens-") as folder, contextlib.ExitStack() as stack:
+        probe = lifeline.start_module(PROBE_MODULE, environment=PROBE_VARIABLES)
+        stack.callback(lifeline.stop, probe)
         request_file, reply_file = os.path.join(folder, "request.json"), os.path.join(folder, "reply.json")
         request = {
             "model_dir": absolute(model_dir),
@@ -104,13 +73,8 @@ def started(
             "reply": reply_file,
         }
         storage.write_bytes(request_file, json.dumps(request).encode())
-        probe.send(request_file)
-
-        def answers() -> Answers:
-            probe.wait()
-            return Answers(**json.loads(storage.read_bytes(reply_file)))
-
-        yield answers
+        lifeline.send(probe, request_file)
+        yield lambda: _answers(probe, reply_file)
 
 
 def agreement(results: PerImage, sample: Sequence[SampleImage], labels: Sequence[str | None]) -> Finding:

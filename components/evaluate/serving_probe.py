@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -71,5 +72,10 @@ if __name__ == "__main__":
     # An empty line means that the run ended without needing this process.
     if line := sys.stdin.readline():
         request = json.loads(storage.read_bytes(json.loads(line)))
-        storage.write_bytes(request["reply"], json.dumps(answer(request)).encode())
+        try:
+            reply = answer(request)
+        except Exception as error:  # noqa: BLE001 - the Evaluator reads the cause from the reply
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {error}".strip().rpartition("\n")[2]}
+        storage.write_bytes(request["reply"], json.dumps(reply).encode())
     os._exit(0)  # Unloading TensorFlow takes a second.

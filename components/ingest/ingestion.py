@@ -73,8 +73,10 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     try:
         surveyed = Survey.load(plan.listing).model_copy(update={"listing": plan.listing})
         files = labels.labelled(tables.read(surveyed.table), data)
-    except FileNotFoundError:
-        raise EverlensError(f"The listing {plan.listing} was removed during the run. Run again.") from None
+    except (OSError, pa.ArrowException) as error:
+        # Without it the next run lists the source afresh.
+        storage.remove(plan.listing)
+        raise EverlensError(f"The listing {plan.listing} is gone or damaged ({error}). Run again.") from None
     files = files.drop_columns("group").append_column(
         "group", pa.array(listing.groups(files, surveyed.folder, data))
     )

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 
 from components import storage
 from components.documents import Document
@@ -12,6 +13,7 @@ from components.ingest.sources.detect import Kind, find_source
 from components.root import Root
 
 LATEST_FILE, RETRIES = "latest.json", "retries"
+_PARQUET_END = b"PAR1"
 
 
 class Survey(Document):
@@ -46,8 +48,10 @@ def _latest(root: Root) -> tuple[Survey | None, str | None]:
         latest = _Latest.load(root.store(LATEST_FILE))
         location = root.store("listings", f"{latest.name}.json")
         found = Survey.load(location).model_copy(update={"listing": location})
-        if storage.exists(found.table):
-            return found, latest.stamp
+        with storage.open_binary(found.table) as table:
+            table.seek(max(table.seek(0, os.SEEK_END) - len(_PARQUET_END), 0))
+            if table.read() == _PARQUET_END:
+                return found, latest.stamp
     return None, None
 
 

@@ -1,30 +1,16 @@
 """Runs the training job as a child process: devices cannot be set up once TensorFlow has started."""
 
-import json
-import subprocess
-
 from components import lifeline, storage
 from components.errors import EverlensError
 from components.train import job_spec
 
-_waiting: list[subprocess.Popen] = []
-
-
-def warm_up() -> None:
-    """Starts the child early, so that it loads TensorFlow while the earlier stages run."""
-    if not _waiting:
-        _waiting.append(lifeline.start_module("components.train.job"))
+JOB_MODULE = "components.train.job"
 
 
 def run_locally(job_location: str) -> None:
-    if _waiting and _waiting[0].poll() is not None:
-        lifeline.stop(_waiting.pop())
-    warm_up()
-    child = _waiting.pop()
-    assert child.stdin
+    child = lifeline.start_module(JOB_MODULE)
     try:
-        child.stdin.write(json.dumps(job_location).encode() + b"\n")
-        child.stdin.flush()
+        lifeline.send(child, job_location)
         status = child.wait()
     finally:
         # SIGTERM lets the job save its place.

@@ -12,6 +12,7 @@ from typing import Literal
 
 import pydantic
 
+from components import lifeline
 from components.errors import EverlensError, InvalidError
 from components.settings import Settings
 from pipeline.engines.local_imports import lean_imports
@@ -54,14 +55,22 @@ class Failure(pydantic.BaseModel):
 
 
 def _run(request: Request) -> None:
-    from components.train.launcher import warm_up
+    from components.train.launcher import JOB_MODULE
     from components.train.native import use_onednn
 
     use_onednn()
-    warm_up()
+    local_beam = not request.settings.beam_args
+    with lean_imports(local_beam=local_beam):
+        importlib.import_module("components.train.loop")
+        from components.evaluate.serving_check import PROBE_MODULE, PROBE_VARIABLES
+    # Both start from TensorFlow as imported here, and neither ever holds TFX.
+    lifeline.stand_by(JOB_MODULE)
+    lifeline.stand_by(PROBE_MODULE, PROBE_VARIABLES)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    with lean_imports(local_beam=not request.settings.beam_args):
+    with lean_imports(local_beam=local_beam):
         importlib.import_module("tfx.orchestration.beam.beam_dag_runner")
+    # Beam would load it just to ask whether this is a notebook.
+    sys.modules["IPython"] = None  # type: ignore[assignment]
     from pipeline.engines.local_runner import run_dag
 
     run_dag(request.settings, request.run, request.force, request.pipeline_root, request.database)

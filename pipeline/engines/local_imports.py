@@ -6,7 +6,16 @@ import sys
 from collections.abc import Iterator
 
 # Keras, Beam and TFX each try these and do without them: plots, notebooks, audio, and unused components.
-_UNUSED = ("matplotlib", "IPython", "ipywidgets", "scipy.signal", "pymongo", "kubernetes", "keras_tuner")
+_UNUSED = (
+    "matplotlib",
+    "IPython",
+    "ipywidgets",
+    "scipy.signal",
+    "pymongo",
+    "kubernetes",
+    "keras_tuner",
+    "sklearn",
+)
 _CLOUD_RUNNERS_ONLY = ("google.cloud.pubsub", "google.cloud.bigquery", "google.cloud.dataflow")
 
 

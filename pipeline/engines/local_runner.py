@@ -9,7 +9,6 @@ from tfx.orchestration.beam import beam_dag_runner
 from tfx.orchestration.portable import launcher
 
 from components import progress
-from components.evaluate import serving_check
 from components.settings import Settings
 from pipeline.dag import build_pipeline
 from pipeline.engines.local_beam import local_beam
@@ -22,9 +21,6 @@ class _ReportingLauncher(launcher.Launcher):
     def _run_executor(self, execution_info: Any) -> Any:
         name = execution_info.pipeline_node.node_info.id
         progress.emit("stage", name=name, time=time.time())
-        if name == "Transform":
-            # The data is accepted, so there will be a model to check, and Transform leaves a core idle.
-            serving_check.warm_up()
         return super()._run_executor(execution_info)
 
 

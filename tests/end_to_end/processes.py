@@ -36,13 +36,6 @@ class Family:
             and process.info["status"] != psutil.STATUS_ZOMBIE
         ]
 
-    def member(self, word):
-        for process in self.members():
-            with contextlib.suppress(psutil.Error):
-                if word in " ".join(process.cmdline()):
-                    return process
-        return None
-
     def kill(self):
         for process in self.members():
             with contextlib.suppress(psutil.NoSuchProcess):

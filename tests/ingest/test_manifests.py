@@ -75,6 +75,7 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         ("path,label\na.jpg,cat, big\n", "row 2 has 3 cells"),
         ('path,label\na.jpg,"cat\nb.jpg,dog\n', "row 2 runs over"),
         ('path,label,note\na.jpg,cat,"open\nb.jpg,dog,\n', "quote"),
+        ('path,label,note\na.jpg,cat,"open\nb.jpg,dog,\nc.jpg,dog,5"\n', "row 2 runs over"),
         ("gs://b/1.jpg,cat,dog\n", "row 1 has more than"),
         ('{"path": "a.jpg", "label": "cat"}\n{"path": oops}\n', "row 2 is not valid JSON"),
         ('\n{"path": "a.jpg", "label": ["cat", "dog"]}\n', "row 2 has several"),

@@ -136,12 +136,11 @@ def test_classes_are_mixed_within_shards(project):
 
 def test_small_shards_do_not_pile_up(project):
     project.fill("cat", "dog", count=10)
-    for _ in range(24):
+    for _ in range(40):
         project.fill("cat", count=1)
-        project.run(accept=True)
-    project.fill("cat", "dog", count=250)
-    run = project.run(accept=True)
-    assert len(run.dataset.splits["train"].shards) <= 17
+        run = project.run(accept=True)
+    train = run.dataset.splits["train"]
+    assert train.count > 40 and sum(shard.count == 1 for shard in train.shards) <= 17
     run.assert_records_match_catalog()
 
 

@@ -42,7 +42,7 @@ def test_training_learns_scores_all_103_images_logs_and_finds_a_wrong_label(tmp_
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(tmp_path / "tensorboard"), size_guidance={"tensors": 0}).Reload()
-    assert events.ActivePlugins() == ["scalars"]
+    assert events.ActivePlugins() == {"scalars"}
     losses = [float(tf.make_ndarray(event.tensor_proto)) for event in events.Tensors("loss")]
     assert losses == pytest.approx([epoch.loss for epoch in summary.epochs])
 

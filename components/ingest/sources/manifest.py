@@ -99,6 +99,16 @@ def _without_header(text: str, delimiter: str) -> Iterator[Row]:
         yield _row(number, cells[0], "".join(cells[1:]), split)
 
 
+def _swallows_rows(cell: str, text: str, delimiter: str, path_column: int) -> bool:
+    """A note may run over several lines. After a quote that was left open, those lines are other rows."""
+    lines = [line.split(delimiter) for line in cell.strip().splitlines()[1:]]
+    if not lines:
+        return False
+    return text.endswith(cell) or any(
+        len(line) > max(path_column, 1) and _looks_like_path(line[path_column]) for line in lines
+    )
+
+
 def _below_header(text: str, delimiter: str, header_number: int, header: list[str]) -> Iterator[Row]:
     columns = _columns(header)
     for number, cells in _cells(text, delimiter):
@@ -112,7 +122,8 @@ def _below_header(text: str, delimiter: str, header_number: int, header: list[st
                 f"Put quotes around a value that holds {delimiter!r}, or give each column a header."
             )
         values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
-        if any(re.search("[\r\n]", values.get(name, "").strip()) for name in ("path", "label")):
+        is_broken = any(re.search("[\r\n]", values.get(name, "").strip()) for name in ("path", "label"))
+        if is_broken or any(_swallows_rows(cell, text, delimiter, columns["path"]) for cell in cells):
             raise _Unreadable(f"row {number} runs over several lines. Close its open quote.")
         yield _row(number, **values)
 
