@@ -1,6 +1,7 @@
 """The folders under a root, which holds all that Everlens writes."""
 
 import dataclasses
+import os
 
 from components import storage
 
@@ -8,6 +9,12 @@ from components import storage
 @dataclasses.dataclass(frozen=True)
 class Root:
     location: str
+
+    def owns(self, location: str) -> bool:
+        """Whether a location lies in a folder whose files Everlens may replace or remove."""
+        folders = (self.state(), self.serving(), self.store(), self.work(), self.runs(), self.tfx())
+        real = str if storage.is_remote(location) else os.path.realpath
+        return any(storage.join(real(location), "").startswith(storage.join(real(it), "")) for it in folders)
 
     def state(self, *names: str) -> str:
         """What cannot be rebuilt: the split ledger, accepted data, and the histories."""

@@ -6,6 +6,7 @@ from components.cloud_settings import CloudSettings
 from components.evaluate.settings import GateSettings
 from components.ingest.settings import DataSettings
 from components.push.settings import OperationsSettings
+from components.root import Root
 from components.section import Location, Section
 from components.train.settings import ModelSettings, TrainSettings
 
@@ -27,4 +28,11 @@ class Settings(Section):
     @pydantic.model_validator(mode="after")
     def _service_in_reach(self) -> "Settings":
         self.cloud.check_data_service(self.train.tf_data_service)
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _images_are_safe(self) -> "Settings":
+        for key, location in (("data.source", self.data.source), ("gate.must_pass", self.gate.must_pass)):
+            if location and Root(self.root).owns(location):
+                raise ValueError(f"{key}: {location} lies where the root is cleaned. Choose another root")
         return self

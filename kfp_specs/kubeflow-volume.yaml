@@ -401,7 +401,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: DataCheck
@@ -416,7 +416,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: ExampleGen
@@ -442,7 +442,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: SchemaGen
@@ -465,7 +465,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: StatisticsGen
@@ -537,7 +537,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: Evaluator
@@ -563,7 +563,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: Pusher
@@ -586,7 +586,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: Trainer
@@ -624,7 +624,7 @@ components:
           retryPolicy:
             backoffDuration: 30s
             backoffFactor: 2.0
-            backoffMaxDuration: 600s
+            backoffMaxDuration: 2592000s
             maxRetryCount: 2
           taskInfo:
             name: Transform
@@ -1048,7 +1048,7 @@ root:
         retryPolicy:
           backoffDuration: 30s
           backoffFactor: 2.0
-          backoffMaxDuration: 600s
+          backoffMaxDuration: 2592000s
           maxRetryCount: 2
         taskInfo:
           name: Plan

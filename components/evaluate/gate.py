@@ -61,11 +61,11 @@ def _warnings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
 
 
 def _better_version(results: PerImage) -> int | None:
-    """A tie goes to the newer model, since an anchor that is not served is one more model to score."""
-    best, accuracy = None, results.accuracy(results.predicted)
+    """Among shared classes, so that a new class cannot hide a loss. A tie goes to the newer model."""
+    best, lead = None, 0.0
     for rival in (results.served, results.anchor):
-        if rival and results.accuracy(rival.predicted) > accuracy:
-            best, accuracy = rival.version, results.accuracy(rival.predicted)
+        if rival and (pairs := results.pairs(rival)).images and -pairs.difference > lead:
+            best, lead = rival.version, -pairs.difference
     return best
 
 

@@ -1,17 +1,25 @@
 """The optional folder of images that every model must get right, one subfolder a class."""
 
-import unicodedata
 from collections.abc import Mapping
 
 from components import storage
 from components.errors import InvalidError
 from components.evaluate.verdict import Finding, counted, listed
 from components.ingest import file_kinds
+from components.ingest.sources import walk
+from components.ingest.sources.entry import class_name
+
+
+def file_names(folder: str) -> list[str]:
+    """Links are followed, as in a source."""
+    files = [file for file in walk.walk(folder) if not file_kinds.why_ignored(file.path)]
+    for file in files:
+        if file.problem:
+            raise InvalidError(f"gate.must_pass: {folder}/{file.path}: {file.problem}. Mend or remove it.")
+    return [file.path for file in files]
 
 
 def _is_image(folder: str, name: str) -> bool:
-    if file_kinds.why_ignored(name):
-        return False
     if file_kinds.has_image_name(name):
         return True
     with storage.open_binary(storage.join(folder, name)) as file:
@@ -23,13 +31,13 @@ def expected_labels(folder: str | None, renamed: Mapping[str, str]) -> dict[str,
     if folder is None:
         return {}
     labels = {}
-    for name in storage.list_files(folder):
+    for name in file_names(folder):
         parts = name.split("/")
         if not _is_image(folder, name):
             continue
         if len(parts) == 1:
             raise InvalidError(f"gate.must_pass: {name} has no class. Move it to {folder}/<class name>/.")
-        label = unicodedata.normalize("NFC", parts[0])
+        label = class_name(parts[0])
         labels[storage.join(folder, name)] = renamed.get(label, label)
     if not labels:
         raise InvalidError(f"gate.must_pass: {folder} holds no images. Add some, or remove the key.")

@@ -109,7 +109,7 @@ def _eight_bit(image: Image.Image, bits: int) -> Image.Image:
     """Scales by the file's range and not the picture's, so that brightness stays comparable."""
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 2**bits - 1
-    if not (values.min() >= 0 and values.max() <= white):
+    if (bits > 16 and image.mode != "F") or not (values.min() >= 0 and values.max() <= white):
         # Measurements with no stated range.
         values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
         scaled = np.rint((values - values.min()) * (255 / (np.ptp(values) or 1)))
@@ -131,8 +131,8 @@ def _scale_transparent_colour(image: Image.Image, content: bytes) -> None:
 
 def _opaque(image: Image.Image, content: bytes) -> Image.Image:
     if image.mode[0] in "IF":
-        is_12_bit = getattr(image, "tag_v2", {}).get(_TIFF_BITS_TAG) == (12,)
-        return _eight_bit(image, 12 if is_12_bit else 16)
+        [bits, *_] = getattr(image, "tag_v2", {}).get(_TIFF_BITS_TAG, [16])
+        return _eight_bit(image, bits if bits > 8 else 16)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
         return image if image.mode == mode else image.convert(mode)

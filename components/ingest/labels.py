@@ -7,13 +7,12 @@ from components import records
 from components.errors import InvalidError
 from components.ingest import tables
 from components.ingest.settings import DataSettings
-from components.ingest.sources.entry import IGNORED, class_name
+from components.ingest.sources.entry import IGNORED
 
 
 def classes_of(given: pa.ChunkedArray, data: DataSettings) -> pa.Array:
     """The class of each label. A retired one gives the empty name."""
-    renamed = {class_name(old): class_name(new) for old, new in data.rename.items()}
-    retired = {class_name(name) for name in data.retire}
+    renamed, retired = data.rename, set(data.retire)
     places, labels = tables.codes(given)
     names = ["" if {label, renamed.get(label)} & retired else renamed.get(label, label) for label in labels]
     return pa.array(names, pa.string()).take(places)
@@ -51,4 +50,4 @@ def labelled(listing: pa.Table, data: DataSettings) -> pa.Table:
 def unknown_names(listing: pa.Table, data: DataSettings) -> list[str]:
     """Names in `rename` and `retire` that no image has. They may be mistyped."""
     present = {*tables.counts(listing["given"]), *tables.counts(listing["label"])}
-    return [name for name in (*data.rename, *data.retire) if class_name(name) not in present]
+    return [name for name in (*data.rename, *data.retire) if name not in present]

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import pydantic
 
+from components.ingest.sources.entry import class_name
 from components.section import Auto, Location, Section
 
 # YAML reads the class `7` as a number.
-ClassName = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
+ClassName = Annotated[
+    str, pydantic.Field(min_length=1, coerce_numbers_to_str=True), pydantic.AfterValidator(class_name)
+]
 Share = Annotated[float, pydantic.Field(gt=0, le=0.5)]
 
 

@@ -1,5 +1,6 @@
 """Settles an `auto` network, image size and view."""
 
+from components.errors import InvalidError
 from components.model_card import Architecture, View
 from components.settings import Settings
 from components.train import catalogue
@@ -37,6 +38,8 @@ def choose_architecture(
         name = served.name if served else _network_for(settings, typical_side, greyscale)
     if served and served.name != name:
         served = None
+    if problem := settings.model.misfit(name):
+        raise InvalidError(f"model: {problem}. (model.name is auto, which keeps the served network.)")
 
     size = settings.model.image_size
     if size == "auto":

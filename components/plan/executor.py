@@ -3,10 +3,12 @@
 import json
 from typing import Any
 
+import pydantic
 from tfx import types
 from tfx.dsl.components.base import base_executor
 
 from components import progress, storage
+from components.errors import InvalidError
 from components.plan import run_plan
 from components.plan.planning import make_plan, new_run_id, record_plan
 from components.settings import Settings
@@ -17,7 +19,12 @@ def _settings_with_parameters(properties: dict[str, Any]) -> Settings:
     for section, key in ((fields, "root"), (fields["data"], "source"), (fields["train"], "epochs")):
         if properties.get(key):
             section[key] = properties[key]
-    return Settings.model_validate(fields)
+    try:
+        return Settings.model_validate(fields)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        raise InvalidError(f"A run parameter sets {key} to {problem['input']!r}. {problem['msg']}.") from None
 
 
 class Executor(base_executor.BaseExecutor):

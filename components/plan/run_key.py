@@ -9,6 +9,7 @@ import pathlib
 
 from components import storage
 from components.errors import InvalidError
+from components.evaluate import must_pass
 from components.model_card import Architecture
 from components.settings import Settings
 from components.train.settings import OPERATIONAL_KEYS
@@ -59,7 +60,7 @@ def _must_pass_digests(settings: Settings) -> dict[str, str]:
         return {}
     if not storage.is_folder(folder):
         raise InvalidError(f"gate.must_pass: there is no folder {folder}. Create it or remove the key.")
-    return {name: _file_digest(storage.join(folder, name)) for name in storage.list_files(folder)}
+    return {name: _file_digest(storage.join(folder, name)) for name in must_pass.file_names(folder)}
 
 
 def run_key(settings: Settings, architecture: Architecture, data_fingerprint: str) -> str:

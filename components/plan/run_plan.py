@@ -15,6 +15,8 @@ from components.settings import Settings
 FILE_NAME = "plan.json"
 # The artifact's custom property that the DAG branches on.
 DECISION = "decision"
+# In `work`, beside one folder for each run that is training.
+CHECKPOINTS = "checkpoints"
 
 
 class RunPlan(Document):
@@ -40,6 +42,11 @@ class RunPlan(Document):
     @property
     def served_dir(self) -> str | None:
         return None if self.served_version is None else self.root.serving(self.served_version)
+
+    @property
+    def work(self) -> str:
+        """Where training keeps its progress until the run has a verdict."""
+        return self.root.work(f"{self.key}-{self.served_version or 0}")
 
     def result(self, outcome: Outcome, reason: str, **fields: Any) -> RunResult:
         """This run's result. The pinned model stays served unless `fields` say otherwise."""

@@ -91,7 +91,8 @@ def _finished_checkpoints(root: Root, runs: list[_Run], keep: int) -> Iterator[s
         if run.plan and run.plan.decision == "run" and run.plan.key not in resumable:
             resumable.append(run.plan.key)
     for name in storage.list_names(root.work()):
-        if name.partition("-")[0] not in resumable:
+        key, _, version = name.rpartition("-")
+        if key and version.isdigit() and key not in resumable:
             yield root.work(name)
 
 

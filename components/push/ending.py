@@ -1,11 +1,11 @@
 """Acts on the gate's verdict: at the end of a run, or later when the owner overrides it."""
 
-from components import progress, result
+from components import progress, result, storage
 from components.errors import EverlensError, InvalidError
 from components.evaluate import evaluation, report
 from components.evaluate.evaluation import Evaluation
 from components.model_card import ModelCard
-from components.plan.run_plan import RunPlan
+from components.plan.run_plan import CHECKPOINTS, RunPlan
 from components.push import publishing, serving
 from components.push.clean import clean
 from components.push.history import Event, history
@@ -91,6 +91,9 @@ def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     """Safe to call again after a kill at any point."""
     found.save(plan.root.runs(plan.run, evaluation.FILE_NAME))
     ending = _finish(plan.root, _act(plan, found, model_dir), found)
+    # Until now, a run that broke off would have resumed from them.
+    is_shared = set(storage.list_names(plan.work)) - {CHECKPOINTS}
+    storage.remove(storage.join(plan.work, CHECKPOINTS) if is_shared else plan.work)
     if plan.settings.operations.clean_after_run:
         try:
             clean(plan.root, plan.settings.operations.keep, dry_run=False)

@@ -63,4 +63,5 @@ def latest_checkpoint(folder: str, identity: str) -> Checkpoint | None:
             continue
         if state.identity == identity:
             return Checkpoint(state, in_order(arrays, "variable"), in_order(arrays, "best"))
+        progress.warn(f"Skipped {location}, a checkpoint of other data or of another batch or precision.")
     return None

@@ -4,6 +4,7 @@ TensorFlow's client retries an absent service for an hour, which looks like a ha
 """
 
 import contextlib
+import os
 import signal
 import socket
 import sys
@@ -183,5 +184,7 @@ def managed_service(workers: int) -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    # Out of the run's process group, so that it feeds the trainer until that has saved its checkpoint.
+    os.setsid()
     lifeline.exit_with_parent()
     serve_worker(sys.argv[1], advertise="localhost")

@@ -46,7 +46,7 @@ def _exit(status: int) -> NoReturn:
 
 def _fail(location: str, message: str) -> NoReturn:
     print(message, file=sys.stderr)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, EverlensError):
         storage.write_bytes(beside(location, job_spec.ERROR_FILE), message.encode())
     _exit(1)
 

@@ -67,7 +67,9 @@ class Training:
         self._doubts = suspects.TrainingDoubts()
         self._reported = 0.0
         # Other hardware may resume only if it leads to the same batches and learning rates.
-        learning = dataclasses.replace(recipe, cache="none", steps_per_execution=1, replica_batch=1)
+        learning = dataclasses.replace(
+            recipe, cache="none", reuse_activations=False, steps_per_execution=1, replica_batch=1
+        )
         identity = hashlib.sha256(f"{job.identity} {learning}".encode()).hexdigest()
         self.state = checkpoints.TrainingState(identity=identity)
 
@@ -80,7 +82,7 @@ class Training:
         first_step = self.state.step
         if not resumed:
             load_start(learner.network, job.start, self._classes)
-        if self._recipe.reuse_activations:
+        if self._recipe.reuse_activations and not self.state.stopped_because:
             self._frozen = self._stored_activations()
         source = self.training_input(service)
         if not resumed and self._needs_a_head():
@@ -237,7 +239,7 @@ class Training:
             if state.stopped_because or len(rates) == left_in_epoch:
                 log.write(self._end_epoch(tally, speed), state.step, float(rates[-1]))
                 tally = _Tally()
-            if stopping or time.monotonic() - saved >= settings.checkpoint_seconds:
+            if stopping or state.stopped_because or time.monotonic() - saved >= settings.checkpoint_seconds:
                 self._save()
                 saved = time.monotonic()
             if stopping:

@@ -1,4 +1,4 @@
-"""How to use this processor. It is settled before TensorFlow loads."""
+"""How to use this machine. It is settled before TensorFlow loads."""
 
 import os
 import pathlib
@@ -18,3 +18,8 @@ def cpu_precision() -> Precision:
     details = pathlib.Path("/proc/cpuinfo")
     flags = set(details.read_text().split()) if details.exists() else set()
     return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
+
+
+def share_gpus() -> None:
+    """Otherwise the first operation in the pipeline's process takes the memory that training needs."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -13,6 +13,7 @@ Value = TypeVar("Value")
 # The linear probe, and the reuse of frozen activations, cover at most this many images.
 PROBE_IMAGES = 20_000
 _MEMORY_CACHE_BYTES = 512 << 20
+_ACTIVATION_BYTES = 4 << 30
 _IMBALANCE = 3
 
 
@@ -138,6 +139,13 @@ def _cache(job: TrainingJob) -> Literal["none", "memory"]:
     return "memory" if (job.train.count + job.validation.count) * pixels <= _MEMORY_CACHE_BYTES else "none"
 
 
+def _activation_bytes(job: TrainingJob, stages: int) -> float:
+    """Each stage halves the side and doubles the channels. A value takes two bytes."""
+    channels = (32 if job.architecture.name in ("resnet18", "resnet34") else 128) << stages
+    side = job.architecture.image_size / (2 << stages)
+    return 2 * channels * side**2 * (job.train.count + job.validation.count)
+
+
 def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     settings, family = job.settings, _family(job)
     on_cpu, retrains = hardware.kind == "CPU", job.start.kind == "served"
@@ -167,6 +175,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
         frozen_stages > 0
         and on_cpu
         and job.train.count <= PROBE_IMAGES
+        and _activation_bytes(job, frozen_stages) <= _ACTIVATION_BYTES
         and settings.cache != "none"
         and not (settings.tf_data_service or asks_for_augmentation)
     )
@@ -191,7 +200,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
         # A handful of images gives worse statistics than the ones that came with the weights.
         fixed_statistics=job.start.pretrained and replica_batch < 16,
         reuse_activations=reuse_activations,
-        cache=_or(settings.cache, "disk" if reuse_activations else _cache(job)),
+        cache=_or(settings.cache, "none" if reuse_activations else _cache(job)),
         precision=_or(settings.precision, hardware.precision),
         steps_per_execution=_or(
             settings.steps_per_execution,

@@ -48,15 +48,21 @@ class ModelSettings(Section):
             return "none"
         return weights if weights in ("auto", "imagenet", "none") else absolute(weights)
 
-    @pydantic.model_validator(mode="after")
-    def _fits_the_network(self) -> "ModelSettings":
-        if self.name == catalogue.MNIST and self.image_size not in ("auto", catalogue.MNIST_SIZE):
-            raise ValueError("the mnist network takes 28 px images; remove image_size or choose a ResNet")
-        if self.weights == "imagenet" and self.name not in ("auto", *catalogue.IMAGENET_RESNETS):
-            raise ValueError(
-                f"there are no ImageNet weights for {self.name}; "
+    def misfit(self, network: str) -> str | None:
+        """Why the other keys do not suit a network, if they do not."""
+        if network == catalogue.MNIST and self.image_size not in ("auto", catalogue.MNIST_SIZE):
+            return "the mnist network takes 28 px images; remove image_size or choose a ResNet"
+        if self.weights == "imagenet" and network not in ("auto", *catalogue.IMAGENET_RESNETS):
+            return (
+                f"there are no ImageNet weights for {network}; "
                 f"set weights to none, or choose one of {', '.join(catalogue.IMAGENET_RESNETS)}"
             )
+        return None
+
+    @pydantic.model_validator(mode="after")
+    def _fits_the_network(self) -> "ModelSettings":
+        if problem := self.misfit(self.name):
+            raise ValueError(problem)
         return self
 
 
@@ -72,7 +78,7 @@ class TrainSettings(Section):
     min_crop_area: Annotated[float, Field(gt=0, le=1)] | Auto = "auto"
     randaugment: Share = 0.0
     mixup: NonNegativeFloat = 0.0
-    cutmix: NonNegativeFloat = 0.0
+    cutmix: Share = 0.0
     mean_subtract: bool = True
     standardize: bool = True
     cache: Literal["auto", "none", "memory", "disk"] = "auto"

@@ -5,11 +5,12 @@ import hashlib
 import keras
 import tensorflow as tf
 
-from components import progress, records, storage
+from components import progress, records, result, storage
 from components.dataset import Dataset, Split
 from components.errors import EverlensError
 from components.ingest import store
 from components.model_card import ModelCard
+from components.plan import run_plan
 from components.plan.run_plan import RunPlan
 from components.train import job_spec, launcher, summary
 from components.train.export import export_model
@@ -39,11 +40,11 @@ def train_and_export(
         raise EverlensError(
             "Fewer than two classes have training images. `everlens check` accounts for each file."
         )
-    work = plan.root.work(f"{plan.key}-{plan.served_version or 0}")
+    work = plan.work
     location = storage.join(work, plan.run, job_spec.FILE_NAME)
     for name in storage.list_names(work):
-        # What a killed attempt left. Its checkpoints are all that is worth keeping.
-        if name not in ("checkpoints", plan.run) and not storage.is_remote(work):
+        # Of a run that broke off, only the checkpoints are worth keeping.
+        if name != plan.run and storage.exists(plan.root.runs(name, result.FILE_NAME)):
             storage.remove(storage.join(work, name))
 
     with tf.device("CPU"):
@@ -69,7 +70,7 @@ def train_and_export(
         train=train,
         validation=validation,
         stored_size=plan.stored_size,
-        checkpoints=storage.join(work, "checkpoints"),
+        checkpoints=storage.join(work, run_plan.CHECKPOINTS),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
         activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
     ).save(location)
@@ -93,6 +94,6 @@ def train_and_export(
         network.set_weights(job_spec.in_order(job_spec.load_arrays(beside(location, job_spec.WEIGHTS_FILE))))
     export_model(network, card, model_dir)
     outcome.save(storage.join(summary_dir, summary.FILE_NAME))
-    storage.remove(work)
+    storage.remove(storage.join(work, plan.run))
     if outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != summary.SCHEDULE_ENDED:
         progress.note(f"kept epoch {outcome.best_epoch} of {len(outcome.epochs)}; {outcome.stopped_because}")

@@ -65,15 +65,26 @@ def mix_shift(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("class-mix-shifted", f"The class mix has shifted sharply: {listed(names)}.")
 
 
+def _with_predecessors(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """Each picture's earlier class and generation. A re-saved copy takes those of the one it replaced."""
+    comparison, pictures = evidence.comparison, evidence.proposed.pictures
+    before, added = comparison.before.copy(), tables.column(pictures, "added").copy()
+    gone = np.flatnonzero((before >= 0) & (comparison.after < 0))
+    place = tables.positions(pictures["family"], pictures["family"].take(gone))
+    replaces = (before < 0) & (comparison.after >= 0) & (place >= 0)
+    before[replaces], added[replaces] = before[gone[place[replaces]]], added[gone[place[replaces]]]
+    return before, added
+
+
 def relabelling(evidence: Evidence) -> Iterator[Finding]:
     """Two folders swapped would fool the gate, since the test labels are swapped too."""
     comparison = evidence.comparison
-    before, is_moved = comparison.before, comparison.is_relabelled
+    before, added = _with_predecessors(evidence)
+    is_known = (before >= 0) & (comparison.after >= 0)
+    is_moved = is_known & (before != comparison.after)
     if not is_moved.any():
         return
     # Correcting the last batch is how its owner mends a mistake, so it counts for less.
-    added = tables.column(evidence.proposed.pictures, "added")
-    is_known = (before >= 0) & (comparison.after >= 0)
     is_settled = is_known & (added < added[before >= 0].max())
     known, moved = comparison.sizes(before[is_known]), comparison.sizes(before[is_moved])
     settled, settled_moved = (

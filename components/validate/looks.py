@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from components.ingest import tables
 from components.ingest.appearance import SKETCH_SIDE
-from components.ingest.sources.entry import USED
 from components.validate.counts import FEWEST
 from components.validate.findings import Evidence, Finding, listed, some_paths
 
@@ -32,7 +31,7 @@ def _traits(pictures: pa.Table) -> dict[str, np.ndarray]:
 def flat_images(pictures: pa.Table, catalog: pa.Table) -> Iterator[Finding]:
     picture = tables.column(catalog, "picture")
     is_flat = (_traits(pictures)["contrast"] < FLAT_DEVIATION)[picture]
-    if len(rows := np.flatnonzero(is_flat & tables.equals(catalog, "status", USED))):
+    if len(rows := np.flatnonzero(is_flat & (picture >= 0))):
         yield Finding(
             "nearly-flat",
             f"Images that come out nearly flat: {len(rows):,}, {some_paths(catalog, rows)}. If they hold "

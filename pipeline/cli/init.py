@@ -71,7 +71,8 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "data": {"source": None},
         "model": {"name": "auto"},
         "train": {"epochs": "auto"},
-        "gate": {"margin": supported},
+        # Below the default, two runs of one recipe would differ by enough to be refused.
+        "gate": {"margin": max(supported, settings.gate.margin)},
     }
     fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
     fields["root"] = _portable(settings.root, folder)
@@ -81,7 +82,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
         "model.name": f"for these images, {network.name} at {network.image_size} px",
         "train.epochs": "auto follows the size of the data",
-        "gate.margin": f"what a retrain may lose: the least that {test_images:,} test images can show",
+        "gate.margin": f"what a retrain may lose; {test_images:,} test images support {supported:g} or more",
     }
     facts = {
         "images": found.images,

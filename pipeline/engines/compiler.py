@@ -65,13 +65,15 @@ def _shorten_schemas(component: Any) -> None:
         artifact.artifact_type.instance_schema = yaml.safe_dump(schema, sort_keys=False)
 
 
-def _set_policies(task: Any, retries: int) -> None:
+def _set_policies(task: Any, retries: int, engine: ClusterEngine) -> None:
     task.caching_options.SetInParent()
     task.caching_options.enable_cache = False
     if retries:
         policy = task.retry_policy
         policy.max_retry_count, policy.backoff_factor = retries, 2
-        policy.backoff_duration.seconds, policy.backoff_max_duration.seconds = 30, 600
+        policy.backoff_duration.seconds = 30
+        # Vertex AI caps each delay with this. Argo takes it as a deadline for all tries, from the first.
+        policy.backoff_max_duration.seconds = 600 if engine == "vertex" else 30 * 24 * 3600
 
 
 def _set_resources(resources: Any, node: Any, cloud: CloudSettings, engine: ClusterEngine) -> None:
@@ -155,7 +157,7 @@ def compile_spec(settings: Settings, engine: ClusterEngine) -> Spec:
         node: spec.components[task.component_ref.name] for node, task in spec.root.dag.tasks.items()
     }
     for node, component in components.items():
-        _set_policies(spec.root.dag.tasks[node], cloud.retries)
+        _set_policies(spec.root.dag.tasks[node], cloud.retries, engine)
         _shorten_schemas(component)
         if node in _MAY_END_A_RUN:
             verdict = component.output_definitions.artifacts[VERDICT_OUTPUT].artifact_type

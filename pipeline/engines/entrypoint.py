@@ -23,6 +23,7 @@ from components import storage
 from components.plan.planning import new_run_id
 from components.root import Root
 from components.section import absolute
+from components.train.native import share_gpus
 from pipeline.engines import reach, webhook_secret
 from pipeline.engines.task import VERDICT_OUTPUT, Task, property_parameter
 from pipeline.engines.task_try import TaskTry, is_taken
@@ -143,4 +144,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 if __name__ == "__main__":
     # A container's first process ignores SIGTERM unless it has a handler.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    share_gpus()
     main()

@@ -214,8 +214,10 @@ class Kubeflow:
         self._service.call(lambda: change(schedule.id))
 
     def delete_schedule(self, schedule: Schedule) -> None:
+        # The client's own method would take the schedule's run in progress with it.
+        delete = self._client._recurring_run_api.recurring_run_service_delete_recurring_run
         try:
-            self._service.call(lambda: self._client.delete_recurring_run(schedule.id))
+            self._service.call(lambda: delete(schedule.id, propagation_policy="ORPHAN"))
         except ServiceError as error:
             if error.status != 404:
                 raise

@@ -17,6 +17,8 @@ from components.push.serving import served_model
 from components.result import RunResult
 from components.root import Root
 from components.settings import Settings
+from components.train import data_service
+from components.train.settings import MANAGED
 from pipeline import install
 from pipeline.engines.local_child import Failure, Request
 from pipeline.engines.local_lock import run_lock
@@ -125,6 +127,10 @@ class _Attempt:
             record_plan(plan)
             return None
         install.require_tfx()
+        service = self.settings.train.tf_data_service
+        if service and service != MANAGED and self.settings.cloud.training is None:
+            # The Trainer would find out only after ingest.
+            data_service.wait_for_workers(service)
         storage.write_bytes(self.reserve, os.urandom(_RESERVE_BYTES))
         return self._run_child(self._request(plain_root))
 

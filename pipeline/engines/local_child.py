@@ -56,9 +56,10 @@ class Failure(pydantic.BaseModel):
 
 def _run(request: Request) -> None:
     from components.train.launcher import JOB_MODULE
-    from components.train.native import use_onednn
+    from components.train.native import share_gpus, use_onednn
 
     use_onednn()
+    share_gpus()
     local_beam = not request.settings.beam_args
     with lean_imports(local_beam=local_beam):
         importlib.import_module("components.train.loop")

@@ -21,9 +21,12 @@ def check_root(root: str) -> None:
 
 
 def _locations(settings: Settings) -> dict[str, str]:
-    locations = {"root": settings.root}
-    if not settings.data.source.startswith("tfds://"):
-        locations["data.source"] = settings.data.source
+    if settings.data.source.startswith("tfds://"):
+        raise InvalidError(
+            f"data.source: {settings.data.source} would be downloaded into one task's own disk. "
+            "Prepare the data set in a bucket or on the volume, and name its version's folder."
+        )
+    locations = {"root": settings.root, "data.source": settings.data.source}
     if settings.model.weights not in ("auto", "imagenet", "none"):
         locations["model.weights"] = settings.model.weights
     if settings.gate.must_pass:

@@ -111,6 +111,7 @@ class KubeflowServer(Server):
         return {}
 
     def _delete_schedule(self, request, schedule_id):
+        require("ORPHAN" in str(request.query.get("propagation_policy")), "this would end a run in progress")
         self.schedules.remove(self._schedule(schedule_id))
         return {}
 

@@ -41,6 +41,8 @@ def test_every_task_has_retries_and_resources_and_no_cache(engine):
     assert set(tasks) == TASKS
     for task in tasks.values():
         assert task.retry_policy.max_retry_count == 3
+        hours = task.retry_policy.backoff_max_duration.seconds / 3600
+        assert hours <= 1 if engine == "vertex" else hours >= 24 * 8
         assert task.HasField("caching_options") and not task.caching_options.enable_cache
     resources = {name: container.resources for name, container in containers(spec).items()}
     assert all(one.memory_limit and (one.cpu_limit or one.cpu_request) for one in resources.values())
@@ -156,6 +158,7 @@ def test_users_text_holds_nothing_that_a_cluster_expands(engine):
         ("kubeflow", {"cloud": {"webhook_secret": "https://hook.invalid/x"}}, "cloud.webhook_secret"),
         ("vertex", {"root": "/data/root", "cloud": VOLUME}, "root: Vertex AI cannot reach"),
         ("vertex", {"root": "gs://My Bucket/root"}, "names no valid bucket"),
+        ("vertex", {"data": {"source": "tfds://mnist"}}, "Prepare"),
         ("vertex", {"cloud": {"gpus": 1}}, "cloud.training"),
         ("vertex", {"cloud": {"network": "default"}}, "PROJECT_NUMBER"),
     ],
@@ -194,9 +197,10 @@ def test_the_stock_kfp_command_submits_each_example(kubeflow, path):
     from kfp.cli import cli
 
     arguments = ["--endpoint", kubeflow.url, "run", "create", "-e", "examples", "-f", str(path), "force=1"]
+    arguments.append('epochs="3"')
     done = CliRunner().invoke(cli.cli, arguments, obj={}, catch_exceptions=False)
     assert done.exit_code == 0, done.output
-    assert kubeflow.runs[0]["runtime_config"]["parameters"] == {"force": 1}
+    assert kubeflow.runs[0]["runtime_config"]["parameters"] == {"force": 1, "epochs": "3"}
 
 
 def test_the_image_takes_beams_boot_program_from_the_locked_version():

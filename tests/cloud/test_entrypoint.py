@@ -140,6 +140,11 @@ def test_a_scheduled_run_whose_source_is_gone_is_heard_of(cluster, tmp_path):
     assert "gone" in cluster.hook.requests[0].body["reason"]
 
 
+def test_a_bad_number_of_epochs_is_invalid_and_named(cluster):
+    cluster.run(epochs="ten")
+    assert cluster.result().outcome == "invalid" and "train.epochs to 'ten'" in cluster.result().reason
+
+
 @pytest.mark.parametrize(("name", "value"), [("run_id", "../../escape"), ("root", f"{ROOT}/[a]")])
 def test_a_bad_run_parameter_is_refused_before_anything_is_written(cluster, gcs, name, value):
     assert isinstance(cluster.run(**{name: value}).__cause__, InvalidError)

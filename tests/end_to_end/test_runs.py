@@ -107,6 +107,7 @@ def test_the_first_run_promotes_a_model(story):
     first = story.first
     assert (first.status, first["outcome"], first["version"]) == (0, "promoted", 1), first.stdout
     assert first["accuracy"] > 0.9 and first["test_images"] >= 20
+    assert not os.listdir(story.root / "work")
     assert first["model_dir"] == str(story.root / "serving" / "1")
     assert os.path.isfile(f"{first['model_dir']}/saved_model.pb") and os.path.isfile(first["report"])
 

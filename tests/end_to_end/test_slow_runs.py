@@ -2,6 +2,9 @@
 
 import shutil
 import signal
+import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -65,3 +68,21 @@ def test_runs_that_are_stopped_in_training_leave_no_process_and_the_next_recover
 
     last = support.everlens("run", cwd=tmp_path, settings={"data.source": "photos", **QUICK})
     assert (last["outcome"], last["version"]) == ("promoted", 1), last.stdout
+
+
+def test_the_components_work_in_someone_elses_pipeline(tmp_path):
+    support.write_class_folders(tmp_path / "photos", per_class=40)
+    example = [sys.executable, support.REPOSITORY / "examples/own_pipeline.py", "photos", "root"]
+    done = subprocess.run(example, cwd=tmp_path, env=support.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert (tmp_path / "root/logbook.txt").read_text().startswith("promoted Accuracy")
+    assert support.everlens("status", cwd=tmp_path, settings={"root": "root"})["version"] == 1
+
+
+def test_an_unreachable_service_fails_the_run_before_any_stage(project):
+    with socket.socket() as closed:
+        closed.bind(("localhost", 0))
+        address = f"grpc://localhost:{closed.getsockname()[1]}"
+        answer = support.everlens("run", "--tf-data-service", address, cwd=project)
+    assert (answer["outcome"], list(answer["stages"])) == ("failed", ["Survey"])
+    assert address in answer["reason"]

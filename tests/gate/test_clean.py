@@ -3,6 +3,8 @@ import os
 import pathlib
 import shutil
 
+import pytest
+
 from components import result, storage
 from components.push.clean import clean
 from components.push.serving import stored_versions
@@ -116,3 +118,12 @@ def test_a_folder_that_is_no_root_is_left_alone(project, cli):
 def test_it_can_follow_each_run(project):
     runs = [project.run(operations={"clean_after_run": True, "keep": 2}).run for _ in range(4)]
     assert (storage.list_names(project.root.runs()), stored_versions(project.root)) == (runs[2:], [3, 4])
+
+
+@pytest.mark.parametrize("folder", ["work/photos", "store", "runs/2024", "serving/1"])
+@pytest.mark.parametrize("key", ["data.source", "gate.must_pass"])
+def test_images_may_not_lie_where_it_cleans(project, cli, key, folder):
+    project.run()
+    photos = put(storage.join(project.root.location, folder))
+    status, answer = cli("clean", "--set", f"{key}={photos}")
+    assert status == 2 and key in answer["reason"] and storage.exists(f"{photos}/file")

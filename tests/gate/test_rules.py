@@ -9,6 +9,7 @@ from components.evaluate.gate import decide
 from components.evaluate.per_image import Rival
 from components.evaluate.serving_check import SampleImage
 from components.evaluate.settings import GateSettings
+from components.ingest.settings import DataSettings
 from tests.gate.made_up import LOSING, WINNING, results
 
 STEADY = (480, 5, 5, 10)
@@ -78,6 +79,11 @@ def test_a_loser_is_rejected_and_the_reason_names_the_class_that_lost_most():
 
 def test_a_slight_loss_within_the_margin_is_promoted_but_the_anchor_stays():
     verdict = judge(results({"a": (480, 7, 5, 8), "b": STEADY}))
+    assert (verdict.outcome, verdict.better_version) == ("promoted", 1)
+
+
+def test_a_new_class_does_not_make_a_slightly_worse_model_the_anchor():
+    verdict = judge(results({"a": (480, 7, 5, 8), "b": STEADY, "c": (0, 0, 30, 0)}, new=["c"]))
     assert (verdict.outcome, verdict.better_version) == ("promoted", 1)
 
 
@@ -217,3 +223,13 @@ def test_the_must_pass_folder_is_read_by_class_and_junk_is_ignored(tmp_path):
 def test_an_unreadable_must_pass_image_is_never_a_pass():
     with pytest.raises(InvalidError, match=r"cannot read a\.jpg"):
         must_pass.all_right({"a.jpg": "cat"}, {}, {"a.jpg": "it is empty"})
+
+
+def test_must_pass_follows_links_and_names_classes_as_ingest_does(tmp_path):
+    folder = tmp_path / "must"
+    for inside in (folder / "raye\u0301 ", tmp_path / "elsewhere"):
+        inside.mkdir(parents=True)
+        (inside / "1.jpg").write_bytes(b"")
+    (folder / "dog").symlink_to(tmp_path / "elsewhere")
+    renamed = DataSettings(source=".", rename={"raye\u0301": "striped"}).rename
+    assert sorted(must_pass.expected_labels(str(folder), renamed).values()) == ["dog", "striped"]

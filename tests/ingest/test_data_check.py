@@ -139,3 +139,11 @@ def test_one_of_two_classes_vanishing_is_bad_data(project):
     project.run()
     delete_class(project)
     assert {"class-vanished", "untrainable"} <= project.run().stops.keys()
+
+
+def test_folders_that_were_swapped_and_saved_again_are_noticed(project, known):
+    swap_folders(project)
+    for file in list(project.photos.glob("*/*.png")):
+        Image.open(file).save(file.with_suffix(".jpg"), quality=95)
+        file.unlink()
+    assert "labels-changed" in project.run().stops

@@ -40,6 +40,14 @@ def test_a_class_may_be_called_train(project):
     assert set(project.survey().class_counts) == {"train", "bus", "car"}
 
 
+def test_splits_are_not_taken_for_classes_because_of_a_stray_folder(project):
+    project.fill("train/cat", "train/dog", "unsorted", count=3)
+    with pytest.raises(InvalidError, match="train may be a split"):
+        project.survey()
+    project.fill("test", count=3)
+    assert set(project.survey().class_counts) == {"cat", "dog"}
+
+
 def test_a_test_folder_beside_the_classes(project):
     project.fill("cat", "dog", "test/cat", "test/dog", count=3)
     assert project.survey().given_test_counts == {"cat": 3, "dog": 3}

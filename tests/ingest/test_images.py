@@ -100,9 +100,9 @@ def test_sixteen_bits_keep_their_high_byte(decode, highest):
     assert np.array_equal(decode(encoded(Image.fromarray(ramp)))[..., 0], ramp >> 8)
 
 
-def test_floating_point_tiffs_are_never_clipped():
-    for highest in (1, 5000):
-        ramp = np.linspace(0, highest, 256, dtype=np.float32)[None]
+def test_32_bit_tiffs_are_never_clipped_or_black():
+    for highest, kind in ((1, np.float32), (5000, np.float32), (255, np.int32)):
+        ramp = np.linspace(0, highest, 256, dtype=kind)[None]
         assert in_python(encoded(Image.fromarray(ramp), "TIFF"))[0, :, 0].tolist() == list(range(256))
 
 

@@ -204,6 +204,21 @@ def test_a_frozen_function_runs_once_an_example(files, tmp_path):
     assert np.array_equal(trained["image"], once["image"][once["id"].argsort()][trained["id"]])
 
 
+def test_under_the_crop_view_training_sees_windows_of_the_activations(files, tmp_path):
+    activations = Activations(
+        lambda images: images[:, :10, :10], "digest", str(tmp_path), builder(files).config
+    )
+    activations.fill(files)
+    source = builder(files, activations, view="crop")
+    whole, seen = collect(source.single_pass()), collect(source.build(), 4)
+    corners = set()
+    for window, image in zip(seen["image"], whole["image"][whole["id"].argsort()][seen["id"]], strict=True):
+        places = [(top, left) for top in range(4) for left in range(4)]
+        [corner] = [(y, x) for y, x in places if np.array_equal(window, image[y : y + 7, x : x + 7])]
+        corners.add(corner)
+    assert len(corners) > 8
+
+
 def test_synthetic_input_is_endless_and_has_every_label():
     batch = collect(builder(builder="synthetic", batch_size=600, view="whole").build(), 2)
     assert batch["image"].shape == (1200, SIZE, SIZE, 3)

@@ -1,3 +1,5 @@
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -116,6 +118,13 @@ def test_resuming_restores_everything_skips_a_torn_checkpoint_and_refuses_other_
     assert [epoch.epoch for epoch in summary.epochs] == [1, 2, 3]
 
 
+def test_a_finished_training_is_not_repeated(tmp_path):
+    first, summary = run(tmp_path, epochs=2)
+    second, again = run(tmp_path, epochs=2)
+    assert (again.resumed_from_step, again.epochs) == (summary.steps, summary.epochs)
+    assert all(map(np.array_equal, *(each.learner.network.get_weights() for each in (first, second))))
+
+
 def test_class_weights_scale_each_examples_loss(tmp_path):
     job = make_job(tmp_path, label_smoothing=0, fields={"class_counts": [900, 100, 100]})
     learner = training_of(job, tmp_path).learner
@@ -155,6 +164,7 @@ def test_stored_activations_serve_the_next_run_until_the_frozen_weights_change(t
             "start": Start(kind="served", weights=file, classes=list(CLASSES), pretrained=True),
             "activations": str(tmp_path / "activations"),
         }
+        shutil.rmtree(tmp_path / "checkpoints", ignore_errors=True)
         training_of(make_job(tmp_path, fields=fields, max_steps=1), tmp_path).run()
         return {path.name: path.stat().st_mtime_ns for path in (tmp_path / "activations").iterdir()}
 

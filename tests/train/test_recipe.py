@@ -87,6 +87,14 @@ def test_activations_are_reused_only_where_no_augmentation_is_asked_for():
     for settings in ({"mixup": 0.2}, {"flip": True}, {"cache": "none"}, {"tf_data_service": "managed"}):
         assert not recipe(**settings).reuse_activations
     assert recipe(hardware=Hardware("GPU")).frozen_stages == 0
+    assert recipe(counts=(9000, 9000)).reuse_activations
+    assert not recipe("resnet50", counts=(9000, 9000)).reuse_activations
+
+
+@pytest.mark.parametrize("model", [{"image_size": 32}, {"weights": "imagenet"}])
+def test_keys_that_do_not_suit_the_served_network_are_refused(model):
+    with pytest.raises(EverlensError, match="keeps the served network"):
+        architecture(28, True, Architecture(name="mnist", image_size=28), **model)
 
 
 def test_random_stages_cannot_be_frozen():

@@ -31,7 +31,16 @@ def _split_folders(source: str, files: list[File]) -> dict[str, str]:
         return named
     seen = collections.Counter(name for folder in nested for name in inside[folder])
     repeats_classes = any(count > 1 or name in inside for name, count in seen.items())
-    return named if repeats_classes else {}
+    if repeats_classes or (nested and len(named) > 1):
+        return named
+    others = [folder for folder in inside if folder not in named]
+    if any(len(inside[folder]) > 1 for folder in nested) and not any(inside[folder] for folder in others):
+        raise InvalidError(
+            f"In {source}, {nested[0]} may be a split that holds classes, or a class beside {others[0]}. "
+            f"If it is a split, move {others[0]} away. "
+            "If it is a class, rename it, and name it back in data.rename."
+        )
+    return {}
 
 
 def entries(source: str, files: list[File]) -> Iterator[Entry]:

@@ -21,7 +21,8 @@ def batch_augmenter(config: DatasetConfig) -> Callable[[Batch, tf.Tensor], Batch
     if config.mixup:
         mixers.append(keras.layers.MixUp(alpha=config.mixup, **options))
     if config.cutmix:
-        mixers.append(keras.layers.CutMix(factor=config.cutmix, **options))
+        # From a single number Keras would draw an alpha between zero and it.
+        mixers.append(keras.layers.CutMix(factor=(config.cutmix, config.cutmix), **options))
     if not randaugment and not mixers:
         return None
 

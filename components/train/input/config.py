@@ -54,7 +54,7 @@ class DatasetConfig(Section):
     flip: bool = True
     randaugment: Share = 0.0
     mixup: NonNegativeFloat = 0.0
-    cutmix: NonNegativeFloat = 0.0
+    cutmix: Share = 0.0
 
     tf_data_service: str | None = None
     service_sharding: ServiceSharding = "dynamic"

@@ -1,0 +1,101 @@
+"""Pins what programs may rely on. A line of surface.txt is never changed or removed; new ones are added."""
+
+import inspect
+import pkgutil
+
+import typer
+
+from components.evaluate.evaluation import Evaluation
+from components.ingest import ledger
+from components.model_card import ModelCard
+from components.push.history import Event
+from components.push.version_record import VersionRecord
+from components.result import EXIT_STATUS, RunResult
+from components.train.input.config import DatasetConfig
+from pipeline.cli import build_app
+from pipeline.config import keys
+from tests.compatibility.conftest import HERE
+
+PYTHON = """
+components.plan.component:Plan
+components.ingest.component:ExampleGen
+components.validate.component:DataCheck
+components.transform.component:Transform
+components.train.component:Trainer
+components.evaluate.component:Evaluator
+components.push.component:Pusher
+components.train.input.builder:DatasetBuilder
+components.train.input.builder:DatasetBuilder.build
+components.train.input.builder:DatasetBuilder.single_pass
+components.validate.component:VERDICT
+components.validate.component:ACCEPTED
+components.settings:Settings
+"""
+# In this order, on a stored root. The other commands' fields are asserted where those are tested.
+COMMANDS = [
+    "init photos --config=new.yaml",
+    "check",
+    "run --dry-run",
+    "status",
+    "models",
+    "rollback --reason=why",
+    "release",
+    "clean --dry-run",
+    "schedule apply --cron=0_3_*_*_1",
+]
+
+
+def commands(group, prefix="everlens"):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix} {name}")
+            continue
+        for parameter in command.params:
+            for flag in parameter.opts:
+                yield f"command {prefix} {name} {flag}" + " (required)" * parameter.required
+
+
+def python_names():
+    for name in PYTHON.split():
+        found = pkgutil.resolve_name(name)
+        yield f"python {name}" + (f" = {found}" if isinstance(found, str) else "")
+        if isinstance(found, str) or hasattr(found, "model_fields"):
+            continue
+        for position, parameter in enumerate(inspect.signature(found).parameters.values()):
+            place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"position {position}"
+            required = ", required" * (parameter.default is parameter.empty)
+            yield f"python {name}({parameter.name}): {place}{required}"
+        for key, output in getattr(getattr(found, "SPEC_CLASS", None), "OUTPUTS", {}).items():
+            yield f"python {name}.outputs[{key}]: {output.type.__name__}"
+    yield from (f"python DatasetConfig.{name}" for name in DatasetConfig.model_fields)
+
+
+def json_fields(call):
+    for command in COMMANDS:
+        answer = call(*(word.replace("_", " ") for word in command.split()), "--json")
+        assert answer.status == 0, answer.stdout
+        document = answer.json[0] if isinstance(answer.json, list) else answer.json
+        yield from (f"json {command.partition(' -')[0]}: {field}" for field in document)
+
+
+def stored_fields():
+    for document in (RunResult, Event, ledger.Entry, ModelCard, VersionRecord, Evaluation):
+        yield from (
+            f"stored {document.__name__} {document.FORMAT}: {field}" for field in document.model_fields
+        )
+    yield from (f"stored ledger: {field.name} {field.type}" for field in ledger.SCHEMA)
+
+
+def test_the_surface_is_the_pinned_one(stored, call, tmp_path):
+    surface = {
+        *commands(typer.main.get_command(build_app())),
+        *(f"key {key}" + " (required)" * field.is_required() for key, field in keys()),
+        *(f"outcome {outcome}: {status}" for outcome, status in EXIT_STATUS.items()),
+        *python_names(),
+        *json_fields(call),
+        *stored_fields(),
+    }
+    (today := tmp_path / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(surface)))
+    pinned = set((HERE / "surface.txt").read_text().splitlines())
+    assert pinned - surface == set(), "programs written against a release rely on these"
+    assert surface - pinned == set(), f"if these are meant to be public for good, copy {today}"
