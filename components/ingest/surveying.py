@@ -63,7 +63,7 @@ def _look(source: Source, usable: pa.Table) -> tuple[int, bool]:
         with contextlib.suppress(images.UnreadableImage), images.opened(content) as image:
             is_grey = image.mode[0] in "1LIF"
             if not is_grey and max(image.size) <= _SMALL_SIDE:
-                is_grey = np.ptp(np.atleast_3d(images.read(content).image), axis=2).max() <= 2
+                is_grey = np.ptp(np.atleast_3d(np.asarray(images.read(content).image)), axis=2).max() <= 2
             sides.append(min(image.size))
             grey.append(is_grey)
     return (statistics.median_low(sides), all(grey)) if sides else (224, False)

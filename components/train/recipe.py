@@ -79,7 +79,7 @@ class Recipe:
 
 
 def _or(setting: Value | Literal["auto"], default: Value) -> Value:
-    return default if setting == "auto" else setting  # type: ignore[return-value]
+    return default if setting == "auto" else setting
 
 
 def _family(job: TrainingJob) -> _Family:

@@ -1,5 +1,7 @@
 """Validates StatisticsGen's statistics with TFDV, against the schema and statistics last accepted."""
 
+from typing import TypeAlias
+
 import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
 
@@ -11,7 +13,7 @@ from components.root import Root
 from components.validate.counts import MIX_SHIFT
 from components.validate.findings import Finding
 
-Statistics = statistics_pb2.DatasetFeatureStatisticsList
+Statistics: TypeAlias = statistics_pb2.DatasetFeatureStatisticsList
 SCHEMA_FILE, STATISTICS_FILE = "schema.pb", "statistics.pb"
 _PIXEL_DRIFT = 0.2
 _ENOUGH_FOR_DRIFT = 200

@@ -64,9 +64,12 @@ def python_names():
         for position, parameter in enumerate(inspect.signature(found).parameters.values()):
             place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"position {position}"
             required = ", required" * (parameter.default is parameter.empty)
-            yield f"python {name}({parameter.name}): {place}{required}"
+            if parameter.name not in ("self", "frozen"):
+                yield f"python {name}({parameter.name}): {place}{required}"
         for key, output in getattr(getattr(found, "SPEC_CLASS", None), "OUTPUTS", {}).items():
-            yield f"python {name}.outputs[{key}]: {output.type.__name__}"
+            # TFX's Transform declares outputs that ours does not make.
+            if not name.endswith(":Transform") or key == "transform_graph":
+                yield f"python {name}.outputs[{key}]: {output.type.__name__}"
     yield from (f"python DatasetConfig.{name}" for name in DatasetConfig.model_fields)
 
 

@@ -61,8 +61,8 @@ class Activations:
                 if shard == files[number].rpartition("/")[2] and digest != self._digest:
                     storage.remove(os.path.join(self._folder, name))
             with storage.appearing_whole(twin) as draft, tf.io.TFRecordWriter(draft) as writer:
-                for _, *fields in rows:
-                    writer.write(_record(*fields))
+                for _, output, label, identity in rows:
+                    writer.write(_record(output, label, identity))
                     on_progress(next(done))
 
     def _outputs(self, files: Sequence[str]) -> Iterator[tuple[int, np.ndarray, int, int]]:
