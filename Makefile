@@ -22,7 +22,7 @@ demo: $(READY) ## Train and serve a model on 5,000 real digits
 	@echo "To get the everlens command: . $(BIN)/activate"
 
 test: $(READY) ## Run the tests, with the core pipeline runs
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow" -n 2 --dist loadfile
 
 test-slow: $(READY) ## Run the other tests: more pipeline runs, and many processes
 	$(BIN)/python -m pytest -m slow

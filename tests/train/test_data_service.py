@@ -96,6 +96,7 @@ def test_hosts_with_one_job_name_share_one_stream(service, files):
     assert sorted(ids([*first_batches, *hosts[0], *hosts[1]])) == list(range(240))
 
 
+@pytest.mark.slow
 def test_augmentation_runs_on_the_workers_and_floats_are_made_here(service, files):
     fields = {"one_hot": True, "mixup": 1.0, "randaugment": 0.3, "dtype": "float32", "standardize": True}
     batches = list(dataset(files, service.address, **fields).take(5))
