@@ -1,6 +1,7 @@
 """Whether this system can run TFX, and the four wheels that pip cannot always bring."""
 
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -66,9 +67,14 @@ def in_virtualenv() -> bool:
     return sys.prefix != sys.base_prefix
 
 
+def _has_pip() -> bool:
+    """Not by `find_spec`: that turns off setuptools' own distutils, and importing TFX then fails."""
+    return any(importlib.metadata.distributions(name="pip"))
+
+
 def install_command(requirements: list[str]) -> list[str]:
     """A virtualenv made by uv has no pip."""
-    if importlib.util.find_spec("pip") is None and (uv := shutil.which("uv")):
+    if not _has_pip() and (uv := shutil.which("uv")):
         installer = [uv, "pip", "install", "--python", sys.executable, "--compile-bytecode"]
     else:
         installer = [sys.executable, "-m", "pip", "install"]
@@ -86,7 +92,7 @@ def _run(command: list[str]) -> None:
 
 
 def install(requirements: list[str]) -> None:
-    if importlib.util.find_spec("pip") is None and not shutil.which("uv"):
+    if not _has_pip() and not shutil.which("uv"):
         _run([sys.executable, "-m", "ensurepip"])
     _run(install_command(requirements))
     importlib.invalidate_caches()

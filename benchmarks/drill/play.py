@@ -96,10 +96,12 @@ class Drill:
         status = everlens(self.folder, "status")
         if status["version"] != self._version:
             self._version = status["version"]
-            is_promoted = outcome == "promoted"
-            self._served = candidate if is_promoted else self.judge(pathlib.Path(status["model_dir"]))
-            if previous and candidate and is_promoted:
-                faults += self._harm(previous, candidate)
+            change = everlens(self.folder, "models")[-1]
+            # A Pusher that is killed may already have published what the gate passed.
+            is_promoted = (change["action"], change["run"]) == ("publish", result["run"])
+            self._served = (is_promoted and candidate) or self.judge(pathlib.Path(status["model_dir"]))
+            if previous and is_promoted:
+                faults += self._harm(previous, self._served)
             elif not is_promoted and outcome != "held":
                 faults.append(f"the served model changed in a run that ended as {outcome}")
         if candidate:

@@ -8,7 +8,7 @@ from components.model_card import ModelCard
 from components.plan.run_plan import CHECKPOINTS, RunPlan
 from components.push import publishing, serving
 from components.push.clean import clean
-from components.push.history import Event, history
+from components.push.history import history, own_publication
 from components.push.version_record import VersionRecord, copy_model, damage, describe_files, has_graph
 from components.result import RunResult
 from components.root import Root
@@ -29,20 +29,11 @@ def _version_record(plan: RunPlan, found: Evaluation, model_dir: str) -> Version
     )
 
 
-def _own_publication(plan: RunPlan) -> Event | None:
-    """What an earlier try of this node published."""
-    for event in history(plan.root).newest_first():
-        if event.version <= (plan.served_version or 0):
-            break
-        if (event.action, event.run) == ("publish", plan.run):
-            return event
-    return None
-
-
 def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     root, verdict = plan.root, found.verdict
     _, served = serving.current(root)
-    event = _own_publication(plan)
+    # An earlier try of this node may have published.
+    event = own_publication(root, plan.run, after=plan.served_version)
     if event is None:
         publishing.require_still_served(served, plan.served_version)
         record = _version_record(plan, found, model_dir)

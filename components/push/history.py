@@ -42,3 +42,13 @@ def publication(root: Root, version: int) -> Event | None:
         if event.version == version and event.action != "release":
             return event
     return None
+
+
+def own_publication(root: Root, run: str, *, after: int | None) -> Event | None:
+    """The entry by which a run published, if it did. `after` is the version that it began with."""
+    for event in history(root).newest_first():
+        if event.version <= (after or 0):
+            break
+        if (event.action, event.run) == ("publish", run):
+            return event
+    return None

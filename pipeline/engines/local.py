@@ -11,8 +11,10 @@ import yaml
 
 from components import progress, result, storage
 from components.errors import EverlensError, InvalidError
+from components.plan import run_plan
 from components.plan.planning import make_plan, new_run_id, record_plan
 from components.plan.run_plan import RunPlan
+from components.push.history import own_publication
 from components.push.serving import served_model
 from components.result import RunResult
 from components.root import Root
@@ -64,19 +66,24 @@ def _recorded_result(root: Root, run_id: str) -> RunResult | None:
     return RunResult.load(location) if storage.exists(location) else None
 
 
-def _failed_result(root: Root, run_id: str, failure: Failure) -> RunResult:
+def _broken_off(root: Root, run_id: str, failure: Failure) -> RunResult:
+    """The result of a run that recorded none. It failed, unless it had already published its model."""
     ending = RunResult(outcome=failure.outcome, reason=failure.reason, run=run_id)
     # The served model may be the very thing that is broken.
     with contextlib.suppress(EverlensError, OSError):
         if served := served_model(root):
             ending.version, ending.model_dir = served.version, served.model_dir
+        plan = RunPlan.load(root.runs(run_id, run_plan.FILE_NAME))
+        if event := own_publication(root, run_id, after=plan.served_version):
+            ending.outcome, ending.reason, ending.warnings = "promoted", event.reason, [failure.reason]
+            ending.accuracy, ending.key = event.accuracy, plan.key
     return ending
 
 
 def close_dead_run(root: Root, run_id: str) -> None:
     if _recorded_result(root, run_id) is None:
         failure = Failure(reason="The run was killed, or the machine stopped, before it ended.")
-        result.finish(root, _failed_result(root, run_id, failure))
+        result.finish(root, _broken_off(root, run_id, failure))
 
 
 def _child_failure(child: Child, stage: str) -> Failure:
@@ -189,7 +196,7 @@ class _Attempt:
         ending = _recorded_result(self.root, self.run_id)
         if ending is None:
             assert failure is not None
-            ending = _failed_result(self.root, self.run_id, self._explained(failure))
+            ending = _broken_off(self.root, self.run_id, self._explained(failure))
             ending.key = self.key
             if failure.outcome == "invalid" and not storage.exists(self.root.state()) and not self.key:
                 # A mistyped first command starts no history.

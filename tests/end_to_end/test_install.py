@@ -1,4 +1,5 @@
 import platform
+import subprocess
 import sys
 import types
 
@@ -70,13 +71,19 @@ def test_otherwise_the_command_is_only_printed(system, installs, monkeypatch, vi
 @pytest.mark.parametrize(("uv", "starts"), [("/bin/uv", [["/bin/uv", "pip"]]), (None, None)])
 def test_a_virtualenv_without_pip_uses_uv_or_ensurepip(system, installs, monkeypatch, uv, starts):
     system()
-    monkeypatch.setitem(sys.modules, "pip", None)
+    monkeypatch.setattr(install, "_has_pip", lambda: False)
     monkeypatch.setattr(install.shutil, "which", lambda name: uv)
     install.require_tfx()
     if uv:
         assert [command[:2] for command in installs] == starts and "--compile-bytecode" in installs[0]
     else:
         assert [command[2] for command in installs] == ["ensurepip", "pip"]
+
+
+def test_setuptools_still_imports_after_looking_for_pip():
+    code = "from pipeline import install; install.install_command([]); import setuptools"
+    done = subprocess.run([sys.executable, "-c", code], env=support.environment(), capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_failed_install_gives_its_cause(system, monkeypatch):

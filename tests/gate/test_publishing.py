@@ -15,6 +15,7 @@ from components.push import ending, publishing
 from components.push.serving import served_model, stored_versions
 from components.push.version_record import VersionRecord, damage
 from components.root import Root
+from pipeline.engines.local import close_dead_run
 from tests.gate.made_up import LOSING, Project, results
 
 
@@ -160,3 +161,15 @@ def test_the_next_run_completes_a_publication_that_was_killed(project, monkeypat
     assert stored_versions(project.root) == [1]
     assert project.served_weights() == plan.run
     assert project.run().version == 3
+
+
+def test_a_run_that_was_killed_just_after_publishing_is_recorded_as_promoted(project, monkeypatch):
+    project.run()
+    published, unpublished = project.begin(), project.begin()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("components.push.ending._finish", mock.Mock(side_effect=KeyboardInterrupt))
+        project.end(published)
+    for plan, outcome in ((published, "promoted"), (unpublished, "failed")):
+        close_dead_run(project.root, plan.run)
+        _, recorded = result.attempts(project.root).head()
+        assert (recorded.run, recorded.outcome, recorded.version) == (plan.run, outcome, 2)
