@@ -7,6 +7,7 @@ import pytest
 
 from components.errors import EverlensError
 from pipeline import install
+from tests import support
 
 
 @pytest.fixture
