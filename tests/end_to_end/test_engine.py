@@ -105,7 +105,7 @@ def test_a_result_that_cannot_be_saved_is_still_given(call, project, monkeypatch
     def disk_full(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("components.storage._write_durably", disk_full)
+    monkeypatch.setattr("os.fsync", disk_full)
     answer = call("run", "--json")
     assert answer.status == 1 and "The disk is full" in answer["reason"]
     assert "could not be saved" in answer["warnings"][0]
