@@ -39,10 +39,14 @@ class _Family:
     adamw_rate: float
     sgd_decay: float = 5e-4
     adamw_decay: float = 0.01
+    # A retrain takes the epochs divided by this.
+    retrain_divisor: int = 2
 
 
 _MNIST = _Family("adamw", 128, 6, 150, 0.05, sgd_rate=0.05, adamw_rate=2e-3, adamw_decay=0.0)
-_FINE_TUNE = _Family("adamw", 32, 6, 60, 0.1, sgd_rate=0.01, adamw_rate=2e-3, sgd_decay=1e-4)
+_FINE_TUNE = _Family(
+    "adamw", 32, 6, 60, 0.1, sgd_rate=0.01, adamw_rate=2e-3, sgd_decay=1e-4, retrain_divisor=3
+)
 _FROM_SCRATCH = _Family("sgd", 128, 30, 300, 0.1, sgd_rate=0.1, adamw_rate=2e-3, adamw_decay=0.05)
 
 
@@ -154,7 +158,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     steps_per_epoch = math.ceil(job.train.count / global_batch)
 
     usual_epochs = max(family.epochs * (1 if on_cpu else 3), family.min_steps / steps_per_epoch)
-    epochs = _or(settings.epochs, math.ceil(usual_epochs / (2 if retrains else 1)))
+    epochs = _or(settings.epochs, math.ceil(usual_epochs / (family.retrain_divisor if retrains else 1)))
 
     optimizer = _or(settings.optimizer, family.optimizer)
     uses_sgd = optimizer == "sgd"
