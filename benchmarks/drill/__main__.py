@@ -20,11 +20,14 @@ from typing import Any
 from benchmarks.drill import calendars, picture, pools
 from benchmarks.drill.accidents import ROOT
 from benchmarks.drill.owner import Owner
-from benchmarks.drill.play import Drill
+from benchmarks.drill.play import Drill, megabytes
+from components.push.settings import OperationsSettings
 
 _DISK_SIZE = "2g"
-# The images double in the months after the first `clean`, but the models that are kept weigh the most.
-_MOST_GROWTH = 1.25
+_KEEP = OperationsSettings().keep
+# `clean` may keep the newest versions, the anchor and the rollback target, and of the newest runs and the
+# last verdict an export and a refused candidate each. All else must fit in what those leave.
+_MOST_MODELS = _KEEP + 2 + 2 * (_KEEP + 1)
 
 
 def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
@@ -40,10 +43,10 @@ def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, 
         drill.faults.append(f"the final model has {final:.1%}, and one from nothing {from_nothing:.1%}")
     cleaned = [row.event for row in drill.rows].index(calendars.CLEAN)
     sizes = [row.megabytes for row in drill.rows]
-    early, late = max(sizes[cleaned : cleaned + 13]), max(sizes[-13:])
-    if late > _MOST_GROWTH * early:
-        drill.faults.append(f"the root grew from {early:.0f} to {late:.0f} MB in spite of cleaning")
-    disk = {"before_clean": sizes[cleaned - 1], "next_quarter": early, "last_quarter": late}
+    peak, allowed = max(sizes[cleaned:]), _MOST_MODELS * megabytes(drill.served_dir)
+    if peak > allowed:
+        drill.faults.append(f"the root reached {peak:.0f} MB in spite of cleaning, over {allowed:.0f} MB")
+    disk = {"before_clean": sizes[cleaned - 1], "peak": peak, "final": sizes[-1], "allowed": allowed}
     return drill, {"from_nothing": from_nothing, "megabytes": disk}
 
 

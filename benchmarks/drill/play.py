@@ -18,6 +18,10 @@ from benchmarks.drill.witnesses import Model, RecordAudit, Watcher, records
 _COLLAPSE = 0.5
 
 
+def megabytes(folder: pathlib.Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
 @dataclasses.dataclass(frozen=True)
 class Judged:
     """A model, and which images of the outside set it gets right."""
@@ -54,6 +58,10 @@ class Drill:
         self._version: int | None = None
         self._served: Judged | None = None
         self._stock: Judged | None = None
+
+    @property
+    def served_dir(self) -> pathlib.Path:
+        return self.root / "serving" / str(self._version)
 
     def judge(self, model_dir: pathlib.Path) -> Judged:
         model = Model.load(model_dir)
@@ -99,7 +107,7 @@ class Drill:
             change = everlens(self.folder, "models")[-1]
             # A Pusher that is killed may already have published what the gate passed.
             is_promoted = (change["action"], change["run"]) == ("publish", result["run"])
-            self._served = (is_promoted and candidate) or self.judge(pathlib.Path(status["model_dir"]))
+            self._served = (is_promoted and candidate) or self.judge(self.served_dir)
             if previous and is_promoted:
                 faults += self._harm(previous, self._served)
             elif not is_promoted and outcome != "held":
@@ -117,7 +125,7 @@ class Drill:
             served=self.accuracy(self._served),
             stock=self.accuracy(self._stock),
             candidate=self.accuracy(candidate) if candidate else None,
-            megabytes=sum(file.stat().st_size for file in self.root.rglob("*") if file.is_file()) / 1e6,
+            megabytes=megabytes(self.root),
         )
 
     def _candidate(self, root: pathlib.Path, result: Result) -> Judged | None:
