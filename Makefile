@@ -41,7 +41,7 @@ lock: $(READY) ## Resolve pyproject.toml into locks/, one file for each Python
 	done
 
 specs: $(READY) ## Compile the example specs in kfp_specs/
-	$(BIN)/python -m pipeline.engines.example_specs
+	$(BIN)/python -m scripts.example_specs
 
 image-test: ## Build the CPU image and run the demo in it
 	bash docker/image-test.sh

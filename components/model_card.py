@@ -1,6 +1,7 @@
 """What an exported model says about itself, in its `assets.extra` folder."""
 
 import math
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import pydantic
@@ -46,6 +47,18 @@ class ModelCard(Document):
     # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.
     origin: str = "none"
     ledger: str = ""
+    # `data.rename` as it was in training.
+    renamed: dict[str, str] = {}
+
+    def classes_today(self, renamed: Mapping[str, str], present: Collection[str]) -> list[str]:
+        """A class stays itself when its entry in `data.rename` is added, changed or removed."""
+
+        def today(name: str) -> str:
+            labels = [name, *(label for label, given in self.renamed.items() if given == name)]
+            successors = {renamed.get(label, label) for label in labels}.intersection(present)
+            return successors.pop() if name not in present and len(successors) == 1 else name
+
+        return list(map(today, self.classes))
 
     @staticmethod
     def location(model_dir: str) -> str:

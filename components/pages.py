@@ -4,13 +4,9 @@ import jinja2
 
 
 def render(package: str, template: str, **values: object) -> str:
-    """Fills `template`, which lies in `package` or in its `templates` folder and may extend `page.html`."""
-    own = jinja2.PackageLoader(package, "")
-    shared = jinja2.PackageLoader("components", "templates")
-    if template not in own.list_templates():
-        own = jinja2.PackageLoader(package, "templates")
+    """Fills `template`, which lies in `package`'s `templates` folder and may extend `page.html`."""
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([own, shared]),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("components")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -1,5 +1,7 @@
 """The whole configuration. Each section is defined beside the component that uses it."""
 
+import re
+
 import pydantic
 
 from components.cloud_settings import CloudSettings
@@ -24,6 +26,11 @@ class Settings(Section):
     cloud: CloudSettings = CloudSettings()
     # Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
     beam_args: list[str] = []
+
+    @property
+    def beam_runner(self) -> str:
+        """In lower case, as Beam takes any spelling. The last flag wins."""
+        return ["", *re.findall(r"--runner[= ](\S+)", " ".join(self.beam_args))][-1].lower()
 
     @pydantic.model_validator(mode="after")
     def _service_in_reach(self) -> "Settings":

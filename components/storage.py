@@ -60,10 +60,8 @@ def _draft_beside(path: str) -> Iterator[str]:
             os.unlink(draft)
 
 
-def _write_durably(path: str, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)
-        file.flush()
+def _flush_to_disk(path: str) -> None:
+    with open(path, "rb") as file:
         os.fsync(file.fileno())
 
 
@@ -72,8 +70,7 @@ def appearing_whole(path: str) -> Iterator[str]:
     """A local path to write to, which becomes `path` once the block has ended well."""
     with _draft_beside(path) as draft:
         yield draft
-        with open(draft, "rb") as file:
-            os.fsync(file.fileno())
+        _flush_to_disk(draft)
         os.replace(draft, path)
 
 
@@ -92,7 +89,9 @@ def create_exclusively(location: str, content: bytes) -> None:
         bucket.create(location, content)
         return
     with _draft_beside(location) as draft:
-        _write_durably(draft, content)
+        with open(draft, "wb") as file:
+            file.write(content)
+        _flush_to_disk(draft)
         # As exclusive as O_EXCL, and a kill cannot leave the file half written.
         os.link(draft, location)
 

@@ -6,47 +6,47 @@ from typing import Any, NamedTuple
 
 from components import storage
 from components.errors import EverlensError
+from components.ingest.file_kinds import why_ignored
 from components.ingest.images import UnreadableImage, for_serving
+from components.ingest.sources.walk import LOOPING_FOLDER, NOT_A_FILE, File, walk
 from components.model_card import ModelCard
 from pipeline.engines.local_paths import plain_path
 
 BATCH_FILES = 32
 BATCH_BYTES = 32 << 20
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
-class _File(NamedTuple):
+class _Upload(NamedTuple):
     path: str
     content: bytes = b""
     error: str | None = None
 
 
-def _is_clutter(relative_path: str) -> bool:
-    return any(name.startswith(".") or name.lower() in _CLUTTER for name in relative_path.split("/"))
+def _counts(file: File) -> bool:
+    # Reading a pipe or a device could take for ever.
+    return not why_ignored(file.path) and file.problem not in (NOT_A_FILE, LOOPING_FOLDER)
 
 
 def files_under(paths: Iterable[str]) -> Iterator[str]:
-    """A folder stands for all files below it, less hidden ones."""
+    """A folder stands for all files below it, less those that ingest would ignore by their names."""
     for path in paths:
         if storage.is_folder(path):
-            yield from (
-                storage.join(path, name) for name in storage.list_files(path) if not _is_clutter(name)
-            )
+            yield from (storage.join(path, file.path) for file in walk(path) if _counts(file))
         else:
             yield path
 
 
-def _read(path: str) -> _File:
+def _read(path: str) -> _Upload:
     try:
-        return _File(path, for_serving(storage.read_bytes(path)))
+        return _Upload(path, for_serving(storage.read_bytes(path)))
     except UnreadableImage as error:
-        return _File(path, error=str(error))
+        return _Upload(path, error=str(error))
     except OSError as error:
-        return _File(path, error=error.strerror or type(error).__name__)
+        return _Upload(path, error=error.strerror or type(error).__name__)
 
 
-def _batches(files: Iterable[_File]) -> Iterator[list[_File]]:
-    batch: list[_File] = []
+def _batches(files: Iterable[_Upload]) -> Iterator[list[_Upload]]:
+    batch: list[_Upload] = []
     for file in files:
         batch.append(file)
         if len(batch) == BATCH_FILES or sum(len(member.content) for member in batch) >= BATCH_BYTES:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from components.ingest.sources import containers, idx
+from components.ingest.sources import idx
 
 FASHION = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
-_IDX_LABELS_START = 8
 
 
 class Photo(NamedTuple):
@@ -35,8 +34,7 @@ def _png(size: tuple[int, int], pixels: bytes) -> bytes:
 
 
 def _idx(folder: pathlib.Path, prefix: str) -> list[tuple[str, tuple[int, int], bytes]]:
-    with containers.opened(str(folder / f"{prefix}-labels-idx1-ubyte.gz")) as file:
-        labels = file.read()[_IDX_LABELS_START:]
+    labels = idx.read_labels(str(folder / f"{prefix}-labels-idx1-ubyte.gz"))
     images = idx.read_images(str(folder / f"{prefix}-images-idx3-ubyte.gz"))
     return [(FASHION[label], *image) for label, image in zip(labels, images, strict=True)]
 

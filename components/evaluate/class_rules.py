@@ -7,7 +7,8 @@ import numpy as np
 from components.evaluate.per_image import PerImage, Rival
 from components.evaluate.settings import GateSettings
 from components.evaluate.statistics import ALPHA, Pairs, binomial_tail, loss_p_value
-from components.evaluate.verdict import Finding, counted, listed, percent
+from components.evaluate.verdict import Finding
+from components.wording import counted, listed, percent
 
 COLLAPSE_IMAGES = 5
 COLLAPSE_POINTS = 50

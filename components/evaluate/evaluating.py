@@ -21,12 +21,6 @@ from components.push.version_record import VersionRecord
 from components.train.summary import TrainingSummary
 
 
-def _contender(model_dir: str, renamed: Mapping[str, str], version: int | None = None) -> Contender:
-    card = ModelCard.of(model_dir)
-    classes = [renamed.get(name, name) for name in card.classes]
-    return Contender(model_dir, classes, card.architecture.image_size, version)
-
-
 def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[SampleImage]:
     """The first images of shards spread over the split. Classes are mixed within a shard."""
     shards = test.shards[:: max(1, math.ceil(len(test.shards) / SAMPLE_SIZE))]
@@ -48,13 +42,15 @@ def evaluate(
 ) -> Evaluation:
     """Writes the per-image results and the TFMA evaluation to `folder`."""
     root, settings, test = plan.root, plan.settings.gate, dataset.splits[records.TEST]
-    # A class that the configuration has renamed since is still the same class.
     renamed = {old: new for old, new in plan.settings.data.rename.items() if old not in dataset.class_ids}
-    candidate = _contender(model_dir, {})
-    rivals = [
-        _contender(root.serving(version), renamed, version)
-        for version in rival_versions(plan, dataset.ledger)
-    ]
+
+    def contender(folder: str, version: int | None = None) -> Contender:
+        card = ModelCard.of(folder)
+        classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
+        return Contender(folder, classes, card.architecture.image_size, version)
+
+    candidate = contender(model_dir)
+    rivals = [contender(root.serving(version), version) for version in rival_versions(plan, dataset.ledger)]
     entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
     sample = _sample(test, entries)
     expected = must_pass.expected_labels(settings.must_pass, renamed)
@@ -74,7 +70,7 @@ def evaluate(
 
     location = storage.join(folder, per_image.FILE_NAME)
     results.save(location)
-    model_dirs = [contender.model_dir for contender in (candidate, *rivals)]
+    model_dirs = [each.model_dir for each in (candidate, *rivals)]
     roles = dict(zip(("candidate", "baseline", "anchor"), model_dirs, strict=False))
     tfma_output.write(folder, results, roles, blessed=verdict.outcome == "promoted")
     return Evaluation(

@@ -11,9 +11,10 @@ from components import progress, storage
 from components.dataset import Dataset
 from components.evaluate import evaluation
 from components.evaluate.evaluating import evaluate
-from components.evaluate.verdict import Verdict, counted, percent
+from components.evaluate.verdict import Verdict
 from components.plan.run_plan import RunPlan
 from components.train import summary
+from components.wording import counted, percent
 
 
 def export_dir(model: types.Artifact) -> str:

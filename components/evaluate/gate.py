@@ -8,7 +8,8 @@ from components.evaluate import class_rules, overall_rules
 from components.evaluate.per_image import PerImage, Rival
 from components.evaluate.settings import GateSettings
 from components.evaluate.statistics import lower_bound, smallest_margin, upper_bound
-from components.evaluate.verdict import Comparison, Finding, GateOutcome, Verdict, counted, listed, percent
+from components.evaluate.verdict import Comparison, Finding, GateOutcome, Verdict
+from components.wording import counted, listed, percent
 
 
 def _comparison(results: PerImage, rival: Rival | None) -> Comparison | None:
@@ -40,7 +41,12 @@ def _findings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
     if served is None:
         return
     name = f"version {served.version}"
-    yield overall_rules.paired(results.pairs(served), settings.margin, rule="served", rival=name)
+    if served.shared.sum() == 1:
+        # With one answer to choose from, both would be right every time.
+        text = f"The candidate and {name} have only one class in common, which is too few to compare them."
+        yield Finding(rule="served", status="unsure", text=text)
+    else:
+        yield overall_rules.paired(results.pairs(served), settings.margin, rule="served", rival=name)
     if anchor and (pairs := results.pairs(anchor)).images:
         name = f"the best so far, version {anchor.version}"
         yield overall_rules.paired(pairs, settings.margin, rule="anchor", rival=name)

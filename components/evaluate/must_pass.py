@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from components import storage
 from components.errors import InvalidError
-from components.evaluate.verdict import Finding, counted, listed
+from components.evaluate.verdict import Finding
 from components.ingest import file_kinds
 from components.ingest.sources import walk
 from components.ingest.sources.entry import class_name
+from components.wording import counted, listed
 
 
 def file_names(folder: str) -> list[str]:

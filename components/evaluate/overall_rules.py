@@ -7,7 +7,8 @@ from scipy.stats import hypergeom
 
 from components.evaluate.per_image import PerImage, Rival
 from components.evaluate.statistics import ALPHA, Pairs, Z, images_to_settle, loss_p_value, lower_bound
-from components.evaluate.verdict import Finding, counted, percent, points
+from components.evaluate.verdict import Finding
+from components.wording import counted, percent, points
 
 # The `auto` floor lies this share of the way from chance to perfection.
 _CLEARLY = 0.1

@@ -1,7 +1,7 @@
 """A run's report: one self-contained HTML page."""
 
-from components import pages, storage
-from components.evaluate import charts, verdict
+from components import pages, storage, wording
+from components.evaluate import charts
 from components.evaluate.evaluation import ClassRow, Details, Evaluation
 from components.result import RunResult
 from components.root import Root
@@ -60,10 +60,10 @@ def render(ending: RunResult, found: Evaluation) -> str:
         accuracy=_curve(details, "accuracy", 100),
         calibration=charts.plot({"ideal": [(0, 0), (100, 100)], "observed": reliability}),
         calibration_error=miscalibration / max(1, found.verdict.test_images),
-        percent=verdict.percent,
-        points=verdict.points,
-        counted=verdict.counted,
-        listed=verdict.listed,
+        percent=wording.percent,
+        points=wording.points,
+        counted=wording.counted,
+        listed=wording.listed,
     )
 
 

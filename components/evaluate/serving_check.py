@@ -13,8 +13,9 @@ import numpy as np
 from components import lifeline, storage
 from components.errors import EverlensError
 from components.evaluate.per_image import PerImage
-from components.evaluate.verdict import Finding, counted, listed
+from components.evaluate.verdict import Finding
 from components.section import absolute
+from components.wording import counted, listed
 
 PROBE_MODULE, PROBE_VARIABLES = "components.evaluate.serving_probe", {"CUDA_VISIBLE_DEVICES": "-1"}
 SAMPLE_SIZE = 32

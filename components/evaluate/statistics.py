@@ -37,7 +37,7 @@ def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
     return high
 
 
-def lower_bound(pairs: Pairs, z: float = Z) -> float:
+def lower_bound(pairs: Pairs) -> float:
     """Tango's score bound on the difference of two paired proportions."""
     images, lost, gained = pairs
 
@@ -47,13 +47,13 @@ def lower_bound(pairs: Pairs, z: float = Z) -> float:
         constant = -lost * difference * (1 - difference)
         lost_share = (math.sqrt(max(linear**2 - 8 * images * constant, 0)) - linear) / (4 * images)
         variance = images * (2 * lost_share + difference * (1 - difference))
-        return gained - lost - images * difference > z * math.sqrt(max(variance, 0))
+        return gained - lost - images * difference > Z * math.sqrt(max(variance, 0))
 
     return _boundary(ruled_out, -1, pairs.difference)
 
 
-def upper_bound(pairs: Pairs, z: float = Z) -> float:
-    return -lower_bound(Pairs(pairs.images, pairs.gained, pairs.lost), z)
+def upper_bound(pairs: Pairs) -> float:
+    return -lower_bound(Pairs(pairs.images, pairs.gained, pairs.lost))
 
 
 def binomial_tail(successes: int, trials: int, chance: float) -> float:

@@ -1,9 +1,10 @@
 """What the gate found, and how it words it."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import pydantic
+
+from components.wording import counted, percent, points
 
 Status = Literal["passed", "harm", "unsure"]
 GateOutcome = Literal["promoted", "rejected", "inconclusive"]
@@ -67,19 +68,3 @@ class Verdict(pydantic.BaseModel):
                 "difference_upper": self.served.upper,
             }
         return figures
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.2f}".removesuffix("0").removesuffix(".0") + "%"
-
-
-def points(difference: float) -> str:
-    return f"{100 * difference:+.2f}".removesuffix("0")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
-
-
-def listed(names: Sequence[str], limit: int = 5) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -3,6 +3,7 @@
 import re
 
 MAX_FILE_BYTES = 1 << 30
+TOO_LARGE = f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
 HEAD_BYTES = 32
 
 # These are TIFF inside, and a TIFF reader would give their small preview in silence.

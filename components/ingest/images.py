@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from components.errors import EverlensError
-from components.ingest.file_kinds import MAX_FILE_BYTES
+from components.ingest.file_kinds import MAX_FILE_BYTES, TOO_LARGE
 
 # A 200-megapixel phone photo has 16,320 x 12,240 pixels.
 MAX_PIXELS = 256_000_000
@@ -76,7 +76,7 @@ def opened(content: bytes) -> Iterator[Image.Image]:
     """The file with only its header read. Any failure inside the block becomes `UnreadableImage`."""
     too_large = f"its header claims more than the limit of {MAX_PIXELS // 10**6} megapixels"
     if len(content) > MAX_FILE_BYTES:
-        raise UnreadableImage(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        raise UnreadableImage(TOO_LARGE)
     try:
         image = Image.open(io.BytesIO(content), formats=_formats())
         if image.width * image.height > MAX_PIXELS:

@@ -46,7 +46,7 @@ class Ingested:
 
 
 def _warnings(account: Account, table: pa.Table, plan: RunPlan) -> Iterator[str]:
-    for name in labels.unknown_names(account.files, plan.settings.data):
+    for name in labels.unknown_names(account.files, plan.settings.data, account.proposed.entry.class_ids):
         yield f"data.rename or data.retire names {name!r}, and no image has that label."
     if plan.settings.data.group_pattern and not tables.column(account.files, "group").any():
         yield "data.group_pattern matches no path."

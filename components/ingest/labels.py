@@ -1,5 +1,7 @@
 """Turns a source's labels into classes, as the configuration renames, merges and retires them."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -47,7 +49,7 @@ def labelled(listing: pa.Table, data: DataSettings) -> pa.Table:
     return tables.with_columns(listing, split=splits)
 
 
-def unknown_names(listing: pa.Table, data: DataSettings) -> list[str]:
-    """Names in `rename` and `retire` that no image has. They may be mistyped."""
-    present = {*tables.counts(listing["given"]), *tables.counts(listing["label"])}
+def unknown_names(listing: pa.Table, data: DataSettings, former: Iterable[str]) -> list[str]:
+    """Names in `rename` and `retire` that no image has and no class had. They may be mistyped."""
+    present = {*tables.counts(listing["given"]), *tables.counts(listing["label"]), *former}
     return [name for name in (*data.rename, *data.retire) if name not in present]

@@ -15,7 +15,7 @@ from components.ingest import file_kinds, tables
 from components.ingest.settings import DataSettings
 from components.ingest.sources import entry, folders, idx, tfds, tfrecords, walk
 from components.ingest.sources.detect import Source
-from components.ingest.sources.entry import IGNORED, REJECTED, Entry
+from components.ingest.sources.entry import IGNORED, NOT_AN_IMAGE, REJECTED, Entry
 from components.ingest.tasks import thread_count
 
 SCHEMA = pa.schema(
@@ -36,7 +36,7 @@ SCHEMA = pa.schema(
     },
     metadata={"format": "1"},
 )
-_NOT_AN_IMAGE = "not an image"
+_VANISHED = "it vanished while the source was listed"
 
 
 def _stamp(folder: str, file: walk.File) -> int:
@@ -64,23 +64,23 @@ def _inspect(folder: str, file: walk.File) -> tuple[int, str]:
     if file_kinds.is_camera_raw(file.path):
         return 0, "a camera's raw file; export it as JPEG or TIFF"
     if is_named_image and file.size > file_kinds.MAX_FILE_BYTES:
-        return 0, f"it is larger than the limit of {file_kinds.MAX_FILE_BYTES >> 20} MiB"
+        return 0, file_kinds.TOO_LARGE
     if is_named_image and file.md5:
         return entry.digest_from(base64.b64decode(file.md5)), ""
     try:
         with storage.open_binary(walk.locate(folder, file.path)) as reader:
             head = reader.read(file_kinds.HEAD_BYTES)
             if not is_named_image and not file_kinds.starts_like_image(head):
-                return 0, _NOT_AN_IMAGE
+                return 0, NOT_AN_IMAGE
             digest = entry.new_hash(head)
             while block := reader.read(1 << 20):
                 digest.update(block)
     except FileNotFoundError:
-        return 0, "it vanished while the source was listed"
+        return 0, _VANISHED
     except OSError as error:
         if storage.is_remote(folder) and not isinstance(error, PermissionError):
             raise
-        return 0, f"cannot be read ({error.strerror})"
+        return 0, f"{walk.UNREADABLE} ({error.strerror})"
     return entry.digest_from(digest.digest()), ""
 
 
@@ -109,13 +109,18 @@ def _with_digests(source: Source, table: pa.Table, previous: pa.Table) -> pa.Tab
     failed[list(problems)] = True
     reasons = [problems[row] for row in sorted(problems)]
     # A manifest says that its files are images.
-    statuses = [IGNORED if why == _NOT_AN_IMAGE and source.kind == "folders" else REJECTED for why in reasons]
+    statuses = [IGNORED if why == NOT_AN_IMAGE and source.kind == "folders" else REJECTED for why in reasons]
     return tables.with_columns(
         table,
         digest=digests,
         status=tables.replaced(table["status"], failed, statuses),
         reason=tables.replaced(table["reason"], failed, reasons),
     )
+
+
+def is_settled(listing: pa.Table) -> bool:
+    """False if a file could not be read, which may pass without a change to its stamp."""
+    return not any(why.startswith((walk.UNREADABLE, _VANISHED)) for why in tables.counts(listing["reason"]))
 
 
 def records_layout(kind: str, folder: str) -> tfrecords.Layout:
@@ -166,5 +171,4 @@ def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:
 
         matched = pa.array((from_path(path) for (path,) in tables.rows(listing, "path")), pa.string())
         names = pc.if_else(pc.equal(names, ""), matched, names)
-    places, distinct = tables.codes(names)
-    return np.array([name and tables.key(name.encode()) or 0 for name in distinct], np.int64)[places]
+    return tables.keys(names) * np.asarray(pc.not_equal(names, ""), dtype=bool)

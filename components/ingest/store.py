@@ -1,7 +1,6 @@
 """The layout of `store/`, and which of its files the latest data needs. All of them can be rebuilt."""
 
 import contextlib
-import os
 import secrets
 import time
 
@@ -35,20 +34,8 @@ def new_name() -> str:
     return f"{int(time.time())}-{secrets.token_hex(6)}"
 
 
-def _written(location: str) -> float:
-    if storage.is_remote(location):
-        seconds = location.rpartition("/")[2].partition("-")[0]
-        return int(seconds) + 1 if seconds.isdigit() else 0
-    with contextlib.suppress(FileNotFoundError):
-        return os.lstat(location).st_mtime
-    return 0
-
-
-def unused(root: Root, *, spare_since: float | None = None) -> list[str]:
-    """The locations under `store/` that the latest data does not need.
-
-    `spare_since` is a Unix time. Files written since then are left out, as a run may be using them.
-    """
+def unused(root: Root, *, spare_records: bool = False) -> list[str]:
+    """The locations under `store/` that the latest data does not need."""
     names = (FACTS_FILE, PLACES_FILE, IN_USE_FILE, LATEST_FILE, *InUse.of(root).holders)
     needed = {root.store(name) for name in names}
     if surveyed := latest_survey(root):
@@ -56,9 +43,6 @@ def unused(root: Root, *, spare_since: float | None = None) -> list[str]:
     for name in storage.list_names(root.store(ACTIVATIONS)):
         if root.store(SHARDS, name.rpartition(".")[0]) in needed:
             needed.add(root.store(ACTIVATIONS, name))
-    locations = (root.store(name) for name in storage.list_files(root.store()))
-    return [
-        location
-        for location in locations
-        if location not in needed and (spare_since is None or _written(location) < spare_since)
-    ]
+    spared = (SHARDS, PACKS, DECODED, ACTIVATIONS) if spare_records else ()
+    found = (name for name in storage.list_files(root.store()) if name.partition("/")[0] not in spared)
+    return [location for location in map(root.store, found) if location not in needed]

@@ -25,13 +25,8 @@ _SAMPLE = 48
 _SMALL_SIDE = 64
 
 
-def _keys(texts: pa.ChunkedArray) -> np.ndarray:
-    places, distinct = tables.codes(texts)
-    return np.array([tables.key(text.encode()) for text in distinct], np.int64)[places]
-
-
 def _fingerprint(table: pa.Table, groups: np.ndarray) -> str:
-    parts = [tables.column(table, "digest"), _keys(table["label"]), _keys(table["split"]), groups]
+    parts = [tables.column(table, "digest"), tables.keys(table["label"]), tables.keys(table["split"]), groups]
     rows = np.stack(parts, axis=1)[~tables.equals(table, "status", IGNORED)]
     return hashlib.sha256(rows[np.lexsort(rows.T)].astype("<i8").tobytes()).hexdigest()[:32]
 
@@ -121,5 +116,4 @@ def survey_afresh(
     )
     tables.write(raw, found.table)
     found.save(found.listing)
-    reasons = tables.counts(raw["reason"])
-    return found, name, not any(reason.startswith(("cannot be read", "it vanished")) for reason in reasons)
+    return found, name, listing.is_settled(raw)

@@ -116,3 +116,8 @@ def read_cache(location: str, schema: pa.Schema) -> pa.Table:
     except (OSError, pa.ArrowException):
         return schema.empty_table()
     return table if table.schema.equals(schema, check_metadata=True) else schema.empty_table()
+
+
+def keys(texts: pa.ChunkedArray) -> np.ndarray:
+    places, distinct = codes(texts)
+    return np.array([key(text.encode()) for text in distinct], np.int64)[places]

@@ -14,11 +14,6 @@ _REQUESTS_AT_ONCE = 16
 _SMALL_FILE_BYTES = 4096
 
 
-def run_here(task: Task, count: int) -> None:
-    for number in range(count):
-        task(number)
-
-
 def thread_count(folder: str, sizes: Any) -> int:
     """Threads for files of these sizes. On tiny local files they would only queue for the interpreter."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

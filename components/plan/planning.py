@@ -11,6 +11,7 @@ from components.plan import run_plan
 from components.plan.architecture import choose_architecture
 from components.plan.run_key import code_version, run_key
 from components.plan.run_plan import RunPlan
+from components.push.clean import clean_after_run
 from components.push.serving import served_model
 from components.root import Root
 from components.settings import Settings
@@ -21,6 +22,11 @@ _DEFAULT_STORED_SIZE = 256
 def new_run_id() -> str:
     """Sorts by time, and is a valid job id on Vertex AI and Kubernetes."""
     return f"{result.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def check_run_id(run: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
+        raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
 
 
 def _unchanged_reason(root: Root, key: str, *, serving: bool, held: bool) -> str | None:
@@ -38,8 +44,7 @@ def _unchanged_reason(root: Root, key: str, *, serving: bool, held: bool) -> str
 
 def make_plan(settings: Settings, run: str, *, force: bool = False) -> RunPlan:
     """Lists the source and pins the served model. It writes only rebuildable files under `store/`."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
-        raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
+    check_run_id(run)
     root = Root(settings.root)
     served = served_model(root)
     served_architecture = ModelCard.of(served.model_dir).architecture if served else None
@@ -74,4 +79,5 @@ def record_plan(plan: RunPlan) -> None:
     """Saves the plan, which holds the configuration, with its run, and ends a run that has nothing to do."""
     plan.save(plan.root.runs(plan.run, run_plan.FILE_NAME))
     if plan.decision == "unchanged":
-        result.finish(plan.root, plan.result("unchanged", plan.reason))
+        result.finish(plan.root, ending := plan.result("unchanged", plan.reason))
+        clean_after_run(plan.settings, ending)

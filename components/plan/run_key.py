@@ -12,7 +12,7 @@ from components.errors import InvalidError
 from components.evaluate import must_pass
 from components.model_card import Architecture
 from components.settings import Settings
-from components.train.settings import OPERATIONAL_KEYS
+from components.train.settings import OPERATIONAL_KEYS, WEIGHTS_BY_NAME
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def _file_digest(location: str) -> str:
 
 
 def weights_digest(weights: str) -> str:
-    if weights in ("auto", "imagenet", "none"):
+    if weights in WEIGHTS_BY_NAME:
         return weights
     if not storage.exists(weights) or storage.is_folder(weights):
         raise InvalidError(f"model.weights: there is no file {weights}. Use auto, imagenet, none or a file.")
@@ -60,6 +60,8 @@ def _must_pass_digests(settings: Settings) -> dict[str, str]:
         return {}
     if not storage.is_folder(folder):
         raise InvalidError(f"gate.must_pass: there is no folder {folder}. Create it or remove the key.")
+    # The Evaluator would refuse a misarranged folder only after training.
+    must_pass.expected_labels(folder, {})
     return {name: _file_digest(storage.join(folder, name)) for name in must_pass.file_names(folder)}
 
 

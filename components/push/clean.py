@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from components import result, storage
+from components import progress, result, storage
 from components.errors import EverlensError
 from components.plan import run_plan
 from components.plan.run_plan import RunPlan
@@ -15,6 +15,7 @@ from components.push.history import publication
 from components.push.version_record import remove_model
 from components.result import RunResult
 from components.root import Root
+from components.settings import Settings
 
 # A cluster's run that dies leaves no result, and holds no lock. No training job may last longer than this.
 _LONGEST_RUN = datetime.timedelta(days=8)
@@ -112,7 +113,9 @@ def _size(location: str) -> int:
     return sum(os.lstat(os.path.join(location, name)).st_size for name in storage.list_files(location))
 
 
-def clean(root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None) -> Cleaning:
+def clean(
+    root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None, spare_records: bool = False
+) -> Cleaning:
     """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over."""
     from components.ingest.store import unused
 
@@ -123,7 +126,8 @@ def clean(root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None) 
     in_progress = [run.name for run in runs if run.in_progress]
     unwanted = [*_old_runs(root, runs, keep), *_old_versions(root, keep)]
     if not in_progress:
-        unwanted = [*unused(root), *_finished_checkpoints(root, runs, keep), *unwanted]
+        stale = unused(root, spare_records=spare_records)
+        unwanted = [*stale, *_finished_checkpoints(root, runs, keep), *unwanted]
     # In a bucket only a listing gives the size of a single file.
     listed = storage.list_objects(root.store()) if storage.is_remote(root.location) else ()
     sizes = {item.location: item.size for item in listed}
@@ -132,3 +136,15 @@ def clean(root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None) 
         is_model = location.startswith(root.serving()) and not os.path.islink(location)
         (remove_model if is_model else storage.remove)(location)
     return Cleaning(removed, in_progress)
+
+
+def clean_after_run(settings: Settings, ending: RunResult) -> None:
+    """However the run ended: a long row of failures or of idle runs must not fill the disk either."""
+    if not settings.operations.clean_after_run:
+        return
+    try:
+        # Without a verdict, the next run may go on with this one's ingest, or get the earlier data back.
+        spare = not ending.reached_gate
+        clean(Root(settings.root), settings.operations.keep, dry_run=False, spare_records=spare)
+    except (EverlensError, OSError) as error:
+        progress.warn(f"Cleaning up after the run failed: {error}")

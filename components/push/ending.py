@@ -1,13 +1,13 @@
 """Acts on the gate's verdict: at the end of a run, or later when the owner overrides it."""
 
 from components import progress, result, storage
-from components.errors import EverlensError, InvalidError
+from components.errors import InvalidError
 from components.evaluate import evaluation, report
 from components.evaluate.evaluation import Evaluation
 from components.model_card import ModelCard
 from components.plan.run_plan import CHECKPOINTS, RunPlan
 from components.push import publishing, serving
-from components.push.clean import clean
+from components.push.clean import clean_after_run
 from components.push.history import history, own_publication
 from components.push.version_record import VersionRecord, copy_model, damage, describe_files, has_graph
 from components.result import RunResult
@@ -85,11 +85,7 @@ def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     # Until now, a run that broke off would have resumed from them.
     is_shared = set(storage.list_names(plan.work)) - {CHECKPOINTS}
     storage.remove(storage.join(plan.work, CHECKPOINTS) if is_shared else plan.work)
-    if plan.settings.operations.clean_after_run:
-        try:
-            clean(plan.root, plan.settings.operations.keep, dry_run=False)
-        except (EverlensError, OSError) as error:
-            progress.warn(f"Cleaning up after the run failed: {error}")
+    clean_after_run(plan.settings, ending)
     return ending
 
 

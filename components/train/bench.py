@@ -15,7 +15,7 @@ from components.train.feeds import feed
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import TrainingJob
 from components.train.learner import Learner
-from components.train.recipe import Recipe, choose_recipe
+from components.train.recipe import choose_recipe
 
 
 def _calls_per_second(call: Callable[[], Any], seconds: float) -> float:
@@ -28,9 +28,8 @@ def _calls_per_second(call: Callable[[], Any], seconds: float) -> float:
     return calls / (time.perf_counter() - began)
 
 
-def stepper(job: TrainingJob, devices: Devices | None = None, *, synthetic: bool = True) -> Callable[[], int]:
+def stepper(job: TrainingJob, devices: Devices, *, synthetic: bool = True) -> Callable[[], int]:
     """A function that takes some training steps, and says how many images they saw."""
-    devices = devices or Devices()
     recipe = choose_recipe(job, devices.hardware)
     learner = Learner(job, recipe, devices)
     if synthetic:
@@ -48,7 +47,10 @@ def stepper(job: TrainingJob, devices: Devices | None = None, *, synthetic: bool
     return step
 
 
-def _step_figures(job: TrainingJob, recipe: Recipe, devices: Devices, seconds: float) -> dict[str, Any]:
+def bench_step(job: TrainingJob, seconds: float, devices: Devices | None = None) -> dict[str, Any]:
+    """Forward pass, backward pass and update, on one batch that is already in memory."""
+    devices = devices or Devices()
+    recipe = choose_recipe(job, devices.hardware)
     steps = recipe.steps_per_execution * _calls_per_second(stepper(job, devices), seconds)
     return {
         "name": f"train_step_time_{devices.hardware.kind.lower()}",
@@ -60,12 +62,6 @@ def _step_figures(job: TrainingJob, recipe: Recipe, devices: Devices, seconds: f
         "precision": recipe.precision,
         "frozen_stages": recipe.frozen_stages,
     }
-
-
-def bench_step(job: TrainingJob, seconds: float) -> dict[str, Any]:
-    """Forward pass, backward pass and update, on one batch that is already in memory."""
-    devices = Devices()
-    return _step_figures(job, choose_recipe(job, devices.hardware), devices, seconds)
 
 
 def _input_rate(source: DatasetBuilder, warm_up_batches: int, seconds: float) -> float:
@@ -86,7 +82,7 @@ def bench_input(job: TrainingJob, seconds: float, service: str | None = None) ->
         elif recipe.cache != "none":
             first_epoch = job.train.count // recipe.replica_batch + 1
             rate = _input_rate(feed(job, recipe, records.TRAIN, folder), first_epoch, seconds)
-    model_rate = _step_figures(job, recipe, devices, seconds)["examples_per_sec"]
+    model_rate = bench_step(job, seconds, devices)["examples_per_sec"]
     return {
         "examples_per_sec": rate,
         "model_examples_per_sec": model_rate,

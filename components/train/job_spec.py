@@ -50,6 +50,8 @@ class TrainingJob(Document):
     tensorboard: str
     # A local folder in which frozen activations outlast the job.
     activations: str | None = None
+    # Other code may make other activations of the same image.
+    code_version: str = ""
 
 
 def beside(job_location: str, name: str) -> str:

@@ -97,7 +97,8 @@ class Learner:
     def frozen_digest(self) -> str:
         """Stands for all that `frozen` makes of an image file."""
         job, recipe = self._job, self._recipe
-        digest = hashlib.sha256(f"{job.architecture} {job.normalisation} {recipe.precision}".encode())
+        inputs = f"{job.code_version} {job.architecture} {job.normalisation} {recipe.precision}"
+        digest = hashlib.sha256(inputs.encode())
         for stage in self.network.layers[: recipe.frozen_stages]:
             for weights in stage.get_weights():
                 digest.update(weights.tobytes())

@@ -114,7 +114,7 @@ class Training:
             self.learner.frozen,
             self.learner.frozen_digest(),
             job.activations or self._cache_dir,
-            self.training_input().config,
+            feed(job, self._recipe, records.TRAIN, "", cache="none").config,
         )
         shards = [*job.train.shards, *job.validation.shards]
         new = [shard for shard in shards if not storage.exists(activations.twin(shard.location))]

@@ -12,6 +12,8 @@ from components.section import Auto, Section, absolute
 from components.train import catalogue
 
 MANAGED = "managed"
+# Any other value of `model.weights` is a file.
+WEIGHTS_BY_NAME = ("auto", "imagenet", "none")
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ServiceSharding = Literal["dynamic", "parallel_epochs"]
@@ -46,7 +48,7 @@ class ModelSettings(Section):
     def _word_or_file(cls, weights: Any) -> Any:
         if weights is None:
             return "none"
-        return weights if weights in ("auto", "imagenet", "none") else absolute(weights)
+        return weights if weights in WEIGHTS_BY_NAME else absolute(weights)
 
     def misfit(self, network: str) -> str | None:
         """Why the other keys do not suit a network, if they do not."""

@@ -88,13 +88,14 @@ def _from_served(
     if not (settings.warm_start and same_origin and card.architecture.name == plan.architecture.name):
         return None
     weights = exported_weights(plan.served_dir)
-    if carry_over(network, weights, card.classes, classes) is None:
+    old_classes = card.classes_today(plan.settings.data.rename, classes)
+    if carry_over(network, weights, old_classes, classes) is None:
         progress.warn(
             "The served model's weights do not fit this network, so training does not start from them."
         )
         return None
     save_arrays(file, numbered(weights))
-    start = Start(kind="served", weights=file, classes=card.classes, pretrained=card.pretrained)
+    start = Start(kind="served", weights=file, classes=old_classes, pretrained=card.pretrained)
     return StartingPoint(start, card.origin, card.normalisation)
 
 

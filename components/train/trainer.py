@@ -73,6 +73,7 @@ def train_and_export(
         checkpoints=storage.join(work, run_plan.CHECKPOINTS),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
         activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
+        code_version=plan.code_version,
     ).save(location)
     if not validation.count:
         progress.warn(
@@ -89,6 +90,7 @@ def train_and_export(
         pretrained=start.pretrained,
         origin=origin,
         ledger=dataset.ledger,
+        renamed=settings.data.rename,
     )
     with tf.device("CPU"):
         network.set_weights(job_spec.in_order(job_spec.load_arrays(beside(location, job_spec.WEIGHTS_FILE))))

@@ -6,7 +6,8 @@ import numpy as np
 
 from components.ingest import sides, tables
 from components.ingest.sources.entry import REJECTED
-from components.validate.findings import Evidence, Finding, listed, some_paths
+from components.validate.findings import Evidence, Finding, some_paths
+from components.wording import listed
 
 SIZEABLE_CLASS = 10
 COLLAPSE_SHARE = 0.5

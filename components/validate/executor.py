@@ -15,6 +15,7 @@ from components.errors import EverlensError
 from components.ingest import ledger, tables
 from components.ingest.artifacts import Proposal
 from components.plan.run_plan import RunPlan
+from components.push.clean import clean_after_run
 from components.root import Root
 from components.validate import anomalies, verdict
 
@@ -74,9 +75,9 @@ class Executor(base_executor.BaseExecutor):
         reason = verdict.reason_to_stop(findings)
         output.set_string_custom_property(VERDICT, BAD_DATA if reason else ACCEPTED)
         if reason:
-            result.finish(
-                plan.root, plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
-            )
+            ending = plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
+            result.finish(plan.root, ending)
+            clean_after_run(plan.settings, ending)
             progress.note("bad data")
             return
         companions = {anomalies.SCHEMA_FILE: schema, anomalies.STATISTICS_FILE: statistics}

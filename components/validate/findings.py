@@ -1,7 +1,6 @@
 """What the data check looks at, and what it says."""
 
 import dataclasses
-from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +8,6 @@ import pyarrow as pa
 from components.ingest import tables
 from components.ingest.changes import Comparison
 from components.ingest.ledger import Ledger
-
-_MOST_NAMED = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +24,6 @@ class Evidence:
     proposed: Ledger
     catalog: pa.Table
     comparison: Comparison
-
-
-def listed(items: Iterable[str]) -> str:
-    """The first few, and how many more there are."""
-    items = list(items)
-    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
 
 
 def some_paths(catalog: pa.Table, rows: np.ndarray) -> str:

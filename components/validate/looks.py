@@ -8,7 +8,8 @@ import pyarrow as pa
 from components.ingest import tables
 from components.ingest.appearance import SKETCH_SIDE
 from components.validate.counts import FEWEST
-from components.validate.findings import Evidence, Finding, listed, some_paths
+from components.validate.findings import Evidence, Finding, some_paths
+from components.wording import listed
 
 # Nearly flat: the pixels' standard deviation is below this many of the 255 levels.
 FLAT_DEVIATION = 5.0

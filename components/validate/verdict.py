@@ -7,7 +7,8 @@ from components.ingest.ledger import Ledger
 from components.ingest.settings import DataSettings
 from components.ingest.splits import ENOUGH_IMAGES
 from components.validate import counts, looks
-from components.validate.findings import Evidence, Finding, listed
+from components.validate.findings import Evidence, Finding
+from components.wording import listed
 
 # No model can be trained, so this finding cannot be accepted.
 UNTRAINABLE = "untrainable"

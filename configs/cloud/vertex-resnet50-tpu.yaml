@@ -18,9 +18,9 @@ train:
   learning_rate_batch: 256
   schedule: step
   warmup_epochs: 5
-  weight_decay: 1e-4
+  weight_decay: 2e-4
   label_smoothing: 0.1
-  min_crop_area: 0.08
+  min_crop_area: 0.1
   class_weights: false
   patience: 0
   precision: bfloat16

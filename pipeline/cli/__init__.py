@@ -1,11 +1,13 @@
 """The `everlens` command. Its modules import TensorFlow, TFX and Beam only inside functions."""
 
 import importlib
+import importlib.metadata
 import io
 import os
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -28,8 +30,22 @@ _MODULES = (
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(importlib.metadata.version("everlens"))
+        raise typer.Exit
+
+
+def _own_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        callback=_own_options,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

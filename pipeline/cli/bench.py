@@ -1,13 +1,12 @@
 """`everlens bench`."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from components import records
-from components.dataset import Shard, Split
-from components.model_card import Architecture, Normalisation
+from components.model_card import Architecture
 from components.plan.architecture import choose_architecture
 from components.plan.planning import make_plan, new_run_id
 from components.root import Root
@@ -16,37 +15,22 @@ from components.train import catalogue, data_service
 from components.train.job_spec import Start, TrainingJob
 from components.train.native import use_onednn
 from components.train.settings import MANAGED
+from components.train.timed_job import timed_job
 from pipeline import install
-from pipeline.cli.check import run_with_bar
 from pipeline.cli.command import Invocation, Reply, command
-from pipeline.engines.local_lock import run_lock
+from pipeline.cli.progress_bar import run_with_bar
+from pipeline.engines.broken_runs import taking_over
 from pipeline.native_output import silenced
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figure.")]
 _REFERENCE_BATCH = 100
 
 
-def _job(
-    settings: Settings, shown: Architecture, class_ids: dict[str, int], train: Split, stored_size: int
-) -> TrainingJob:
-    """Speed does not depend on the weights' values, so none are loaded."""
+def _job(settings: Settings, shown: Architecture, stored_size: int, **data: Any) -> TrainingJob:
     pretrained = shown.name in catalogue.IMAGENET_RESNETS and settings.model.weights != "none"
-    return TrainingJob(
-        run="bench",
-        identity="",
-        architecture=shown,
-        data_format=settings.model.data_format,
-        normalisation=Normalisation(mean=[128.0], deviation=[64.0]),
-        start=Start(kind="imagenet", pretrained=True) if pretrained else Start(),
-        settings=settings.train,
-        class_ids=class_ids,
-        class_counts=[train.class_counts.get(name, 1) for name in class_ids],
-        train=train,
-        validation=Split(),
-        stored_size=stored_size,
-        checkpoints="",
-        tensorboard="",
-    )
+    start = Start(kind="imagenet", pretrained=True) if pretrained else Start()
+    fields = {"data_format": settings.model.data_format, "start": start, "stored_size": stored_size}
+    return timed_job(shown, settings.train, **data).model_copy(update=fields)
 
 
 def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
@@ -57,8 +41,7 @@ def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     shown = choose_architecture(settings, None, 32 if small else 224, greyscale=True)
     if shown.name == catalogue.MNIST and settings.train.batch_size == "auto":
         settings = invocation.settings(f"train.batch_size={_REFERENCE_BATCH}", needs_source=False)
-    plenty = Split(shards=[Shard(location="", count=1_000_000)])
-    job = _job(settings, shown, {str(n): n for n in range(1, 11)}, plenty, shown.source_side)
+    job = _job(settings, shown, shown.source_side)
     use_onednn()
     with silenced():
         from components.train.bench import bench_step
@@ -79,12 +62,11 @@ def input_rate(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
 
     install.require_supported_platform()
     settings = invocation.settings()
-    with run_lock(Root(settings.root)), contextlib.ExitStack() as stack:
+    with taking_over(Root(settings.root)), contextlib.ExitStack() as stack:
         plan = make_plan(settings, new_run_id(), force=True)
         dataset = ingestion.write_records(ingestion.ingest(plan, run_with_bar), run_with_bar)
-        job = _job(
-            settings, plan.architecture, dataset.class_ids, dataset.splits[records.TRAIN], plan.stored_size
-        )
+        train = dataset.splits[records.TRAIN]
+        job = _job(settings, plan.architecture, plan.stored_size, train=train, class_ids=dataset.class_ids)
         use_onednn()
         stack.enter_context(silenced())
         from components.train.bench import bench_input

@@ -7,31 +7,21 @@ import typer
 
 from components import storage
 from components.errors import InvalidError
+from components.evaluate.settings import GateSettings
 from components.ingest.file_kinds import has_image_name
-from components.ingest.tasks import Task
 from components.result import EXIT_STATUS
 from components.root import Root
 from components.section import absolute
 from components.settings import Settings
 from pipeline.cli.command import Invocation, Reply, command
-from pipeline.engines.local_lock import run_lock
+from pipeline.cli.progress_bar import run_with_bar
+from pipeline.engines.broken_runs import taking_over
 
 if TYPE_CHECKING:
     from components.ingest.ingestion import Ingested
 
 PAGE_NAME = "check.html"
 _MOST_CLASSES_SHOWN = 12
-
-
-def run_with_bar(task: Task, count: int) -> None:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    for number in track(
-        range(count), "Reading", console=console, transient=True, disable=not console.is_terminal
-    ):
-        task(number)
 
 
 def _counts(ingested: "Ingested") -> dict[str, Any]:
@@ -54,6 +44,15 @@ def _counts(ingested: "Ingested") -> dict[str, Any]:
     }
 
 
+def _margin_warnings(margin: float, supported: float) -> list[str]:
+    """`init` gives a small folder a wide margin, which the data then outgrows."""
+    enough = max(supported, GateSettings().margin)
+    text = (
+        f"gate.margin is {margin:g}, and the test set now supports {enough:g}. Lower it for a stricter gate."
+    )
+    return [text] if margin >= 2 * enough else []
+
+
 def check_data(settings: Settings, *, accept: bool = False, list_file: str | None = None) -> dict[str, Any]:
     """The command's JSON document. Only `accept` changes `state/`."""
     from components.ingest import ingestion, ledger
@@ -70,11 +69,13 @@ def check_data(settings: Settings, *, accept: bool = False, list_file: str | Non
         ledger.commit(ingested.plan.root, proposed)
         outcome = "accepted"
         reason = " ".join([*(it.text for it in findings if it.stops), "Runs now compare with this data."])
+    counts = _counts(ingested)
+    warnings = [*ingested.warnings, *(finding.text for finding in findings if not finding.stops)]
     summary = {
         "outcome": outcome,
         "reason": reason,
-        **_counts(ingested),
-        "warnings": [*ingested.warnings, *(finding.text for finding in findings if not finding.stops)],
+        **counts,
+        "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
         "report": storage.join(settings.root, PAGE_NAME),
     }
     storage.write_bytes(summary["report"], page.render(ingested, findings, summary).encode())
@@ -121,7 +122,7 @@ def check(
     """Read the data, account for every file, and train nothing."""
     settings = invocation.settings()
     location = None if list_file is None else _list_location(list_file, settings.data.source)
-    with run_lock(Root(settings.root)):
+    with taking_over(Root(settings.root)):
         summary = check_data(settings, accept=accept, list_file=location)
     return Reply(summary, _text(summary), EXIT_STATUS.get(summary["outcome"], 0))
 

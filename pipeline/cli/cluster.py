@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Annotated, cast
 
@@ -18,6 +19,7 @@ from components.settings import Settings
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply, command
 from pipeline.cli.run import result_reply
+from pipeline.config import DEFAULT_FILE
 from pipeline.engines import reach, waiting
 from pipeline.engines.cluster import Cluster, ClusterEngine, Parameters, Spec
 from pipeline.engines.spec_file import spec_text
@@ -46,13 +48,10 @@ def compiled(settings: Settings, engine: str) -> Spec:
     return compile_spec(settings, cast(ClusterEngine, engine))
 
 
-def _with_job(ending: RunResult, link: str, state: str | None) -> Reply:
-    reply = result_reply(ending)
-    document = {**reply.document, "link": link, "cluster_state": state}
-    return Reply(document, f"{reply.text}\n  {link}", reply.exit_status)
-
-
-def submit(settings: Settings, engine: str, *, force: bool, dry_run: bool, wait: bool) -> Reply:
+def submit(
+    settings: Settings, engine: str, options: Sequence[str], *, force: bool, dry_run: bool, wait: bool
+) -> Reply:
+    """`options` are what the next command needs to find the same root."""
     from components.plan.planning import new_run_id
 
     # What is quick to refuse comes before the seconds that compiling takes.
@@ -68,17 +67,23 @@ def submit(settings: Settings, engine: str, *, force: bool, dry_run: bool, wait:
 
     cluster = connect(settings, engine)
     job = cluster.submit(compiled(settings, engine), run, parameters)
+
+    def reply(ending: RunResult, state: str | None = None) -> Reply:
+        plain = result_reply(ending, options)
+        document = {**plain.document, "link": job.link, "cluster_state": state}
+        return Reply(document, f"{plain.text}\n  {job.link}", plain.exit_status)
+
     if not wait:
         reason = f"Run {run} is on its way. Add --wait to follow a run to its verdict."
-        return _with_job(RunResult(outcome="submitted", reason=reason, run=run), job.link, None)
+        return reply(RunResult(outcome="submitted", reason=reason, run=run))
 
     print(f"Run {run}: {job.link}", file=sys.stderr)
     try:
         state = waiting.follow(cluster, job)
     except (EverlensError, KeyboardInterrupt) as error:
         reason = f"Stopped following the run, which goes on without this command. {error}".strip()
-        return _with_job(RunResult(outcome="failed", reason=reason, run=run), job.link, None)
-    return _with_job(waiting.verdict(Root(settings.root), run, state), job.link, state.ending)
+        return reply(RunResult(outcome="failed", reason=reason, run=run))
+    return reply(waiting.verdict(Root(settings.root), run, state), state.ending)
 
 
 def compile_command(
@@ -92,7 +97,7 @@ def compile_command(
     settings = invocation.settings()
     if not output.endswith((".yaml", ".yml")):
         raise InvalidError(f"-o: kfp takes only a file whose name ends in .yaml; got {output}.")
-    if os.path.realpath(output) == os.path.realpath(invocation.config_file or "everlens.yaml"):
+    if os.path.realpath(output) == os.path.realpath(invocation.config_file or DEFAULT_FILE):
         raise InvalidError(f"-o: {output} is the configuration. Choose another file.")
     spec = compiled(settings, engine.value)
     try:

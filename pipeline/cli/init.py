@@ -18,7 +18,7 @@ from pipeline.config import DEFAULT_FILE, load_settings
 
 _HEADING = (
     "# `everlens run` reads this file. Relative paths start from its folder.\n"
-    "# Every other key has a default; see docs/configuration.md.\n"
+    "# Every other key has a default; the manual's Configuration page lists them.\n"
 )
 _VALUE_WIDTH = 28
 

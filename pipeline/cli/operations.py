@@ -9,13 +9,16 @@ import typer
 
 from components import result, storage
 from components.errors import InvalidError
-from components.evaluate.verdict import counted, listed, percent
 from components.push import publishing, serving
 from components.push.history import Event, history
 from components.push.version_record import VersionRecord
 from components.result import RunResult
 from components.root import Root
+from components.wording import counted, listed, percent
 from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.demo import root_to_read
+from pipeline.engines.broken_runs import close_dead_run
+from pipeline.engines.local_lock import run_lock
 
 if TYPE_CHECKING:
     from components.push.clean import Cleaning
@@ -65,7 +68,7 @@ def status(
 ) -> Reply:
     """Show what is served, its age, any hold, and how the last runs went."""
     allowed_days = None if max_age is None else _days(max_age)
-    root = _root(invocation)
+    root = root_to_read(invocation)
     served = serving.served_model(root)
     record = VersionRecord.of(served.model_dir) if served else None
     age = (result.now() - record.trained) / datetime.timedelta(days=1) if record else None
@@ -113,7 +116,7 @@ def _described(root: Root, event: Event) -> dict[str, Any]:
 
 def models(invocation: Invocation) -> Reply:
     """Show the history of the served model, the oldest entry first."""
-    root = _root(invocation)
+    root = root_to_read(invocation)
     _, served = serving.current(root)
     events = list(history(root).newest_first())[::-1]
     if not events or not served:
@@ -144,7 +147,7 @@ def report(
     from components.evaluate import evaluation
     from components.evaluate import report as page
 
-    root = _root(invocation)
+    root = root_to_read(invocation)
     past = result.attempts(root).newest_first()
     ending: RunResult | None = next(
         (each for each in past if (each.run == run if run else each.reached_gate)), None
@@ -203,15 +206,14 @@ def promote(
 
 def _clean(root: Root, keep: int, dry_run: bool) -> "Cleaning":
     from components.push.clean import clean
-    from pipeline.engines import local
 
     if dry_run or not storage.exists(root.state()):
         return clean(root, keep, dry_run=True)
-    with local.run_lock(root) as dead_run:
+    with run_lock(root) as dead_run:
         done = clean(root, keep, dry_run=False, dead_run=dead_run)
         # Only now, since the disk may have been full.
         if dead_run:
-            local.close_dead_run(root, dead_run)
+            close_dead_run(root, dead_run)
         return done
 
 

@@ -1,28 +1,16 @@
 """`everlens predict`."""
 
-import dataclasses
-import os
 from typing import Annotated, Any
 
 import typer
 
 from components.errors import EverlensError, InvalidError
 from components.push.serving import served_model
-from components.root import Root
-from components.settings import DEFAULT_ROOT
 from pipeline import install
-from pipeline.cli import demo
 from pipeline.cli.command import Invocation, Reply, command
-from pipeline.config import DEFAULT_FILE
+from pipeline.cli.demo import root_to_read
+from pipeline.cli.progress_bar import run_with_bar
 from pipeline.native_output import silenced
-
-
-def _root(invocation: Invocation) -> Root:
-    """Where the demo's is the only project in this folder, it is the one that is meant."""
-    named = invocation.config_file or os.path.exists(DEFAULT_FILE) or os.path.exists(DEFAULT_ROOT)
-    if not named and os.path.exists(demo.CONFIG_FILE):
-        invocation = dataclasses.replace(invocation, config_file=demo.CONFIG_FILE)
-    return Root(invocation.settings(needs_source=False).root)
 
 
 def _line(answer: dict[str, Any]) -> str:
@@ -39,7 +27,7 @@ def predict(
     from pipeline import prediction
 
     install.require_supported_platform()
-    root = _root(invocation)
+    root = root_to_read(invocation)
     served = served_model(root)
     if served is None:
         raise EverlensError(
@@ -52,7 +40,15 @@ def predict(
             f"There are no files in {', '.join(paths)}. Name images, or folders that hold some."
         )
     with silenced():
-        answers = list(prediction.Classifier(served.model_dir).classify(files))
+        classifier = prediction.Classifier(served.model_dir)
+    starts = range(0, len(files), prediction.BATCH_FILES)
+    answers: list[dict[str, Any]] = []
+
+    def classify(number: int) -> None:
+        with silenced():
+            answers.extend(classifier.classify(files[starts[number] : starts[number] + starts.step]))
+
+    run_with_bar(classify, len(starts))
     return Reply(answers, "\n".join(map(_line, answers)), 0 if any("label" in one for one in answers) else 1)
 
 

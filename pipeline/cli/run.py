@@ -85,16 +85,17 @@ def run(
     """Run the pipeline once: ingest, train, compare, and publish on good evidence."""
     overrides = [] if tf_data_service is None else [f"train.tf_data_service={tf_data_service}"]
     settings = invocation.settings(*overrides)
+    options = _repeated_options(invocation)
     if engine is not Engine.local:
         from pipeline.cli import cluster
 
-        return cluster.submit(settings, engine.value, force=force, dry_run=dry_run, wait=wait)
+        return cluster.submit(settings, engine.value, options, force=force, dry_run=dry_run, wait=wait)
     if dry_run:
         return _dry_run_reply(settings, force=force)
 
     from pipeline.engines import local
 
-    return result_reply(local.run(settings, force=force), _repeated_options(invocation))
+    return result_reply(local.run(settings, force=force), options)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,33 +1,30 @@
 """The local engine. This light process holds the lock and watches; a child runs the DAG."""
 
-import contextlib
 import os
 import re
 import signal
 import sys
+import tempfile
 import time
+import traceback
 
 import yaml
 
 from components import progress, result, storage
 from components.errors import EverlensError, InvalidError
-from components.plan import run_plan
 from components.plan.planning import make_plan, new_run_id, record_plan
 from components.plan.run_plan import RunPlan
-from components.push.history import own_publication
-from components.push.serving import served_model
+from components.push.clean import clean_after_run
 from components.result import RunResult
 from components.root import Root
 from components.settings import Settings
 from components.train import data_service
 from components.train.settings import MANAGED
 from pipeline import install
+from pipeline.engines.broken_runs import broken_off, recorded_result, taking_over
 from pipeline.engines.local_child import Failure, Request
-from pipeline.engines.local_lock import run_lock
 from pipeline.engines.local_paths import plain_path, workspace
-from pipeline.engines.local_process import Child, scratch_folder, supervised, termination_as_interrupt
-
-__all__ = ["preview", "run", "run_lock"]
+from pipeline.engines.local_process import Child, supervised, termination_as_interrupt
 
 LOG_NAME = "run.log"
 CONFIG_NAME = "config.yaml"
@@ -52,38 +49,8 @@ def run(settings: Settings, *, force: bool = False) -> RunResult:
     """One run. Whatever happens once the lock is held, it is recorded and returned as a result."""
     install.require_supported_platform()
     root, run_id = Root(settings.root), new_run_id()
-    with termination_as_interrupt(), run_lock(root, run_id) as dead_run:
-        if dead_run:
-            close_dead_run(root, dead_run)
+    with termination_as_interrupt(), taking_over(root, run_id):
         return _Attempt(settings, run_id, force).carry_out()
-
-
-def _recorded_result(root: Root, run_id: str) -> RunResult | None:
-    _, newest = result.attempts(root).head()
-    if newest and newest.run == run_id:
-        return newest
-    location = root.runs(run_id, result.FILE_NAME)
-    return RunResult.load(location) if storage.exists(location) else None
-
-
-def _broken_off(root: Root, run_id: str, failure: Failure) -> RunResult:
-    """The result of a run that recorded none. It failed, unless it had already published its model."""
-    ending = RunResult(outcome=failure.outcome, reason=failure.reason, run=run_id)
-    # The served model may be the very thing that is broken.
-    with contextlib.suppress(EverlensError, OSError):
-        if served := served_model(root):
-            ending.version, ending.model_dir = served.version, served.model_dir
-        plan = RunPlan.load(root.runs(run_id, run_plan.FILE_NAME))
-        if event := own_publication(root, run_id, after=plan.served_version):
-            ending.outcome, ending.reason, ending.warnings = "promoted", event.reason, [failure.reason]
-            ending.accuracy, ending.key = event.accuracy, plan.key
-    return ending
-
-
-def close_dead_run(root: Root, run_id: str) -> None:
-    if _recorded_result(root, run_id) is None:
-        failure = Failure(reason="The run was killed, or the machine stopped, before it ended.")
-        result.finish(root, _broken_off(root, run_id, failure))
 
 
 def _child_failure(child: Child, stage: str) -> Failure:
@@ -116,7 +83,9 @@ class _Attempt:
             failure = self._work()
         except KeyboardInterrupt:
             failure = Failure(reason=_INTERRUPTED)
-        except (EverlensError, OSError) as error:
+        except Exception as error:  # noqa: BLE001 - with nobody watching, only a recorded failure is seen
+            if not isinstance(error, EverlensError | OSError):
+                traceback.print_exc()
             failure = Failure.of(error)
         return self._conclude(failure)
 
@@ -144,10 +113,8 @@ class _Attempt:
     def _request(self, plain_root: str) -> Request:
         local = Root(plain_path(workspace(self.root).location))
         # Workers on other machines must reach the artifacts.
-        elsewhere = getattr(self.settings.cloud, "training", None) or any(
-            "DataflowRunner" in flag or "FlinkRunner" in flag or "SparkRunner" in flag
-            for flag in self.settings.beam_args
-        )
+        runner = self.settings.beam_runner
+        elsewhere = self.settings.cloud.training or any(it in runner for it in ("dataflow", "flink", "spark"))
         return Request(
             settings=self.settings.model_copy(update={"root": plain_root}),
             run=self.run_id,
@@ -159,7 +126,10 @@ class _Attempt:
     def _run_child(self, request: Request) -> Failure | None:
         from pipeline.engines.local_display import Display  # An unchanged run need not wait for Rich.
 
-        with scratch_folder() as scratch, open(os.path.join(scratch, "progress"), "x+b") as events:
+        with (
+            tempfile.TemporaryDirectory(prefix="everlens-", ignore_cleanup_errors=True) as scratch,
+            open(os.path.join(scratch, "progress"), "x+b") as events,
+        ):
             display = Display(events)
             succeeded = False
             try:
@@ -178,25 +148,24 @@ class _Attempt:
                 display.close(succeeded=succeeded)
                 self.stages |= display.stages
                 self.warnings = display.warnings
-        if succeeded and _recorded_result(self.root, self.run_id):
+        if succeeded and recorded_result(self.root, self.run_id):
             return None
         return _child_failure(child, display.stage)
 
-    def _explained(self, failure: Failure) -> Failure:
-        reason = failure.reason
+    def _explained(self, reason: str) -> str:
         if _DISK_FULL.search(reason):
             reason = f"The disk is full. Free some space (`everlens clean` helps) and run again. ({reason})"
         if os.path.exists(self.log) and reason != _INTERRUPTED:
             reason += f"\nThe log is {self.log}"
-        return Failure(outcome=failure.outcome, reason=reason)
+        return reason
 
     def _conclude(self, failure: Failure | None) -> RunResult:
         storage.remove(self.reserve)
         # A verdict stands, even if the process was stopped just after it.
-        ending = _recorded_result(self.root, self.run_id)
+        ending = recorded_result(self.root, self.run_id)
         if ending is None:
             assert failure is not None
-            ending = _broken_off(self.root, self.run_id, self._explained(failure))
+            ending = broken_off(self.root, self.run_id, failure.outcome, self._explained(failure.reason))
             ending.key = self.key
             if failure.outcome == "invalid" and not storage.exists(self.root.state()) and not self.key:
                 # A mistyped first command starts no history.
@@ -210,6 +179,7 @@ class _Attempt:
         try:
             if record:
                 result.finish(self.root, ending)
+                clean_after_run(self.settings, ending)
             else:
                 ending.save(self.root.runs(self.run_id, result.FILE_NAME))
             if storage.is_remote(self.root.location) and os.path.exists(self.log):

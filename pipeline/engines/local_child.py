@@ -98,7 +98,3 @@ def main() -> None:
     sys.stderr.flush()
     # Unloading TensorFlow takes seconds. The parent ends the other processes and removes temporary files.
     os._exit(status)
-
-
-if __name__ == "__main__":
-    main()

@@ -3,10 +3,8 @@
 import contextlib
 import os
 import select
-import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -43,15 +41,6 @@ class Child:
         deadline = time.monotonic() + wait
         while self.copy_output(0.05) and time.monotonic() < deadline:
             pass
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[str]:
-    folder = tempfile.mkdtemp(prefix="everlens-")
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager

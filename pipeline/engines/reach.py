@@ -5,7 +5,7 @@ import re
 from components import storage
 from components.errors import InvalidError
 from components.settings import Settings
-from components.train.settings import MANAGED
+from components.train.settings import MANAGED, WEIGHTS_BY_NAME
 from pipeline.engines.cluster import ClusterEngine
 
 _ON_EVERY_MACHINE = re.compile(r"grpc://(localhost|127\.[\d.]+|\[::1\]):\d+")
@@ -27,16 +27,11 @@ def _locations(settings: Settings) -> dict[str, str]:
             "Prepare the data set in a bucket or on the volume, and name its version's folder."
         )
     locations = {"root": settings.root, "data.source": settings.data.source}
-    if settings.model.weights not in ("auto", "imagenet", "none"):
+    if settings.model.weights not in WEIGHTS_BY_NAME:
         locations["model.weights"] = settings.model.weights
     if settings.gate.must_pass:
         locations["gate.must_pass"] = settings.gate.must_pass
     return locations
-
-
-def _uses_dataflow(settings: Settings) -> bool:
-    runners = re.findall(r"--runner[= ](\S+)", " ".join(settings.beam_args))
-    return bool(runners) and "dataflow" in runners[-1].lower()
 
 
 def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
@@ -53,7 +48,7 @@ def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
             raise InvalidError(
                 f"root: the Vertex AI training job cannot reach {location}. Use a gs:// address."
             )
-        if key in ("root", "data.source") and _uses_dataflow(settings):
+        if key in ("root", "data.source") and "dataflow" in settings.beam_runner:
             raise InvalidError(f"{key}: Dataflow's workers cannot reach {location}. Use a gs:// address.")
         if not cloud.volume or not f"{location}/".startswith(f"{mount}/"):
             volume = "" if cloud.volume else ", with a ReadWriteMany claim in cloud.volume"

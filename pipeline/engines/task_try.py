@@ -1,16 +1,18 @@
 """One try of a task on a cluster: its folder, and the result that its failure leaves."""
 
 import contextlib
-import re
 import traceback
 from types import TracebackType
 from typing import Any
 
 from components import result, storage
 from components.errors import EverlensError, InvalidError
-from components.push.serving import served_model
-from components.result import RunResult
+from components.plan import run_plan
+from components.plan.planning import check_run_id
+from components.push.clean import clean_after_run
+from components.result import Outcome, RunResult
 from components.root import Root
+from pipeline.engines.broken_runs import broken_off
 from pipeline.engines.task import PLANNER, Task
 
 _FAILURES = ("failed", "invalid")
@@ -25,8 +27,7 @@ def _result(root: Root, run: str) -> RunResult | None:
 
 def is_taken(root: Root, run: str) -> bool:
     """Whether a run of this id has got further than Plan's own tries."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", run):
-        raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
+    check_run_id(run)
     ending = _result(root, run)
     has_verdict = ending is not None and ending.outcome not in _FAILURES
     return has_verdict or bool(set(storage.list_names(root.tfx(run))) - {PLANNER})
@@ -71,17 +72,14 @@ class TaskTry:
         # What went wrong after the verdict does not undo it.
         if _result(self.root, self.run) is not None:
             return
-        is_invalid = isinstance(error, InvalidError)
-        ending = RunResult(
-            outcome="invalid" if is_invalid else "failed", reason=self._reason(error), run=self.run
-        )
-        # The served model may be the very thing that is broken.
-        with contextlib.suppress(EverlensError, OSError):
-            if served := served_model(self.root):
-                ending.version, ending.model_dir = served.version, served.model_dir
+        outcome: Outcome = "invalid" if isinstance(error, InvalidError) else "failed"
+        ending = broken_off(self.root, self.run, outcome, self._reason(error))
         # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
-        if is_invalid or self._number >= self._task.tries or self._task.node == PLANNER:
+        if ending.outcome != "failed" or self._number >= self._task.tries or self._task.node == PLANNER:
             result.finish(self.root, ending)
+            # A run that failed in Plan has left no settings here, and next to nothing else.
+            if storage.exists(planned := self.root.runs(self.run, run_plan.FILE_NAME)):
+                clean_after_run(run_plan.RunPlan.load(planned).settings, ending)
         else:
             ending.save(self._result_location)
 

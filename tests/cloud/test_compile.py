@@ -9,8 +9,9 @@ from google.protobuf import json_format
 from components import cloud_settings
 from components.errors import InvalidError
 from components.settings import Settings
-from pipeline.engines import compiler, example_specs, reach
+from pipeline.engines import compiler, reach
 from pipeline.engines.spec_file import spec_text
+from scripts import example_specs
 from tests.cloud import spec_rules
 from tests.cloud.harness import read_spec
 from tests.cloud.loopback import Refusal

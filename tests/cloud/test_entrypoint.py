@@ -53,9 +53,10 @@ class Cluster:
         # The source stays in the configuration, which is where a user's text has to survive.
         monkeypatch.setattr("pipeline.engines.reach.check", lambda *_: None)
 
-    def run(self, *ingests, expect=TaskFailed, **parameters):
+    def run(self, *ingests, expect=TaskFailed, operations=None, **parameters):
         self.ingests += ingests
-        settings = settings_of(self.vertex, data={"source": self.source}, cloud={"webhook_secret": "hook"})
+        sections = {"data": {"source": self.source}, "cloud": {"webhook_secret": "hook"}}
+        settings = settings_of(self.vertex, **sections, operations=operations or {})
         spec = compile_spec(settings, self.engine)
         with pytest.raises(expect) as caught:
             self.harness.run(
@@ -114,6 +115,12 @@ def test_the_last_failure_is_recorded_and_reaches_the_webhook_once(cluster):
     cluster.run(raising(OSError("one")), raising(EverlensError("Two.")), raising(ValueError("three")))
     assert cluster.result().reason == "ExampleGen failed: ValueError: three"
     assert cluster.history() == cluster.hook.outcomes == ["failed"]
+
+
+def test_the_last_failure_cleans_up_after_earlier_ones(cluster):
+    result.finish(cluster.root, RunResult(outcome="failed", reason="", run="earlier"))
+    cluster.run(*[raising(OSError())] * 3, operations={"clean_after_run": True, "keep": 1})
+    assert (storage.list_names(cluster.root.runs()), cluster.history()) == ([RUN], ["failed"] * 2)
 
 
 def test_what_is_invalid_stays_so(cluster):

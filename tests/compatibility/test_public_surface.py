@@ -46,6 +46,7 @@ COMMANDS = [
 
 
 def commands(group, prefix="everlens"):
+    yield from (f"command {prefix} {flag}" for parameter in group.params for flag in parameter.opts)
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{prefix} {name}")

@@ -1,5 +1,6 @@
 """What a user is told before any heavy work."""
 
+import importlib.metadata
 import os
 import shutil
 
@@ -9,6 +10,7 @@ import typer
 from components import result
 from components.evaluate.statistics import smallest_margin
 from components.root import Root
+from pipeline import prediction
 from pipeline.cli import build_app
 from pipeline.cli.run import result_reply
 from pipeline.config import load_settings
@@ -34,6 +36,11 @@ def test_every_command_takes_the_common_options():
 def test_no_arguments_give_the_help(call):
     answer = call()
     assert answer.status == 0 and "demo" in answer.stdout
+
+
+def test_the_version_is_shown(call):
+    answer = call("--version")
+    assert (answer.status, answer.stdout) == (0, importlib.metadata.version("everlens") + "\n")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +103,58 @@ def test_a_source_that_vanishes_from_a_working_project_is_recorded(call, project
     answer = call("run", "--json")
     assert answer.status == 2
     assert result.attempts(root).head()[1].reason == answer["reason"]
+
+
+def test_an_unforeseen_error_before_the_pipeline_is_recorded(call, project, monkeypatch):
+    monkeypatch.setattr(local, "make_plan", lambda *arguments, **options: 1 / 0)
+    answer = call("run", "--json")
+    assert answer.status == 1 and "ZeroDivisionError" in answer["reason"]
+    assert call("status", "--json")["last_run"]["run"] == answer["run"] is not None
+
+
+def test_check_records_a_run_that_died_holding_the_lock(call, project):
+    (project / "everlens-out").mkdir()
+    (project / "everlens-out/run.lock").write_text('{"run": "dead"}')
+    assert call("check").status == 0
+    assert call("status", "--json")["last_run"].items() >= {"run": "dead", "outcome": "failed"}.items()
+
+
+def test_check_says_when_the_data_has_outgrown_the_margin(call, project):
+    support.write_class_folders(project / "more", per_class=200)
+    for margin, is_wide in ((0.1, False), (0.5, True)):
+        answer = call("check", "--set", "data.source=more", "--set", f"gate.margin={margin}", "--json")
+        assert any("Lower it" in warning for warning in answer["warnings"]) == is_wide
+
+
+def test_the_demo_keeps_out_of_a_configurations_root_and_is_found_without_one(call, project, monkeypatch):
+    def run(settings):
+        result.finish(
+            Root(settings.root), ending := result.RunResult(outcome="failed", reason="", run="demo")
+        )
+        return ending
+
+    monkeypatch.setattr(local, "run", run)
+    (project / "everlens-demo/digits").mkdir(parents=True)
+    call("demo", "-c", "everlens.yaml")
+    assert call("status", "--json")["last_run"] is None
+    (project / "everlens.yaml").unlink()
+    assert call("init", "mistyped").status == 2
+    assert call("status", "--json")["last_run"]["run"] == "demo"
+
+
+def test_predict_finds_the_files_that_ingest_would(tmp_path):
+    for name in ("elsewhere/a.png", "new/b.png", "new/c.png.part", "new/@eaDir/b.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "new/linked").symlink_to(tmp_path / "elsewhere")
+    os.mkfifo(tmp_path / "new/pipe")
+    folder = str(tmp_path / "new")
+    assert list(prediction.files_under([folder])) == [f"{folder}/b.png", f"{folder}/linked/a.png"]
+
+
+@pytest.mark.parametrize("flags", ["[--runner=DataflowRunner]", "[--runner=x, --runner, dataflow]"])
+def test_the_beam_runner_is_read_as_beam_reads_it(flags):
+    assert "dataflow" in load_settings(os.devnull, ["data.source=x", f"beam_args={flags}"]).beam_runner
 
 
 def test_a_dry_run_says_what_would_happen_and_records_nothing(call, project):

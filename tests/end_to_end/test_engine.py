@@ -10,8 +10,9 @@ import pytest
 from components import result
 from components.errors import InvalidError
 from components.root import Root
-from pipeline.engines import local, local_paths
+from pipeline.engines import local_paths
 from pipeline.engines.local_child import Failure
+from pipeline.engines.local_lock import run_lock
 from tests import support
 from tests.end_to_end.processes import Background, wait_for
 
@@ -65,6 +66,14 @@ def test_a_child_that_fails_is_recorded_with_its_cause(start, project, family, e
     saved = json.loads((project / "everlens-out" / "runs" / answer["run"] / "result.json").read_text())
     assert "Trainer" in saved["stages"]
     assert not family.members() and not list((project / "tmp").iterdir())
+
+
+def test_a_row_of_failures_is_cleaned_up_after(start, project):
+    with open(project / "everlens.yaml", "a") as file:
+        file.write("\noperations: {clean_after_run: true, keep: 1}\n")
+    *_, last = (start("raise ValueError").answer()[1]["run"] for _ in range(2))
+    assert [folder.name for folder in (project / "everlens-out" / "runs").iterdir()] == [last]
+    assert len(recorded(project)) == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -131,7 +140,7 @@ def test_a_root_that_looks_like_a_pattern_is_reached_by_a_link_or_refused(call, 
 
 def test_the_lock_is_free_after_an_error(tmp_path):
     root = Root(str(tmp_path))
-    with pytest.raises(ZeroDivisionError), local.run_lock(root, "first"):
+    with pytest.raises(ZeroDivisionError), run_lock(root, "first"):
         raise ZeroDivisionError
-    with local.run_lock(root) as dead_run:
+    with run_lock(root) as dead_run:
         assert dead_run is None

@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from components import result, storage
+from components.plan.planning import record_plan
 from components.push.clean import clean
 from components.push.serving import stored_versions
-from pipeline.engines.local import run_lock
+from pipeline.engines.local_lock import run_lock
 from tests.gate.made_up import LOSING, results
 
 
@@ -118,6 +119,18 @@ def test_a_folder_that_is_no_root_is_left_alone(project, cli):
 def test_it_can_follow_each_run(project):
     runs = [project.run(operations={"clean_after_run": True, "keep": 2}).run for _ in range(4)]
     assert (storage.list_names(project.root.runs()), stored_versions(project.root)) == (runs[2:], [3, 4])
+
+
+def test_idle_runs_clean_too_but_leave_records_that_the_next_may_want(project):
+    operations = {"clean_after_run": True, "keep": 2}
+    verdict = project.run(operations=operations)
+    half_ingested, stale = put(project.root.store("packs")), put(project.root.store("tasks"))
+    plans = []
+    for _ in range(4):
+        plans.append(project.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
+        record_plan(plans[-1])
+    assert storage.list_names(project.root.runs()) == [verdict.run, plans[2].run, plans[3].run]
+    assert (storage.list_names(half_ingested), storage.list_names(stale)) == (["file"], [])
 
 
 @pytest.mark.parametrize("folder", ["work/photos", "store", "runs/2024", "serving/1"])

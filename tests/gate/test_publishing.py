@@ -15,7 +15,9 @@ from components.push import ending, publishing
 from components.push.serving import served_model, stored_versions
 from components.push.version_record import VersionRecord, damage
 from components.root import Root
-from pipeline.engines.local import close_dead_run
+from pipeline.engines.broken_runs import close_dead_run
+from pipeline.engines.task import Task
+from pipeline.engines.task_try import TaskTry
 from tests.gate.made_up import LOSING, Project, results
 
 
@@ -173,3 +175,14 @@ def test_a_run_that_was_killed_just_after_publishing_is_recorded_as_promoted(pro
         close_dead_run(project.root, plan.run)
         _, recorded = result.attempts(project.root).head()
         assert (recorded.run, recorded.outcome, recorded.version) == (plan.run, outcome, 2)
+
+
+def test_a_cluster_task_that_is_stopped_just_after_publishing_records_a_promotion(project, monkeypatch):
+    plan = project.begin()
+    monkeypatch.setattr("components.push.ending._finish", mock.Mock(side_effect=KeyboardInterrupt))
+    task = Task(engine="vertex", node="Pusher", tries=3)
+    with pytest.raises(KeyboardInterrupt), TaskTry(task, project.root, plan.run):
+        project.end(plan)
+    assert [(run.outcome, run.version) for run in result.attempts(project.root).newest_first()] == [
+        ("promoted", 1)
+    ]

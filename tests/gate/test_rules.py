@@ -10,7 +10,9 @@ from components.evaluate.per_image import Rival
 from components.evaluate.serving_check import SampleImage
 from components.evaluate.settings import GateSettings
 from components.ingest.settings import DataSettings
-from tests.gate.made_up import LOSING, WINNING, results
+from components.plan.run_key import run_key
+from components.settings import Settings
+from tests.gate.made_up import LOSING, WINNING, card, results
 
 STEADY = (480, 5, 5, 10)
 
@@ -233,3 +235,31 @@ def test_must_pass_follows_links_and_names_classes_as_ingest_does(tmp_path):
     (folder / "dog").symlink_to(tmp_path / "elsewhere")
     renamed = DataSettings(source=".", rename={"raye\u0301": "striped"}).rename
     assert sorted(must_pass.expected_labels(str(folder), renamed).values()) == ["dog", "striped"]
+
+
+def test_a_misarranged_must_pass_folder_is_refused_before_training(tmp_path):
+    (tmp_path / "loose.jpg").write_text("x")
+    settings = Settings(data={"source": "photos"}, gate={"must_pass": tmp_path})
+    with pytest.raises(InvalidError, match="has no class"):
+        run_key(settings, card([]).architecture, "")
+
+
+def test_one_class_in_common_is_no_comparison():
+    verdict = judge(results({"cat": (500, 0, 0, 0), "dog": (500, 0, 0, 0)}, new=["dog"]))
+    assert verdict.outcome == "inconclusive" and "only one class in common" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "present", "expected"),
+    [
+        ({}, {"dgo": "dog"}, ["cat", "dog"], "dog"),
+        ({"n02": "dgo"}, {"n02": "dog"}, ["cat", "dog"], "dog"),
+        ({"n02": "dgo"}, {}, ["cat", "n02"], "n02"),
+        ({"n02": "dgo"}, {"n02": "dog"}, ["cat", "dog", "dgo"], "dgo"),
+        ({"n02": "dgo", "n03": "dgo"}, {}, ["cat", "n02", "n03"], "dgo"),
+        ({}, {}, ["cat", "dog"], "dgo"),
+    ],
+    ids=["added", "corrected", "removed", "still there", "split", "retired"],
+)
+def test_a_served_models_class_is_followed_through_changes_to_data_rename(then, now, present, expected):
+    assert card(["cat", "dgo"], renamed=then).classes_today(now, present) == ["cat", expected]

@@ -12,11 +12,15 @@ from components import records, storage
 from components.dataset import Dataset
 from components.ingest import ingestion, ledger, record_files
 from components.ingest.survey import survey
-from components.ingest.tasks import run_here
 from components.plan.planning import make_plan
 from components.root import Root
 from components.settings import Settings
 from components.validate import verdict
+
+
+def run_here(task, count):
+    for number in range(count):
+        task(number)
 
 
 def photo(seed, size=(48, 40)):

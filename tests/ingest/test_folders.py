@@ -8,9 +8,8 @@ from PIL import Image
 
 from components.errors import InvalidError
 from components.ingest import ingestion
-from components.ingest.tasks import run_here
 from components.plan.planning import make_plan
-from tests.ingest.project import encoded, photo
+from tests.ingest.project import encoded, photo, run_here
 
 
 def test_deeper_folders_belong_to_their_class(project):
@@ -33,6 +32,12 @@ def test_a_lone_held_out_folder_is_the_test_set(project):
     run = project.run()
     assert sorted(run.paths(split="test")) == sorted(held_out)
     assert len(run.paths(split="validation")) == 2
+
+
+def test_train_beside_a_split_of_an_unknown_name_is_not_taken_for_a_class(project):
+    project.fill("train/cat", "train/dog", "holdout/cat", "holdout/dog", count=3)
+    with pytest.raises(InvalidError, match="rename holdout to val or test"):
+        project.survey()
 
 
 def test_a_class_may_be_called_train(project):

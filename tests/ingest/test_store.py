@@ -13,11 +13,10 @@ import pytest
 from components import records, storage
 from components.errors import EverlensError
 from components.ingest import ingestion, store
-from components.ingest.tasks import run_here
 from components.plan.planning import make_plan
 from components.root import Root
 from tests.cloud.gcs import Emulator
-from tests.ingest.project import encoded, photo
+from tests.ingest.project import encoded, photo, run_here
 from tests.support import environment
 
 
@@ -160,6 +159,15 @@ def test_class_ids_survive_new_renamed_merged_and_retired_classes(project):
     assert run.dataset.class_ids == {"m": 1, "n": 2, "o": 3, "p": 4, "a": 5} and not run.stops
 
 
+def test_retiring_a_deleted_class_is_not_taken_for_a_typing_error(project):
+    project.fill("m", "n", "o")
+    project.run()
+    shutil.rmtree(project.photos / "o")
+    project.data["retire"] = ["o"]
+    run = project.run()
+    assert not run.stops and "data.retire" not in run.warnings
+
+
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 5)], ids=["deleted", "cut"])
 def test_any_file_of_the_store_is_rebuilt(project, harm):
     project.fill("cat", "dog", count=5)
@@ -209,8 +217,7 @@ def test_unused_files_can_go_at_no_cost(project):
     second = project.run()
     unused = store.unused(project.root)
     assert first.shards - second.shards <= set(unused) and not second.shards & set(unused)
-    assert store.unused(project.root, spare_since=time.time() - 3600) == []
-    assert store.unused(project.root, spare_since=time.time() + 5) == unused
+    assert set(store.unused(project.root, spare_records=True)) == set(unused) - first.shards != set()
     for location in unused:
         storage.remove(location)
     third = project.run()

@@ -26,11 +26,12 @@ def root(tmp_path_factory):
     return folder, parent.get_weights()
 
 
-def start(folder, architecture=OWN, served=1, ledger="ledger", **model):
-    settings = Settings(root=folder, data={"source": "x"}, model=model)
+def start(folder, architecture=OWN, served=1, ledger="ledger", rename=None, **model):
+    settings = Settings(root=folder, data={"source": "x", "rename": rename or {}}, model=model)
     plan = RunPlan.model_construct(settings=settings, architecture=architecture, served_version=served)
     network = tiny(architecture.image_size, 3, 3)
-    return choose_start(plan, network, ["a", "b", "c"], ledger, str(folder / "start.npz"))
+    classes = [(rename or {}).get(name, name) for name in "abc"]
+    return choose_start(plan, network, classes, ledger, str(folder / "start.npz"))
 
 
 def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root):
@@ -38,6 +39,10 @@ def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root
     point = start(folder)
     assert (point.start.kind, point.start.classes, point.normalisation) == ("served", ["a", "b"], PARENTS)
     assert all(map(np.array_equal, job_spec.in_order(job_spec.load_arrays(point.start.weights)), weights))
+
+
+def test_a_renamed_class_keeps_its_column_of_the_head(root):
+    assert start(root[0], rename={"a": "z"}).start.classes == ["z", "b"]
 
 
 def test_training_starts_afresh_when_told_to_or_when_the_weights_cannot_fit(root):

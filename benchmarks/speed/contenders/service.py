@@ -9,10 +9,13 @@ import contextlib
 import os
 import sys
 
-from benchmarks.speed.contenders.our_step import job_for
 from benchmarks.speed.contenders.turns import serve
+from components.dataset import Shard, Split
+from components.model_card import Architecture
 from components.train.data_service import managed_service
 from components.train.native import use_onednn
+from components.train.settings import TrainSettings
+from components.train.timed_job import timed_job
 
 
 def main(work: str, place: str, folder: str) -> None:
@@ -24,13 +27,18 @@ def main(work: str, place: str, folder: str) -> None:
         os.sched_setaffinity(0, {trainer_core})
         from benchmarks.speed.contenders import tf_input
         from components.train.bench import stepper
+        from components.train.devices import Devices
 
         files = tf_input.record_files(folder)
         if work == "input":
             tf_input.serve_batches(tf_input.everlens(files, tf_data_service=address))
         else:
-            job = job_for("mnist", files, "crop", batch_size=100, cache="none", tf_data_service=address)
-            serve(stepper(job, synthetic=False))
+            job = timed_job(
+                Architecture(name="mnist", image_size=28, channels=1, view="crop"),
+                TrainSettings(batch_size=100, cache="none", tf_data_service=address),
+                Split(shards=[Shard(location=file, count=1_000_000) for file in files]),
+            )
+            serve(stepper(job, Devices(), synthetic=False))
 
 
 if __name__ == "__main__":

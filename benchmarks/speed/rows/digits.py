@@ -8,15 +8,14 @@ from PIL import Image
 
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures, alternate
-from components.ingest.sources import containers, idx
+from components.ingest.sources import idx
 
 _ONE_EPOCH = "train.epochs=1"
 
 
 def _class_folders(bench: Bench, count: int) -> pathlib.Path:
     source, folder = bench.data / "mnist", bench.new_folder()
-    with containers.opened(str(source / "train-labels-idx1-ubyte.gz")) as file:
-        labels = file.read()[8:]
+    labels = idx.read_labels(str(source / "train-labels-idx1-ubyte.gz"))
     images = itertools.islice(idx.read_images(str(source / "train-images-idx3-ubyte.gz")), count)
     for number, (size, pixels) in enumerate(images):
         (inside := folder / str(labels[number])).mkdir(parents=True, exist_ok=True)

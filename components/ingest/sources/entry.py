@@ -8,7 +8,8 @@ from typing import NamedTuple
 from components import records
 from components.ingest.sources.walk import File
 
-USED, DUPLICATE, IGNORED, REJECTED = STATUSES = ("used", "duplicate", "ignored", "rejected")
+USED, DUPLICATE, IGNORED, REJECTED = "used", "duplicate", "ignored", "rejected"
+NOT_AN_IMAGE = "not an image"
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), records.TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), records.VALIDATION),

@@ -2,13 +2,14 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator
 
 from components import records
 from components.errors import InvalidError
 from components.ingest import file_kinds
 from components.ingest.sources import walk
-from components.ingest.sources.entry import IGNORED, REJECTED, SPLIT_NAMES, Entry, class_name
+from components.ingest.sources.entry import IGNORED, NOT_AN_IMAGE, REJECTED, SPLIT_NAMES, Entry, class_name
 from components.ingest.sources.walk import File
 
 
@@ -34,6 +35,13 @@ def _split_folders(source: str, files: list[File]) -> dict[str, str]:
     if repeats_classes or (nested and len(named) > 1):
         return named
     others = [folder for folder in inside if folder not in named]
+    for folder, other in itertools.product(nested, others):
+        if named[folder] == records.TRAIN and len(inside[folder]) > 1 and inside[other] == inside[folder]:
+            raise InvalidError(
+                f"In {source}, {folder} and {other} hold the same folders, so they may be splits or classes. "
+                f"If they are splits, rename {other} to val or test. "
+                f"If they are classes, rename {folder}, and name it back in data.rename."
+            )
     if any(len(inside[folder]) > 1 for folder in nested) and not any(inside[folder] for folder in others):
         raise InvalidError(
             f"In {source}, {nested[0]} may be a split that holds classes, or a class beside {others[0]}. "
@@ -65,4 +73,4 @@ def entries(source: str, files: list[File]) -> Iterator[Entry]:
             place = "outside the split folders" if folders and has_train else "in no class folder"
             yield Entry(file, status=REJECTED, reason=f"it lies {place}, so it has no label")
         else:
-            yield Entry(file, status=IGNORED, reason="not an image")
+            yield Entry(file, status=IGNORED, reason=NOT_AN_IMAGE)

@@ -47,7 +47,7 @@ def read_images(location: str) -> Iterator[tuple[tuple[int, int], bytes]]:
             raise DamagedRecords(f"it holds more than the {count:,} images that its header claims")
 
 
-def _read_labels(location: str) -> bytes:
+def read_labels(location: str) -> bytes:
     with containers.opened(location) as file:
         count = math.prod(_shape(file, 1))
         labels = read_up_to(file, count + 1)
@@ -72,7 +72,7 @@ def entries(folder: str, files: list[File]) -> Iterator[Entry]:
         location = locate(folder, file.path)
         if prefix not in labels:
             raise InvalidError(f"{location} has no labels. Put {prefix}labels-idx1-ubyte beside it.")
-        names, split = _read_labels(locate(folder, labels[prefix].path)), containers.split_in(prefix)
+        names, split = read_labels(locate(folder, labels[prefix].path)), containers.split_in(prefix)
         count = 0
         for count, (size, pixels) in enumerate(read_images(location), 1):
             if count > len(names):

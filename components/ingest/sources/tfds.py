@@ -48,7 +48,7 @@ def folder_of(source: str) -> str:
     if folder := _prepared(data_dir, name):
         return folder
     if importlib.util.find_spec("tensorflow_datasets") is None:
-        raise InvalidError(f"{name} is not in {data_dir}. To download it: pip install 'everlens[tfds]'")
+        raise InvalidError(f"{name} is not in {data_dir}. Downloading it takes Everlens's `tfds` extra.")
     progress.note(f"TensorFlow Datasets is preparing {name} in {data_dir}")
     # In a process of its own, so that listing a source never loads TensorFlow.
     child = subprocess.run([sys.executable, "-c", _PREPARE, name, data_dir], capture_output=True, text=True)

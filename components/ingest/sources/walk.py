@@ -11,6 +11,7 @@ from components import storage
 
 # A stamp that proves nothing, so the file is read again next time.
 UNSETTLED = "unsettled"
+UNREADABLE = "cannot be read"
 NOT_A_FILE = "not a regular file"
 LOOPING_FOLDER = "a link back to a folder above it"
 
@@ -40,7 +41,7 @@ def _unreadable(path: str, location: str, error: OSError) -> File:
         return File(path, problem="a link that loops")
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return File(path, problem="a link to nothing" if os.path.islink(location) else "no such file")
-    return File(path, problem=f"cannot be read ({error.strerror})")
+    return File(path, problem=f"{UNREADABLE} ({error.strerror})")
 
 
 def describe(path: str, location: str) -> File:

@@ -52,14 +52,15 @@ class Activations:
         """Writes these files' twins. Each appears whole, so a killed run keeps the finished ones."""
         if not files:
             return
+        # Twins for other weights would never be read again.
+        shards = {file.rpartition("/")[2] for file in files}
+        for name in storage.list_names(self._folder):
+            shard, _, digest = name.rpartition(".")
+            if shard in shards and digest != self._digest:
+                storage.remove(os.path.join(self._folder, name))
         done = itertools.count(1)
         for number, rows in itertools.groupby(self._outputs(files), key=lambda row: row[0]):
             twin = self.twin(files[number])
-            # Twins for other weights would never be read again.
-            for name in storage.list_names(self._folder):
-                shard, _, digest = name.rpartition(".")
-                if shard == files[number].rpartition("/")[2] and digest != self._digest:
-                    storage.remove(os.path.join(self._folder, name))
             with storage.appearing_whole(twin) as draft, tf.io.TFRecordWriter(draft) as writer:
                 for _, output, label, identity in rows:
                     writer.write(_record(output, label, identity))
@@ -67,17 +68,13 @@ class Activations:
 
     def _outputs(self, files: Sequence[str]) -> Iterator[tuple[int, np.ndarray, int, int]]:
         """Each record's file number, output, label and id, in order."""
-        config = self._config
 
         def numbered_records(number: tf.Tensor, file: tf.Tensor) -> tf.data.Dataset:
             return tf.data.TFRecordDataset(file).map(lambda record: (number, record))
 
         def shown(number: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
             features = tf.io.parse_single_example(record, FEATURES)
-            pixels = views.decode(features[records.ENCODED])
-            pixels = views.evaluation_view(
-                pixels, config.image_size, config.channels, config.view, config.crop_fraction
-            )
+            pixels = views.evaluated(features[records.ENCODED], self._config)
             return number, pixels, features[records.LABEL], features[records.ID]
 
         examples = tf.data.Dataset.from_tensor_slices(files).enumerate().flat_map(numbered_records)

@@ -79,14 +79,9 @@ class DatasetBuilder:
         return read_examples(config, context.input_pipeline_id, context.num_input_pipelines, shuffle=shuffle)
 
     def _in_evaluation_view(self, examples: tf.data.Dataset) -> tf.data.Dataset:
-        config = self.config
-
-        def view(image: tf.Tensor) -> tf.Tensor:
-            return views.evaluation_view(
-                views.decode(image), config.image_size, config.channels, config.view, config.crop_fraction
-            )
-
-        return _map_image(examples, self._frozen.decode if self._frozen else view)
+        if self._frozen:
+            return _map_image(examples, self._frozen.decode)
+        return _map_image(examples, lambda image: views.evaluated(image, self.config))
 
     def _cached(self, examples: tf.data.Dataset, context: tf.distribute.InputContext) -> tf.data.Dataset:
         config = self.config

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from components.model_card import View
 from components.train.catalogue import LUMINANCE
+from components.train.input.config import DatasetConfig
 
 
 def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
@@ -47,6 +48,12 @@ def evaluation_view(
         lambda: to_uint8(tf.image.resize(pixels, (size, size), method="bicubic", antialias=True)),
     )
     return with_channels(tf.ensure_shape(square, [size, size, 3]), channels)
+
+
+def evaluated(image: tf.Tensor, config: DatasetConfig) -> tf.Tensor:
+    return evaluation_view(
+        decode(image), config.image_size, config.channels, config.view, config.crop_fraction
+    )
 
 
 def random_resized_crop(

@@ -1,4 +1,4 @@
-"""Compiles each recipe in configs/cloud/ into kfp_specs/: `python -m pipeline.engines.example_specs`."""
+"""Compiles each recipe in configs/cloud/ into kfp_specs/: `make specs`."""
 
 import pathlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pipeline.engines.cluster import ClusterEngine
 from pipeline.engines.compiler import compile_spec
 from pipeline.engines.spec_file import spec_text
 
-_CHECKOUT = pathlib.Path(__file__).resolve().parents[2]
+_CHECKOUT = pathlib.Path(__file__).resolve().parents[1]
 RECIPES, SPECS = _CHECKOUT / "configs" / "cloud", _CHECKOUT / "kfp_specs"
 
 

@@ -1,0 +1,20 @@
+"""Runs numbered tasks in this process, with a bar on a terminal."""
+
+from components.ingest.tasks import Task
+
+
+def run_with_bar(task: Task, count: int) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    # Drawn only between tasks, since a task may silence the terminal.
+    for number in track(
+        range(count),
+        "Reading",
+        auto_refresh=False,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ):
+        task(number)
