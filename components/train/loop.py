@@ -27,6 +27,7 @@ from components.train.summary import SCHEDULE_ENDED, Epoch, TrainingSummary
 from components.train.tensorboard_log import TensorBoardLog
 
 _PROGRESS_SECONDS = 0.5
+_FEW_IMAGES = 1000
 
 
 class Interrupted(Exception):
@@ -167,9 +168,12 @@ class Training:
             )
 
     def _needs_a_head(self) -> bool:
-        start = self._job.start
-        known = set(start.classes) >= set(self._classes)
-        return start.pretrained and not known and self._job.architecture.name in catalogue.IMAGENET_RESNETS
+        job, start = self._job, self._job.start
+        if not start.pretrained or job.architecture.name not in catalogue.IMAGENET_RESNETS:
+            return False
+        # On few images a fitted head often beats fine-tuning, so validation gets that choice again.
+        refits = start.kind == "served" and job.train.count <= _FEW_IMAGES
+        return refits or not set(start.classes) >= set(self._classes)
 
     def _probe(self, source: DatasetBuilder) -> None:
         """Fits the head to the features as they are."""

@@ -134,14 +134,18 @@ def test_class_weights_scale_each_examples_loss(tmp_path):
     assert (float(common), float(rare)) == pytest.approx((np.log(3) * 22 / 30, np.log(3) * 22 / 10), rel=1e-4)
 
 
-@pytest.mark.parametrize("cache", ["auto", "none"])
-def test_fine_tuning_fits_the_head_and_leaves_the_frozen_stages_alone(tmp_path, cache):
+@pytest.mark.parametrize(
+    ("cache", "known"),
+    [("auto", list(CLASSES)), ("none", ["top", "middle"])],
+    ids=["few images", "new class"],
+)
+def test_fine_tuning_fits_the_head_and_leaves_the_frozen_stages_alone(tmp_path, cache, known):
     keras.utils.set_random_seed(0)
-    parent = resnet("resnet18", 32, 2).get_weights()
+    parent = resnet("resnet18", 32, len(known)).get_weights()
     job_spec.save_arrays(file := str(tmp_path / "start.npz"), job_spec.numbered(parent))
     fields = {
         "architecture": Architecture(name="resnet18", image_size=32, view="whole"),
-        "start": Start(kind="served", weights=file, classes=["top", "middle"], pretrained=True),
+        "start": Start(kind="served", weights=file, classes=known, pretrained=True),
     }
     # So small a batch keeps the parent's statistics, which in a random network describe no data.
     job = make_job(tmp_path, fields=fields, batch_size=12, epochs=1, learning_rate=1e-6, cache=cache)
