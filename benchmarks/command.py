@@ -10,6 +10,8 @@ from typing import Any
 
 REPOSITORY = pathlib.Path(__file__).resolve().parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY), "NO_GCE_CHECK": "true"}
+# Everlens turns oneDNN on for itself, so the peers on TensorFlow get it too.
+ENVIRONMENT.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def start(

@@ -20,7 +20,7 @@ from typing import Any
 from benchmarks.drill import calendars, picture, pools
 from benchmarks.drill.accidents import ROOT
 from benchmarks.drill.owner import Owner
-from benchmarks.drill.play import Drill, megabytes
+from benchmarks.drill.play import FRESH_ROOT, Drill, megabytes
 from components.push.settings import OperationsSettings
 
 _DISK_SIZE = "2g"
@@ -47,6 +47,10 @@ def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, 
     if peak > allowed:
         drill.faults.append(f"the root reached {peak:.0f} MB in spite of cleaning, over {allowed:.0f} MB")
     disk = {"before_clean": sizes[cleaned - 1], "peak": peak, "final": sizes[-1], "allowed": allowed}
+    store, needed = megabytes(drill.root / "store"), megabytes(folder / FRESH_ROOT / "store")
+    if store > 2 * needed:
+        drill.faults.append(f"the store holds {store:.0f} MB, and that of a new root {needed:.0f} MB")
+    disk |= {"store": store, "fresh_store": needed}
     return drill, {"from_nothing": from_nothing, "megabytes": disk}
 
 
@@ -94,7 +98,9 @@ def main() -> None:
         "worst_promotion": min((gain for gain, _ in drill.gains), default=None),
         "worst_class_in_a_promotion": min((worst for _, worst in drill.gains), default=None),
         "polls": drill.watcher.polls,
-        "images": {name: len(getattr(drill.audit, name)) for name in ("learnt", "scored", "leaked")},
+        "images": {
+            name: len(getattr(drill.audit, name)) for name in ("learnt", "scored", "resaved", "leaked")
+        },
         **figures,
     }
     (folder / "result.json").write_text(json.dumps(summary | {"weeks": rows}, indent=1))

@@ -11,12 +11,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image
 
-from benchmarks.drill.pools import Pool
+from benchmarks.drill.pools import Pool, pixel_digest
 
 
 class Owner:
     def __init__(self, photos: pathlib.Path, pool: Pool, weekly: Mapping[str, int]) -> None:
         self.photos, self.weekly = photos, dict(weekly)
+        # From the pixels of each image that was saved again to those of its original.
+        self.originals: dict[bytes, bytes] = {}
         self._pool = pool
         self._random = random.Random(0)
         self._mends: list[Callable[[], object]] = []
@@ -97,7 +99,8 @@ class Owner:
         for number, file in enumerate(self.files()):
             shutil.copyfile(file, file.with_stem(f"{file.stem} (1)"))
             if number % 5 == 0:
-                Image.open(file).save(file.with_suffix(".jpg"), quality=95)
+                Image.open(file).save(twin := file.with_suffix(".jpg"), quality=95)
+                self.originals[pixel_digest(twin.read_bytes())] = pixel_digest(file.read_bytes())
 
     def rename_everything(self) -> None:
         for number, file in enumerate(self.files()):

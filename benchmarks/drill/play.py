@@ -15,6 +15,7 @@ from benchmarks.drill.owner import Owner
 from benchmarks.drill.pools import Photo
 from benchmarks.drill.witnesses import Model, RecordAudit, Watcher, records
 
+FRESH_ROOT = "fresh"
 _COLLAPSE = 0.5
 
 
@@ -50,13 +51,14 @@ class Drill:
         self._truth = np.array([photo.label for photo in outside])
         self.margin = everlens(folder, "init", owner.photos, settings={"root": self.root})["margin"]
         self.watcher = Watcher(self.root / "serving", self._outside[0])
-        self.audit = RecordAudit()
+        self.audit = RecordAudit(owner.originals)
         self.rows: list[Row] = []
         self.faults: list[str] = []
         # What each promotion gained on the outside set, overall and in its worst class.
         self.gains: list[tuple[float, float]] = []
         self._version: int | None = None
         self._served: Judged | None = None
+        self._replaced: Judged | None = None
         self._stock: Judged | None = None
 
     @property
@@ -110,8 +112,11 @@ class Drill:
             self._served = (is_promoted and candidate) or self.judge(self.served_dir)
             if previous and is_promoted:
                 faults += self._harm(previous, self._served)
+                self._replaced = previous
             elif not is_promoted and outcome != "held":
                 faults.append(f"the served model changed in a run that ended as {outcome}")
+        if outcome == "held" and not np.array_equal(self._served.right, self._replaced.right):
+            faults.append("the rollback did not bring back the model that was served before")
         if candidate:
             self._apply_stock_rule(candidate, self.root / "tfx" / result["run"])
         elif outcome == "bad-data":
@@ -141,9 +146,11 @@ class Drill:
         gain = self.accuracy(new, known) - self.accuracy(old, known)
         worst, name = min((self.accuracy(new, [name]) - self.accuracy(old, [name]), name) for name in known)
         self.gains.append((gain, worst))
+        unlearnt = [it for it in new.model.labels if it not in known and self.accuracy(new, [it]) < _COLLAPSE]
         return [
             *[f"a promotion lost {-100 * gain:.1f} points"] * (gain < -self.margin),
             *[f"a promotion lost {-100 * worst:.0f} points of {name}"] * (worst < -_COLLAPSE),
+            *(f"a promotion misses most images of the new class {it}" for it in unlearnt),
         ]
 
     def _apply_stock_rule(self, candidate: Judged, artifacts: pathlib.Path) -> None:
@@ -171,5 +178,5 @@ class Drill:
 
     def accuracy_from_nothing(self) -> float:
         """Of a model trained on today's folder in a new root."""
-        fresh = self.folder / "fresh"
+        fresh = self.folder / FRESH_ROOT
         return self.accuracy(self._candidate(fresh, everlens(self.folder, "run", settings={"root": fresh})))

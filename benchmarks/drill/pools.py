@@ -1,6 +1,7 @@
 """Real images for a drill: those that its owner will file, and an outside set that no run ever sees."""
 
 import dataclasses
+import hashlib
 import io
 import pathlib
 import random
@@ -25,6 +26,10 @@ class Pool:
     # By class, in the order in which they will arrive.
     arrivals: dict[str, Iterator[Photo]]
     outside: list[Photo]
+
+
+def pixel_digest(content: bytes) -> bytes:
+    return hashlib.sha256(Image.open(io.BytesIO(content)).convert("RGB").tobytes()).digest()
 
 
 def _png(size: tuple[int, int], pixels: bytes) -> bytes:

@@ -4,16 +4,16 @@ import collections
 import dataclasses
 import functools
 import hashlib
-import io
 import json
 import pathlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+
+from benchmarks.drill.pools import pixel_digest
 
 _POLL_SECONDS = 0.05
 _BATCH = 32
@@ -80,7 +80,7 @@ def _shard(location: str) -> list[tuple[str, bytes, bytes]]:
     for record in tf.data.TFRecordDataset(location).as_numpy_iterator():
         features = tf.train.Example.FromString(record).features.feature
         content = features["image/encoded"].bytes_list.value[0]
-        pixels = hashlib.sha256(Image.open(io.BytesIO(content)).convert("RGB").tobytes()).digest()
+        pixels = pixel_digest(content)
         found.append((features["image/class/text"].bytes_list.value[0].decode(), content, pixels))
     return found
 
@@ -88,18 +88,27 @@ def _shard(location: str) -> list[tuple[str, bytes, bytes]]:
 class RecordAudit:
     """Reads the very records that each run's Trainer and Evaluator were given."""
 
-    def __init__(self) -> None:
+    def __init__(self, originals: Mapping[bytes, bytes]) -> None:
+        """An image that was saved again counts as its original."""
+        self._originals = originals
         self.learnt: set[bytes] = set()
         self.scored: set[bytes] = set()
-        self.leaked: set[bytes] = set()
+        self.resaved: set[bytes] = set()
+
+    @property
+    def leaked(self) -> set[bytes]:
+        return self.learnt & self.scored
+
+    def _images(self, artifacts: pathlib.Path, *splits: str) -> set[bytes]:
+        found = {record[2] for split in splits for record in records(artifacts, split)}
+        self.resaved |= found & self._originals.keys()
+        return {self._originals.get(digest, digest) for digest in found}
 
     def read(self, artifacts: pathlib.Path) -> None:
         if (artifacts / "Trainer").exists():
-            self.learnt |= {it[2] for split in ("train", "validation") for it in records(artifacts, split)}
+            self.learnt |= self._images(artifacts, "train", "validation")
         if (artifacts / "Evaluator").exists():
-            scored = {it[2] for it in records(artifacts, "test")}
-            self.scored |= scored
-            self.leaked |= scored & self.learnt
+            self.scored |= self._images(artifacts, "test")
 
 
 def records(artifacts: pathlib.Path, split: str) -> list[tuple[str, bytes, bytes]]:

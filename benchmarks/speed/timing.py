@@ -14,11 +14,12 @@ from typing import Any, TypeVar
 import psutil
 
 from benchmarks.command import ENVIRONMENT
+from components.result import EXIT_STATUS
 
 Value = TypeVar("Value")
 Figures = dict[str, Any]
 Command = Sequence[object]
-_MEMORY_POLL_SECONDS = 0.25
+_MEMORY_POLL_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,18 +58,20 @@ class Bench:
             finally:
                 _each_of_family(process, psutil.Process.kill)
 
-    def whole(self, command: Command) -> Figures:
-        """The JSON that the command prints, over its wall time and the peak memory of all its processes."""
+    def whole(self, command: Command, *, weigh: bool = False) -> Figures:
+        """The JSON that the command prints, over its wall time. `weigh` adds its processes' peak memory."""
         began, peak = time.perf_counter(), 0
         with self._started(command) as process:
             while True:
                 try:
-                    output, _ = process.communicate(timeout=_MEMORY_POLL_SECONDS)
+                    output, _ = process.communicate(timeout=_MEMORY_POLL_SECONDS if weigh else None)
                     break
                 except subprocess.TimeoutExpired:
-                    peak = max(peak, sum(_each_of_family(process, lambda it: it.memory_info().rss)))
+                    # Proportional sizes, so that pages which forks share count once.
+                    peak = max(peak, sum(_each_of_family(process, lambda it: it.memory_full_info().pss)))
         seconds = time.perf_counter() - began
-        if process.returncode:
+        # A refused candidate has been timed all the same, and its row shows its accuracy.
+        if process.returncode not in (0, EXIT_STATUS["rejected"]):
             raise RuntimeError(f"{command} failed. See {self.scratch / 'contenders.log'}.\n{output}")
         return {"seconds": seconds, "megabytes": peak / 1e6, **json.loads(output[output.index("{") :])}
 

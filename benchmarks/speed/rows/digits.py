@@ -31,10 +31,10 @@ def rows(bench: Bench) -> Iterator[Row]:
             roots["stock"] = bench.new_folder()
         return bench.whole(bench.program("stock_tfx", source, roots["stock"]))
 
-    def ours(folder: pathlib.Path, *, fresh: bool) -> Figures:
+    def ours(folder: pathlib.Path, *, fresh: bool, weigh: bool = False) -> Figures:
         if fresh:
             roots[folder] = bench.new_folder()
-        figures = bench.whole(bench.everlens(folder, roots[folder], _ONE_EPOCH))
+        figures = bench.whole(bench.everlens(folder, roots[folder], _ONE_EPOCH), weigh=weigh)
         assert figures["outcome"] == ("promoted" if fresh else "unchanged")
         return figures
 
@@ -53,7 +53,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     folders = {count: _class_folders(bench, count) for count in (6_000, 60_000)}
 
     def sized(count: int) -> Figures:
-        figures = ours(folders[count], fresh=True)
+        figures = ours(folders[count], fresh=True, weigh=True)
         return figures | {"ms": 1000 * figures["seconds"] / count}
 
     found = alternate({"small": lambda: sized(6_000), "large": lambda: sized(60_000)}, bench.runs)

@@ -4,7 +4,7 @@ import pathlib
 from collections.abc import Iterator
 
 from benchmarks.speed.table import Row
-from benchmarks.speed.timing import Bench
+from benchmarks.speed.timing import Bench, Figures
 from components import records
 from components.ingest import record_files
 
@@ -57,10 +57,15 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 def service_rows(bench: Bench) -> Iterator[Row]:
     _, originals, stored = _sample(bench)
-    for work, folder, title, field in (
-        ("train", originals, "An input-bound job, with a worker on a second core", "rate"),
-        ("input", stored, "Input at 224 px through the service", "cpu_ms"),
-    ):
+
+    def with_and_without(work: str, folder: pathlib.Path) -> tuple[list[Figures], str, list[Figures]]:
         commands = {place: bench.program("service", work, place, folder) for place in ("service", "local")}
         found = bench.rates(commands, _SECONDS)
-        yield Row(title, found["service"], "Everlens on one core, no service", found["local"], field)
+        return found["service"], "Everlens on one core, no service", found["local"]
+
+    yield Row(
+        "An input-bound job, with a worker on a second core", *with_and_without("train", originals), "rate"
+    )
+    input_alone = with_and_without("input", stored)
+    yield Row("Input at 224 px from that worker", *input_alone, "rate")
+    yield Row("Its cost, on both cores", *input_alone, "cpu_ms")
