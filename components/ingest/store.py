@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import time
+from collections.abc import Collection
 
 from components import storage
 from components.documents import Document
@@ -34,8 +35,8 @@ def new_name() -> str:
     return f"{int(time.time())}-{secrets.token_hex(6)}"
 
 
-def unused(root: Root, *, spare_records: bool = False) -> list[str]:
-    """The locations under `store/` that the latest data does not need."""
+def unused(root: Root, spare: Collection[str] = ()) -> list[str]:
+    """The locations under `store/` that the latest data does not need, less those in `spare`."""
     names = (FACTS_FILE, PLACES_FILE, IN_USE_FILE, LATEST_FILE, *InUse.of(root).holders)
     needed = {root.store(name) for name in names}
     if surveyed := latest_survey(root):
@@ -43,6 +44,6 @@ def unused(root: Root, *, spare_records: bool = False) -> list[str]:
     for name in storage.list_names(root.store(ACTIVATIONS)):
         if root.store(SHARDS, name.rpartition(".")[0]) in needed:
             needed.add(root.store(ACTIVATIONS, name))
-    spared = (SHARDS, PACKS, DECODED, ACTIVATIONS) if spare_records else ()
-    found = (name for name in storage.list_files(root.store()) if name.partition("/")[0] not in spared)
-    return [location for location in map(root.store, found) if location not in needed]
+    spared = tuple(f"{location}/" for location in spare)
+    locations = map(root.store, storage.list_files(root.store()))
+    return [it for it in locations if it not in needed and not f"{it}/".startswith(spared)]

@@ -2,12 +2,14 @@
 
 import dataclasses
 import datetime
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from components import progress, result, storage
 from components.errors import EverlensError
+from components.ingest import store
 from components.plan import run_plan
 from components.plan.run_plan import RunPlan
 from components.push import publishing, serving
@@ -19,6 +21,8 @@ from components.settings import Settings
 
 # A cluster's run that dies leaves no result, and holds no lock. No training job may last longer than this.
 _LONGEST_RUN = datetime.timedelta(days=8)
+# Until Plan has ended, a run has artifacts and no folder of its own.
+_LONGEST_PLAN = datetime.timedelta(days=1)
 _GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
@@ -43,6 +47,15 @@ class _Run:
         return self.ending is not None and self.ending.reached_gate
 
 
+def _is_final(root: Root, ending: RunResult) -> bool:
+    """Between two tries of a cluster's task, its failure is in the run's folder and not in the history."""
+    if ending.outcome != "failed":
+        return True
+    since = ending.finished - _LONGEST_PLAN
+    recent = itertools.takewhile(lambda entry: entry.finished > since, result.attempts(root).newest_first())
+    return any(entry.run == ending.run for entry in recent)
+
+
 def _runs(root: Root, dead_run: str | None) -> list[_Run]:
     """The newest first. A folder with neither a plan nor a result is not ours to judge."""
     runs = []
@@ -54,20 +67,35 @@ def _runs(root: Root, dead_run: str | None) -> list[_Run]:
         except EverlensError:
             plan = None  # Its configuration may be that of another release.
         if time := (ending.finished if ending else plan.started if plan else None):
-            over = ending is not None or name == dead_run or result.now() - time > _LONGEST_RUN
+            is_dead = name == dead_run or result.now() - time > _LONGEST_RUN
+            over = is_dead or (ending is not None and _is_final(root, ending))
             runs.append(_Run(name, plan, ending, time, in_progress=not over))
     return sorted(runs, key=lambda run: run.time, reverse=True)
+
+
+def _resumable(runs: list[_Run], keep: int) -> dict[str, str]:
+    """The newest run of each key that broke off since the last verdict."""
+    found: dict[str, str] = {}
+    for run in itertools.takewhile(lambda run: not run.reached_gate, runs):
+        if run.plan and run.plan.decision == "run" and len(found) < keep:
+            found.setdefault(run.plan.key, run.name)
+    return found
 
 
 def _old_runs(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
     ended = [run for run in runs if not run.in_progress]
     # Runs that found nothing to do must not push out the last report and its refused candidate.
     last_verdict = next((run for run in ended if run.reached_gate), None)
-    old = [run.name for run in ended[keep:] if run is not last_verdict]
+    # Only its plan shows that a run's checkpoints are still wanted.
+    resumable = _resumable(runs, keep).values()
+    old = [run.name for run in ended[keep:] if run is not last_verdict and run.name not in resumable]
+    planned_by_now = f"{result.now() - _LONGEST_PLAN:%Y%m%d-%H%M%S}"
     artifacts = storage.list_names(root.tfx())
     folders = storage.list_names(root.runs())
     for name in artifacts:
-        if name in old or (_GENERATED_RUN_ID.fullmatch(name) and name not in folders):
+        if name in old or (
+            _GENERATED_RUN_ID.fullmatch(name) and name not in folders and name < planned_by_now
+        ):
             yield root.tfx(name)
     yield from map(root.runs, old)
 
@@ -84,13 +112,7 @@ def _old_versions(root: Root, keep: int) -> Iterator[str]:
 
 
 def _finished_checkpoints(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
-    """Only a run that broke off since the last verdict can be resumed."""
-    resumable: list[str] = []
-    for run in runs:
-        if run.reached_gate or len(resumable) == keep:
-            break
-        if run.plan and run.plan.decision == "run" and run.plan.key not in resumable:
-            resumable.append(run.plan.key)
+    resumable = _resumable(runs, keep)
     for name in storage.list_names(root.work()):
         key, _, version = name.rpartition("-")
         if key and version.isdigit() and key not in resumable:
@@ -114,11 +136,12 @@ def _size(location: str) -> int:
 
 
 def clean(
-    root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None, spare_records: bool = False
+    root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None, spare: Collection[str] = ()
 ) -> Cleaning:
-    """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over."""
-    from components.ingest.store import unused
+    """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over.
 
+    `spare` names files and folders under `store/` that stay in any case.
+    """
     # A folder that Everlens never ran in may have a `work` or `store` of its own.
     if not result.attempts(root).numbers():
         return Cleaning({}, [])
@@ -126,8 +149,7 @@ def clean(
     in_progress = [run.name for run in runs if run.in_progress]
     unwanted = [*_old_runs(root, runs, keep), *_old_versions(root, keep)]
     if not in_progress:
-        stale = unused(root, spare_records=spare_records)
-        unwanted = [*stale, *_finished_checkpoints(root, runs, keep), *unwanted]
+        unwanted = [*store.unused(root, spare), *_finished_checkpoints(root, runs, keep), *unwanted]
     # In a bucket only a listing gives the size of a single file.
     listed = storage.list_objects(root.store()) if storage.is_remote(root.location) else ()
     sizes = {item.location: item.size for item in listed}
@@ -138,13 +160,15 @@ def clean(
     return Cleaning(removed, in_progress)
 
 
-def clean_after_run(settings: Settings, ending: RunResult) -> None:
+def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
     """However the run ended: a long row of failures or of idle runs must not fill the disk either."""
     if not settings.operations.clean_after_run:
         return
+    root = Root(settings.root)
+    if not ending.reached_gate:
+        # The next run may go on with this one's ingest, or get the earlier data back.
+        spare += tuple(map(root.store, (store.SHARDS, store.PACKS, store.DECODED, store.ACTIVATIONS)))
     try:
-        # Without a verdict, the next run may go on with this one's ingest, or get the earlier data back.
-        spare = not ending.reached_gate
-        clean(Root(settings.root), settings.operations.keep, dry_run=False, spare_records=spare)
+        clean(root, settings.operations.keep, dry_run=False, spare=spare)
     except (EverlensError, OSError) as error:
         progress.warn(f"Cleaning up after the run failed: {error}")

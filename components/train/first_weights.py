@@ -25,9 +25,11 @@ def carry_over(
     carried = []
     for variable, old in zip(network.weights, weights, strict=True):
         if head and any(variable is own for own in head.weights) and old.shape[-1] == len(old_classes):
-            columns = dict(zip(old_classes, np.moveaxis(old, -1, 0), strict=True))
-            # A new class starts as the average one: neither favoured nor hopeless.
-            old = np.stack([columns.get(name, old.mean(axis=-1)) for name in classes], axis=-1)
+            # Merged classes start as their average. A new one, as the average of all, is not favoured.
+            sources = (
+                np.array(old_classes) == name if name in old_classes else slice(None) for name in classes
+            )
+            old = np.stack([old[..., columns].mean(axis=-1) for columns in sources], axis=-1)
         if old.shape != tuple(variable.shape):
             return None
         carried.append(old)

@@ -8,7 +8,7 @@ from components.train.settings import Precision
 
 
 def use_onednn() -> None:
-    """TensorFlow turns oneDNN on only for processors with AVX-512, but it is faster with AVX2 too."""
+    """TensorFlow turns oneDNN on only for the newer processors, but it is faster on older ones too."""
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 

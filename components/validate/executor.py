@@ -77,7 +77,8 @@ class Executor(base_executor.BaseExecutor):
         if reason:
             ending = plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
             result.finish(plan.root, ending)
-            clean_after_run(plan.settings, ending)
+            # A retry of this node reads the proposal again.
+            clean_after_run(plan.settings, ending, proposal.table(plan.root))
             progress.note("bad data")
             return
         companions = {anomalies.SCHEMA_FILE: schema, anomalies.STATISTICS_FILE: statistics}

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from components import result, storage
-from components.plan.planning import record_plan
+from components.plan.planning import new_run_id, record_plan
 from components.push.clean import clean
 from components.push.serving import stored_versions
 from pipeline.engines.local_lock import run_lock
@@ -62,6 +62,26 @@ def test_only_checkpoints_that_can_be_resumed_stay(project):
         put(root.work(f"{key}-1"))
     clean(root, 5, dry_run=False)
     assert storage.list_names(root.work()) == ["broken-1"]
+
+
+def test_runs_that_never_trained_do_not_push_out_a_checkpoint(project):
+    root = project.root
+    result.finish(root, project.begin(key="broken").result("failed", "killed"))
+    checkpoint = put(root.work("broken-0"))
+    for number in range(3):
+        result.finish(root, result.RunResult(outcome="invalid", reason="no source", run=f"lost-{number}"))
+        clean(root, 1, dry_run=False)
+    assert os.path.exists(checkpoint) and len(storage.list_names(root.runs())) == 2
+
+
+def test_a_cluster_run_between_two_tries_or_still_in_plan_is_not_harmed(project):
+    root = project.root
+    retrying = project.begin()
+    retrying.result("failed", "pre-empted").save(root.runs(retrying.run, result.FILE_NAME))
+    project.run(), project.run()
+    planning, orphan = put(root.tfx(new_run_id())), put(root.tfx("20200101-000000-abcdef"))
+    assert clean(root, 1, dry_run=False).runs_in_progress == [retrying.run]
+    assert (os.path.exists(planning), os.path.exists(orphan)) == (True, False)
 
 
 def test_a_cluster_run_in_progress_is_not_harmed_and_a_long_dead_one_does_not_block(project, monkeypatch):

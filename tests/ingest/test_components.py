@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from components import records, result
+from components import records, result, storage
 from components.dataset import Dataset
 from components.ingest import catalog, ledger
 from components.root import Root
@@ -26,7 +26,8 @@ def run_pipeline(tmp_path, *beam_args):
     from components.plan.component import Plan
     from components.validate.component import DataCheck
 
-    settings = Settings(root=tmp_path / "root", data={"source": tmp_path / "photos"})
+    operations = {"clean_after_run": True}
+    settings = Settings(root=tmp_path / "root", data={"source": tmp_path / "photos"}, operations=operations)
     plan = Plan(settings)
     example_gen = ExampleGen(plan=plan.outputs["plan"])
     statistics_gen = StatisticsGen(examples=example_gen.outputs["summaries"], exclude_splits=[records.TEST])
@@ -88,6 +89,9 @@ def test_accepted_then_bad_then_mended(tmp_path):
     assert records.PIXEL_MEAN in schema.read_text() and records.ENCODED not in schema.read_text()
     assert not anomalies_of(outputs).anomaly_info
 
+    # With no Pusher the run has no end, and would seem to be in progress.
+    [first] = storage.list_names(root.runs())
+    result.finish(root, result.RunResult(outcome="rejected", reason="", run=first))
     state = ledger.load(root).entry
     shutil.move(photos / "top", tmp_path / "top")
     anomalies = anomalies_of(run_pipeline(tmp_path))
@@ -95,6 +99,9 @@ def test_accepted_then_bad_then_mended(tmp_path):
     assert ended.outcome == "bad-data" and "'top'" in ended.reason
     assert {"class-vanished", records.TEXT} <= set(anomalies.anomaly_info)
     assert ledger.load(root).entry == state
+    # The run has cleaned up, and left what a retry of its DataCheck needs.
+    assert len(storage.list_names(root.store("listings"))) == 2
+    assert len(storage.list_names(root.store("proposals"))) == 1
 
     shutil.move(tmp_path / "top", photos / "top")
     outputs = run_pipeline(tmp_path)

@@ -217,7 +217,11 @@ def test_unused_files_can_go_at_no_cost(project):
     second = project.run()
     unused = store.unused(project.root)
     assert first.shards - second.shards <= set(unused) and not second.shards & set(unused)
-    assert set(store.unused(project.root, spare_records=True)) == set(unused) - first.shards != set()
+    assert (
+        set(store.unused(project.root, [project.root.store(store.SHARDS)]))
+        == set(unused) - first.shards
+        != set()
+    )
     for location in unused:
         storage.remove(location)
     third = project.run()

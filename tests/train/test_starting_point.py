@@ -11,6 +11,7 @@ from components.plan.run_plan import RunPlan
 from components.settings import Settings
 from components.train import job_spec
 from components.train.export import export_model
+from components.train.first_weights import carry_over
 from components.train.starting_point import IMAGENET_NORMALISATION, choose_start
 from tests.train.support import tiny
 
@@ -43,6 +44,13 @@ def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root
 
 def test_a_renamed_class_keeps_its_column_of_the_head(root):
     assert start(root[0], rename={"a": "z"}).start.classes == ["z", "b"]
+
+
+def test_merged_classes_start_from_the_average_of_their_columns():
+    network = tiny(16, 3, 2)
+    *body, kernel, _ = tiny(16, 3, 3).get_weights()
+    carried = carry_over(network, [*body, kernel, np.array([1.0, 5.0, 2.0])], ["a", "b", "a"], ["b", "a"])
+    assert carried[-1].tolist() == [5.0, 1.5] and np.array_equal(carried[-2][:, 0], kernel[:, 1])
 
 
 def test_training_starts_afresh_when_told_to_or_when_the_weights_cannot_fit(root):
