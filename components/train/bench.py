@@ -17,6 +17,14 @@ from components.train.job_spec import TrainingJob
 from components.train.learner import Learner
 from components.train.recipe import choose_recipe
 
+# Sending batches costs a worker the rest of its local rate. `make bench` measures it, as the `service` group.
+_SENT_SHARE = 0.7
+
+
+def workers_needed(model_rate: float, uncached_input_rate: float) -> int:
+    """How many service workers like this machine keep up with the model."""
+    return math.ceil(model_rate / (_SENT_SHARE * uncached_input_rate))
+
 
 def _calls_per_second(call: Callable[[], Any], seconds: float) -> float:
     """The first call traces and fills buffers, so it is not timed."""
@@ -87,7 +95,7 @@ def bench_input(job: TrainingJob, seconds: float, service: str | None = None) ->
         "examples_per_sec": rate,
         "model_examples_per_sec": model_rate,
         "input_bound": rate < model_rate,
-        "service_workers": math.ceil(model_rate / worker_rate) if rate < model_rate else 0,
+        "service_workers": workers_needed(model_rate, worker_rate) if rate < model_rate else 0,
         "model": job.architecture.name,
         "image_size": job.architecture.image_size,
     }

@@ -5,6 +5,7 @@ import pytest
 
 from components.model_card import Normalisation
 from components.plan.architecture import choose_architecture
+from components.train.bench import workers_needed
 from pipeline.config import load_settings
 from tests.support import REPOSITORY, everlens, write_class_folders
 from tests.train.support import make_job, training_of, write_split
@@ -43,6 +44,11 @@ def test_bench_step_gives_the_references_figures_without_data(tmp_path):
     assert (figures["model"], figures["batch_size"]) == ("mnist", 100)
     assert figures["examples_per_sec"] == pytest.approx(100 / figures[figures["name"]])
     assert figures["name"] in ("train_step_time_cpu", "train_step_time_gpu")
+
+
+def test_the_advice_on_workers_allows_for_the_cost_of_sending():
+    # A core that makes 877 images a second for itself delivers 631.
+    assert workers_needed(2375, 877) == 4
 
 
 @pytest.mark.slow
