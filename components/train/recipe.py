@@ -163,11 +163,15 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     optimizer = _or(settings.optimizer, family.optimizer)
     uses_sgd = optimizer == "sgd"
     frozen_stages = _frozen_stages(job, hardware)
+    # A handful of images gives worse statistics than the ones that came with the weights.
+    fixed_statistics = job.start.pretrained and replica_batch < 16
     if settings.learning_rate == "auto":
         rate, rate_batch = family.sgd_rate if uses_sgd else family.adamw_rate, family.batch
         rate /= 2 if retrains else 1
         # Early layers that were learnt from a million images should move less than the last ones.
         rate /= 3 if family is _FINE_TUNE and frozen_stages < 2 else 1
+        # The last stage alone gains from moving far, as long as the batch's statistics keep it in scale.
+        rate *= 4 if family is _FINE_TUNE and frozen_stages == 3 and not (uses_sgd or fixed_statistics) else 1
     else:
         rate, rate_batch = settings.learning_rate, _or(settings.batch_size, replica_batch)
     growth = global_batch / _or(settings.learning_rate_batch, rate_batch)
@@ -201,8 +205,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
         flip=_or(settings.flip, job.architecture.view == "crop"),
         min_crop_area=_or(settings.min_crop_area, 0.35 if epochs < 50 else 0.1),
         frozen_stages=frozen_stages,
-        # A handful of images gives worse statistics than the ones that came with the weights.
-        fixed_statistics=job.start.pretrained and replica_batch < 16,
+        fixed_statistics=fixed_statistics,
         reuse_activations=reuse_activations,
         cache=_or(settings.cache, "none" if reuse_activations else _cache(job)),
         precision=_or(settings.precision, hardware.precision),

@@ -66,6 +66,13 @@ def test_the_learning_rate_follows_the_global_batch():
     assert recipe(hardware=Hardware("GPU", replicas=4), **adam).learning_rate == pytest.approx(2e-3)
 
 
+def test_only_a_last_stage_with_batch_statistics_gets_the_high_rate():
+    rates = [recipe(frozen_stages=stages).learning_rate for stages in (0, 2, 3)]
+    assert rates == pytest.approx([0.002 / 3, 0.002, 0.008])
+    assert recipe(batch_size=8).learning_rate == pytest.approx(0.001)
+    assert recipe(optimizer="sgd").learning_rate == pytest.approx(0.01)
+
+
 def test_digits_are_never_flipped_and_photos_are():
     assert (recipe("mnist").flip, recipe().flip) == (False, True)
 
