@@ -23,6 +23,7 @@ from pipeline.config import DEFAULT_FILE
 from pipeline.engines import reach, waiting
 from pipeline.engines.cluster import Cluster, ClusterEngine, Parameters, Spec
 from pipeline.engines.spec_file import spec_text
+from pipeline.native_output import silenced
 
 
 class Target(str, enum.Enum):
@@ -43,7 +44,8 @@ def connect(settings: Settings, engine: str) -> Cluster:
 def compiled(settings: Settings, engine: str) -> Spec:
     reach.check(settings, cast(ClusterEngine, engine))
     install.require_tfx()
-    from pipeline.engines.compiler import compile_spec
+    with silenced():
+        from pipeline.engines.compiler import compile_spec
 
     return compile_spec(settings, cast(ClusterEngine, engine))
 

@@ -16,7 +16,7 @@ from tests.cloud import spec_rules
 from tests.cloud.harness import read_spec
 from tests.cloud.loopback import Refusal
 from tests.cloud.projects import ROOT, project, settings_of
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, everlens
 
 ENGINES = ["kubeflow", "vertex"]
 TASKS = set(typing.get_args(cloud_settings.Task))
@@ -175,6 +175,12 @@ def test_the_command_writes_a_spec_without_touching_anything_else(cli, gcs, tmp_
     answer = cli("compile", "--engine", engine, "-o", "out/spec.yaml", settings=project())
     assert (answer.status, answer["file"], gcs.requests) == (0, "out/spec.yaml", [])
     assert spec_rules.accept(*read_spec((tmp_path / "out/spec.yaml").read_text()), {}, engine)
+
+
+@pytest.mark.slow
+def test_compiling_keeps_tensorflows_start_up_off_the_terminal(tmp_path):
+    answer = everlens("compile", "--engine", "vertex", cwd=tmp_path, settings=project())
+    assert (answer.status, answer.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("output", ["spec.json", "everlens.yaml", "everlens.yaml/spec.yaml"])
