@@ -1,9 +1,14 @@
 """TensorFlow's fused operations for the ResNets, in place of Keras's portable ones."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from components.train.models.conv_norm import EPSILON, Kernels, conv_norms
+
+# Measured bounds: with fewer filters or more positions, copying the patches costs more than it saves.
+_MANY_FILTERS = 512
+_FEW_POSITIONS = 14 * 14
 
 
 class FusedKernels(Kernels):
@@ -16,6 +21,38 @@ class FusedKernels(Kernels):
         return tf.compat.v1.nn.fused_batch_norm(features, gamma, beta, epsilon=EPSILON, is_training=True)
 
 
-def use_fused_kernels(network: keras.Model) -> None:
+def _patches(images: tf.Tensor, size: int, stride: int) -> tf.Tensor:
+    """What the kernel covers at each position, one row each. `extract_patches` takes four times as long."""
+    margin, channels = size // 2, images.shape[-1]
+    padded = tf.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    places = np.arange(padded.shape[1] * padded.shape[2]).reshape(padded.shape[1:3])
+    covered = np.lib.stride_tricks.sliding_window_view(places, (size, size))[::stride, ::stride]
+    pixels = tf.gather(tf.reshape(padded, (-1, places.size, channels)), covered.ravel(), axis=1)
+    return tf.reshape(pixels, (-1, size * size * channels))
+
+
+class CpuKernels(FusedKernels):
+    """oneDNN is slow at the gradient of a wide kernel over a small map, so that is a matrix product here."""
+
+    def convolve_to_learn(self, images: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+        size, filters = kernel.shape[0], kernel.shape[-1]
+        area = images.shape[1:3].num_elements()
+        is_small = area is not None and area <= _FEW_POSITIONS * stride**2
+        if size == stride == 1 or filters < _MANY_FILTERS or not is_small:
+            return self.convolve(images, kernel, stride)
+
+        @tf.custom_gradient
+        def with_kernel_gradient(features: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
+            def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                rows = tf.reshape(upstream, (-1, filters))
+                product = tf.matmul(_patches(images, size, stride), rows, transpose_a=True)
+                return upstream, tf.reshape(product, kernel.shape)
+
+            return features, gradients
+
+        return with_kernel_gradient(self.convolve(images, tf.stop_gradient(kernel), stride), kernel)
+
+
+def use_fused_kernels(network: keras.Model, *, on_cpu: bool = False) -> None:
     for layer in conv_norms(network):
-        layer.kernels = FusedKernels()
+        layer.kernels = CpuKernels() if on_cpu else FusedKernels()

@@ -62,7 +62,7 @@ class Learner:
         )
         with self._strategy.scope():
             self.network = build_network(job.architecture, len(job.class_ids), job.data_format)
-            use_fused_kernels(self.network)
+            use_fused_kernels(self.network, on_cpu=devices.hardware.kind == "CPU")
             for layer in conv_norms(self.network):
                 layer.fixed_statistics = recipe.fixed_statistics
             for stage in self.network.layers[: recipe.frozen_stages]:

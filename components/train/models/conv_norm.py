@@ -22,6 +22,10 @@ class Kernels:
             images = ops.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
         return ops.conv(images, kernel, strides=stride, padding="valid")
 
+    def convolve_to_learn(self, images: Tensor, kernel: Tensor, stride: int) -> Tensor:
+        """`convolve`, where the kernel's gradient will be needed."""
+        return self.convolve(images, kernel, stride)
+
     def add_bias(self, features: Tensor, bias: Tensor) -> Tensor:
         return features + bias
 
@@ -64,8 +68,10 @@ class ConvNorm(keras.layers.Layer):
         return input_shape[0], *sides, self.filters
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        if training and self.trainable and not self.fixed_statistics:
-            features = self.kernels.convolve(images, ops.cast(self.kernel, images.dtype), self.stride)
+        learns = training and self.trainable
+        convolve = self.kernels.convolve_to_learn if learns else self.kernels.convolve
+        if learns and not self.fixed_statistics:
+            features = convolve(images, ops.cast(self.kernel, images.dtype), self.stride)
             features, mean, variance = self.kernels.batch_norm(
                 features, ops.convert_to_tensor(self.gamma), ops.convert_to_tensor(self.beta)
             )
@@ -73,7 +79,7 @@ class ConvNorm(keras.layers.Layer):
                 average.assign(average * _MOMENTUM + ops.stop_gradient(value) * (1 - _MOMENTUM))
             return features
         scale = self.gamma * ops.rsqrt(self.variance + EPSILON)
-        features = self.kernels.convolve(images, ops.cast(self.kernel * scale, images.dtype), self.stride)
+        features = convolve(images, ops.cast(self.kernel * scale, images.dtype), self.stride)
         return self.kernels.add_bias(features, ops.cast(self.beta - self.mean * scale, images.dtype))
 
 
