@@ -16,11 +16,27 @@ from components.train import job_spec
 from components.train.devices import Devices
 from components.train.job_spec import TrainingJob
 from components.train.loop import Training
+from components.train.models.resnet import resnet
+from components.train.models.timm import load_timm_weights
 from components.train.recipe import choose_recipe
 from components.train.settings import TrainSettings
+from components.train.starting_point import download_imagenet_weights, read_safetensors
 from tests.support import CLASSES, draw, environment
 
 SIZE = 16
+
+
+def imagenet_network(name):
+    network = resnet(name, 224, 1000)
+    load_timm_weights(network, read_safetensors(download_imagenet_weights(name)), head=True)
+    return network
+
+
+def imagenet_sample(real_data):
+    """The photos' contents, and their labels."""
+    folder = real_data / "imagenet-sample"
+    _, *rows = (line.split("\t") for line in (folder / "labels.tsv").read_text().splitlines())
+    return [(folder / row[0]).read_bytes() for row in rows], [int(row[1]) for row in rows]
 
 
 def tiny(image_size, channels, classes):

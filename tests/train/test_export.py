@@ -3,20 +3,15 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from components import storage
 from components.model_card import Architecture, ModelCard, Normalisation
 from components.train.export import export_model, exported_weights
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.models.mnist import mnist_network
-from components.train.models.resnet import resnet
-from components.train.models.timm import load_timm_weights
 from components.train.starting_point import (
     IMAGENET_NORMALISATION,
-    download_imagenet_weights,
-    read_safetensors,
 )
-from tests.train.support import encode, example, tiny, write_records
+from tests.train.support import encode, example, imagenet_network, imagenet_sample, tiny, write_records
 
 CLASSES = ["rayé", "划痕", "a, b"]
 
@@ -69,21 +64,17 @@ def test_all_three_signatures_give_what_validation_saw(tmp_path, shown):
 
 @pytest.mark.slow
 def test_exported_resnet50_is_within_two_images_of_timms_191_of_200(real_data, tmp_path):
-    network = resnet("resnet50", 224, 1000)
-    load_timm_weights(network, read_safetensors(download_imagenet_weights("resnet50")), head=True)
+    network = imagenet_network("resnet50")
     shown = Architecture(name="resnet50", image_size=224, crop_fraction=0.95)
     card = ModelCard(
         architecture=shown, normalisation=IMAGENET_NORMALISATION, classes=list(map(str, range(1000)))
     )
     export_model(network, card, str(tmp_path))
     model = tf.saved_model.load(str(tmp_path))
-    folder = real_data / "imagenet-sample"
-    header, *rows = (line.split("\t") for line in (folder / "labels.tsv").read_text().splitlines())
-    right = 0
-    for row in rows:
-        content = storage.read_bytes(str(folder / row[0]))
-        outputs = model.signatures["serving_default"](image_bytes=tf.constant([content]))
-        right += int(outputs["classes"][0]) == int(row[1])
-    print(f"{right} of {len(rows)}")
-    assert len(rows) == 200
+    photos, labels = imagenet_sample(real_data)
+    classify = model.signatures["serving_default"]
+    guesses = [int(classify(image_bytes=tf.constant([photo]))["classes"][0]) for photo in photos]
+    right = np.sum(np.equal(guesses, labels))
+    print(f"{right} of {len(photos)}")
+    assert len(photos) == 200
     assert abs(right - 191) <= 2

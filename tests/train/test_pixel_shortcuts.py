@@ -6,23 +6,14 @@ import tensorflow as tf
 
 from components.ingest import appearance
 from components.train.input import views
-from components.train.models.resnet import resnet
-from components.train.models.timm import load_timm_weights
-from components.train.starting_point import (
-    IMAGENET_NORMALISATION,
-    download_imagenet_weights,
-    read_safetensors,
-)
+from components.train.starting_point import IMAGENET_NORMALISATION
+from tests.train.support import imagenet_network, imagenet_sample
 
 
 @pytest.mark.slow
 def test_shrinking_at_ingest_and_the_fast_decoder_barely_change_the_answers(real_data):
-    network = resnet("resnet18", 224, 1000)
-    load_timm_weights(network, read_safetensors(download_imagenet_weights("resnet18")), head=True)
-    folder = real_data / "imagenet-sample"
-    _, *rows = (line.split("\t") for line in (folder / "labels.tsv").read_text().splitlines())
-    labels = [int(row[1]) for row in rows]
-    originals = [(folder / row[0]).read_bytes() for row in rows]
+    network = imagenet_network("resnet18")
+    originals, labels = imagenet_sample(real_data)
     stored = [tf.constant(appearance.of_file(content, 256).stored) for content in originals]
 
     def belief(name, squares):
