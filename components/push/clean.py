@@ -23,6 +23,8 @@ from components.settings import Settings
 _LONGEST_RUN = datetime.timedelta(days=8)
 # Until Plan has ended, a run has artifacts and no folder of its own.
 _LONGEST_PLAN = datetime.timedelta(days=1)
+# A run enters the history right after it ends, so entries this much older cannot come after it.
+_HISTORY_OVERLAP = datetime.timedelta(days=1)
 _GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
@@ -51,7 +53,7 @@ def _is_final(root: Root, ending: RunResult) -> bool:
     """Between two tries of a cluster's task, its failure is in the run's folder and not in the history."""
     if ending.outcome != "failed":
         return True
-    since = ending.finished - _LONGEST_PLAN
+    since = ending.finished - _HISTORY_OVERLAP
     recent = itertools.takewhile(lambda entry: entry.finished > since, result.attempts(root).newest_first())
     return any(entry.run == ending.run for entry in recent)
 
@@ -82,12 +84,11 @@ def _resumable(runs: list[_Run], keep: int) -> dict[str, str]:
     return found
 
 
-def _old_runs(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
+def _old_runs(root: Root, runs: list[_Run], keep: int, resumable: Collection[str]) -> Iterator[str]:
     ended = [run for run in runs if not run.in_progress]
     # Runs that found nothing to do must not push out the last report and its refused candidate.
     last_verdict = next((run for run in ended if run.reached_gate), None)
     # Only its plan shows that a run's checkpoints are still wanted.
-    resumable = _resumable(runs, keep).values()
     old = [run.name for run in ended[keep:] if run is not last_verdict and run.name not in resumable]
     planned_by_now = f"{result.now() - _LONGEST_PLAN:%Y%m%d-%H%M%S}"
     artifacts = storage.list_names(root.tfx())
@@ -111,11 +112,10 @@ def _old_versions(root: Root, keep: int) -> Iterator[str]:
     yield from publishing.abandoned_copies(root)
 
 
-def _finished_checkpoints(root: Root, runs: list[_Run], keep: int) -> Iterator[str]:
-    resumable = _resumable(runs, keep)
+def _finished_checkpoints(root: Root, resumable_keys: Collection[str]) -> Iterator[str]:
     for name in storage.list_names(root.work()):
         key, _, version = name.rpartition("-")
-        if key and version.isdigit() and key not in resumable:
+        if key and version.isdigit() and key not in resumable_keys:
             yield root.work(name)
 
 
@@ -147,9 +147,10 @@ def clean(
         return Cleaning({}, [])
     runs = _runs(root, dead_run)
     in_progress = [run.name for run in runs if run.in_progress]
-    unwanted = [*_old_runs(root, runs, keep), *_old_versions(root, keep)]
+    resumable = _resumable(runs, keep)
+    unwanted = [*_old_runs(root, runs, keep, resumable.values()), *_old_versions(root, keep)]
     if not in_progress:
-        unwanted = [*store.unused(root, spare), *_finished_checkpoints(root, runs, keep), *unwanted]
+        unwanted = [*store.unused(root, spare), *_finished_checkpoints(root, resumable), *unwanted]
     # In a bucket only a listing gives the size of a single file.
     listed = storage.list_objects(root.store()) if storage.is_remote(root.location) else ()
     sizes = {item.location: item.size for item in listed}

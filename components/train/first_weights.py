@@ -26,9 +26,8 @@ def carry_over(
     for variable, old in zip(network.weights, weights, strict=True):
         if head and any(variable is own for own in head.weights) and old.shape[-1] == len(old_classes):
             # Merged classes start as their average. A new one, as the average of all, is not favoured.
-            sources = (
-                np.array(old_classes) == name if name in old_classes else slice(None) for name in classes
-            )
+            names = np.array(old_classes)
+            sources = (names == name if name in old_classes else slice(None) for name in classes)
             old = np.stack([old[..., columns].mean(axis=-1) for columns in sources], axis=-1)
         if old.shape != tuple(variable.shape):
             return None

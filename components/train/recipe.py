@@ -136,6 +136,14 @@ def _frozen_stages(job: TrainingJob, hardware: Hardware) -> int:
     return stages
 
 
+def _fine_tuning_factor(frozen_stages: int, uses_sgd: bool, fixed_statistics: bool) -> float:
+    if frozen_stages < 2:
+        # Early layers that were learnt from a million images should move less than the last ones.
+        return 1 / 3
+    # The last stage alone gains from moving far, as long as the batch's statistics keep it in scale.
+    return 4 if frozen_stages == 3 and not (uses_sgd or fixed_statistics) else 1
+
+
 def _cache(job: TrainingJob) -> Literal["none", "memory"]:
     shown = job.architecture
     # A photo of the usual shape holds half as many pixels again as its square.
@@ -168,10 +176,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     if settings.learning_rate == "auto":
         rate, rate_batch = family.sgd_rate if uses_sgd else family.adamw_rate, family.batch
         rate /= 2 if retrains else 1
-        # Early layers that were learnt from a million images should move less than the last ones.
-        rate /= 3 if family is _FINE_TUNE and frozen_stages < 2 else 1
-        # The last stage alone gains from moving far, as long as the batch's statistics keep it in scale.
-        rate *= 4 if family is _FINE_TUNE and frozen_stages == 3 and not (uses_sgd or fixed_statistics) else 1
+        rate *= _fine_tuning_factor(frozen_stages, uses_sgd, fixed_statistics) if family is _FINE_TUNE else 1
     else:
         rate, rate_batch = settings.learning_rate, _or(settings.batch_size, replica_batch)
     growth = global_batch / _or(settings.learning_rate_batch, rate_batch)
