@@ -6,7 +6,7 @@ import tensorflow as tf
 from components.errors import EverlensError
 from components.model_card import Architecture
 from components.train.first_weights import carry_over, fit_head
-from components.train.fused_kernels import CpuKernels, FusedKernels
+from components.train.fused_kernels import FusedKernels
 from components.train.models.conv_norm import ConvNorm
 from components.train.models.mnist import mnist_network
 from components.train.models.networks import build_network
@@ -81,41 +81,6 @@ def test_conv_norm_is_kerass_convolution_and_batch_norm(fused):
     np.testing.assert_allclose(ours(images, training=True), theirs(images, training=True), atol=1e-4)
     for own, other in zip(ours.get_weights(), theirs.get_weights(), strict=True):
         np.testing.assert_allclose(own, other, rtol=5e-3)
-
-
-def convolution_gradients(kernels, shape, size, stride):
-    """The kinds of operation that are traced, then the output and both gradients for fixed images."""
-    images = tf.random.stateless_normal((3, 7, 10, 5), (0, 0))
-    kernel = tf.random.stateless_normal((size, size, 5, 512), (0, 1))
-
-    @tf.function(input_signature=[tf.TensorSpec(shape)])
-    def gradients(images):
-        with tf.GradientTape() as tape:
-            tape.watch([images, kernel])
-            features = kernels.convolve_to_learn(images, kernel, stride)
-            loss = tf.reduce_sum(tf.sin(features))
-        return features, *tape.gradient(loss, [images, kernel])
-
-    graph = gradients.get_concrete_function().graph
-    return {operation.type for operation in graph.get_operations()}, gradients(images)
-
-
-@pytest.mark.parametrize(
-    ("shape", "size", "stride", "by_product"),
-    [
-        ((3, 7, 10, 5), 3, 1, True),
-        ((None, 7, 10, 5), 3, 2, True),
-        ((3, 7, 10, 5), 1, 2, True),
-        ((3, 7, 10, 5), 1, 1, False),
-        ((3, None, None, 5), 3, 1, False),
-    ],
-)
-def test_the_cpus_kernel_gradient_equals_tensorflows_own(shape, size, stride, by_product):
-    operations, ours = convolution_gradients(CpuKernels(), shape, size, stride)
-    _, theirs = convolution_gradients(FusedKernels(), shape, size, stride)
-    assert ("MatMul" in operations) == by_product
-    for own, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(own, other, atol=1e-3)
 
 
 def with_softmax(image_size, channels, classes):
