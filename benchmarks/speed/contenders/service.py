@@ -1,6 +1,6 @@
 """A trainer on one core, with or without a service worker on another.
 
-    service input|train local|service RECORDS_FOLDER
+    service input|train local|service RECORDS_FOLDER PRECISION
 
 `input` only takes batches at 224 px. `train` feeds the MNIST network with crops of photos.
 """
@@ -18,7 +18,7 @@ from components.train.settings import TrainSettings
 from components.train.timed_job import timed_job
 
 
-def main(work: str, place: str, folder: str) -> None:
+def main(work: str, place: str, folder: str, precision: str) -> None:
     trainer_core, worker_core = sorted(os.sched_getaffinity(0))[:2]
     use_onednn()
     # A child keeps the cores that its parent had when it started.
@@ -35,7 +35,7 @@ def main(work: str, place: str, folder: str) -> None:
         else:
             job = timed_job(
                 Architecture(name="mnist", image_size=28, channels=1, view="crop"),
-                TrainSettings(batch_size=100, cache="none", tf_data_service=address),
+                TrainSettings(batch_size=100, cache="none", tf_data_service=address, precision=precision),
                 Split(shards=[Shard(location=file, count=1_000_000) for file in files]),
             )
             serve(stepper(job, Devices(), synthetic=False))

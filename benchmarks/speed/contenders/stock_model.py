@@ -20,8 +20,8 @@ def _network() -> tf_keras.Model:
     stack = [tf_keras.Input((784,), name="pixels"), layers.Reshape((28, 28, 1))]
     for filters in (32, 64):
         stack += [layers.Conv2D(filters, 5, padding="same", activation="relu"), layers.MaxPooling2D()]
-    head = [layers.Flatten(), layers.Dense(1024, "relu"), layers.Dropout(0.5), layers.Dense(10, "softmax")]
-    return tf_keras.Sequential(stack + head)
+    stack += [layers.Flatten(), layers.Dense(1024, "relu"), layers.Dropout(0.5)]
+    return tf_keras.Sequential([*stack, layers.Dense(10, "softmax", dtype="float32")])
 
 
 def run_fn(arguments: Any) -> None:
@@ -29,6 +29,8 @@ def run_fn(arguments: Any) -> None:
     options = tfxio.TensorFlowDatasetOptions(BATCH, label_key="label", num_epochs=1)
     schema = transform.transformed_metadata.schema
     batches = arguments.data_accessor.tf_dataset_factory(arguments.train_files, options, schema)
+    if arguments.custom_config["precision"] == "bfloat16":
+        tf_keras.mixed_precision.set_global_policy("mixed_bfloat16")
     network = _network()
     network.compile(tf_keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy")
     network.fit(batches.prefetch(tf.data.AUTOTUNE), verbose=0)

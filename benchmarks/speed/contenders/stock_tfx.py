@@ -1,4 +1,4 @@
-"""Stock TFX components on MNIST, with caching on: `stock_tfx IDX_FOLDER ROOT`. It prints the accuracy."""
+"""Stock TFX components on MNIST, with caching: `stock_tfx IDX_FOLDER ROOT PRECISION`. It prints accuracy."""
 
 import gzip
 import json
@@ -33,7 +33,7 @@ def write_records(source: pathlib.Path, folder: pathlib.Path) -> None:
                 writer.write(example.SerializeToString())
 
 
-def nodes(root: pathlib.Path) -> list:
+def nodes(root: pathlib.Path, precision: str) -> list:
     splits = [example_gen_pb2.Input.Split(name=split, pattern=split) for split in SPLITS]
     reader = components.ImportExampleGen(str(root / "records"), example_gen_pb2.Input(splits=splits))
     examples = reader.outputs["examples"]
@@ -49,6 +49,7 @@ def nodes(root: pathlib.Path) -> list:
         examples=transform.outputs["transformed_examples"],
         transform_graph=transform.outputs["transform_graph"],
         run_fn=f"{MODEL}.run_fn",
+        custom_config={"precision": precision},
     )
     floor = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.9}))
     accuracy = tfma.MetricConfig(class_name="SparseCategoricalAccuracy", threshold=floor)
@@ -65,7 +66,7 @@ def nodes(root: pathlib.Path) -> list:
     return [reader, statistics, schema, transform, trainer, evaluator, pusher]
 
 
-def main(source: pathlib.Path, root: pathlib.Path) -> None:
+def main(source: pathlib.Path, root: pathlib.Path, precision: str) -> None:
     if not (root / "records").exists():
         write_records(source, root / "records")
     # Beam's default runner would download a binary, and without an image name TFX packs its own source.
@@ -74,7 +75,7 @@ def main(source: pathlib.Path, root: pathlib.Path) -> None:
         Pipeline(
             pipeline_name="stock",
             pipeline_root=str(root),
-            components=nodes(root),
+            components=nodes(root, precision),
             enable_cache=True,
             metadata_connection_config=metadata.sqlite_metadata_connection_config(str(root / "metadata.db")),
             beam_pipeline_args=["--runner=FnApiRunner", "--sdk_container_image=unused"],
@@ -87,4 +88,4 @@ def main(source: pathlib.Path, root: pathlib.Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(pathlib.Path, sys.argv[1:]))
+    main(*map(pathlib.Path, sys.argv[1:3]), sys.argv[3])

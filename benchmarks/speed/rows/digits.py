@@ -29,7 +29,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     def stock(*, fresh: bool) -> Figures:
         if fresh:
             roots["stock"] = bench.new_folder()
-        return bench.whole(bench.program("stock_tfx", source, roots["stock"]))
+        return bench.whole(bench.program("stock_tfx", source, roots["stock"], bench.precision))
 
     def ours(folder: pathlib.Path, *, fresh: bool, weigh: bool = False) -> Figures:
         if fresh:

@@ -59,7 +59,10 @@ def service_rows(bench: Bench) -> Iterator[Row]:
     _, originals, stored = _sample(bench)
 
     def with_and_without(work: str, folder: pathlib.Path) -> tuple[list[Figures], str, list[Figures]]:
-        commands = {place: bench.program("service", work, place, folder) for place in ("service", "local")}
+        commands = {
+            place: bench.program("service", work, place, folder, bench.precision)
+            for place in ("service", "local")
+        }
         found = bench.rates(commands, _SECONDS)
         return found["service"], "Everlens on one core, no service", found["local"]
 
