@@ -10,14 +10,15 @@ from components import records, storage
 from components.dataset import Dataset, Split
 from components.evaluate import details, gate, must_pass, per_image, pictures, serving_check, tfma_output
 from components.evaluate.evaluation import Evaluation
+from components.evaluate.predictions import model_digest
 from components.evaluate.rivals import rival_versions
 from components.evaluate.scoring import Contender, score
 from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
 from components.evaluate.stored_images import StoredImage, read_shard
-from components.ingest import catalog
+from components.ingest import catalog, store
 from components.model_card import ModelCard
 from components.plan.run_plan import RunPlan
-from components.push.version_record import VersionRecord
+from components.push.version_record import VersionRecord, describe_files
 from components.train.summary import TrainingSummary
 
 
@@ -47,7 +48,9 @@ def evaluate(
     def contender(folder: str, version: int | None = None) -> Contender:
         card = ModelCard.of(folder)
         classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
-        return Contender(folder, classes, card.architecture.image_size, version)
+        # `rival_versions` has checked each version's files against its record.
+        files = VersionRecord.of(folder).files if version else describe_files(folder)
+        return Contender(folder, classes, card.architecture.image_size, model_digest(files), version)
 
     candidate = contender(model_dir)
     rivals = [contender(root.serving(version), version) for version in rival_versions(plan, dataset.ledger)]
@@ -57,7 +60,8 @@ def evaluate(
 
     with serving_check.started(model_dir, sample, list(expected)) as wait_for_answers:
         added = {image: entry.added for image, entry in entries.items()}
-        results = score(pipeline, test, added, candidate, rivals, storage.join(folder, "scratch"))
+        scratch, predictions_file = storage.join(folder, "scratch"), root.store(store.PREDICTIONS_FILE)
+        results = score(pipeline, test, added, candidate, rivals, scratch, predictions_file)
         shown = details.gather(results, dataset, training)
         shown.suspects = pictures.suspects(dataset, training)
         shown.regressions = pictures.regressions(dataset, results)

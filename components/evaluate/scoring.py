@@ -1,4 +1,4 @@
-"""Scores the test split on Beam: each shard is read once, and each image goes once through each model."""
+"""Scores the test split on Beam: each shard is read once, and no model sees an image twice."""
 
 import dataclasses
 import io
@@ -14,6 +14,7 @@ from apache_beam.utils.shared import Shared
 from components import storage
 from components.dataset import Shard, Split
 from components.errors import EverlensError
+from components.evaluate import predictions
 from components.evaluate.per_image import PerImage, Rival
 from components.evaluate.stored_images import StoredImage, read_shard
 
@@ -27,8 +28,17 @@ class Contender:
     # Today's names for the columns of its `probabilities`.
     classes: list[str]
     image_size: int
+    digest: str
     # None for the candidate.
     version: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    shard: str
+    target: str
+    # By the contender's number: its best column for each image, where an earlier evaluation found them.
+    known: dict[int, np.ndarray]
 
 
 class _Loaded:
@@ -65,12 +75,17 @@ class _ScoreShard(beam.DoFn):
         allowed = np.isin(self._columns[model], self._columns[known_to])
         return self._columns[model][np.where(allowed, probabilities, -1).argmax(axis=1)]
 
-    def _score(self, batch: list[bytes]) -> dict[str, np.ndarray]:
+    def _probabilities(self, model: int, examples: tf.Tensor, known: np.ndarray | None) -> np.ndarray:
+        if known is not None:
+            return known[:, None] == np.arange(len(self._columns[model]))
+        answer = self._loaded.models[model].signatures["examples"](examples=examples)
+        return np.nan_to_num(answer["probabilities"].numpy())
+
+    def _score(self, batch: list[bytes], known: Mapping[int, np.ndarray]) -> dict[str, np.ndarray]:
         images = [StoredImage.parse(serialised) for serialised in batch]
         examples = tf.constant(batch)
         ours, *others = (
-            np.nan_to_num(model.signatures["examples"](examples=examples)["probabilities"].numpy())
-            for model in self._loaded.models
+            self._probabilities(model, examples, known.get(model)) for model in range(len(self._contenders))
         )
         ranked = np.sort(np.pad(ours, ((0, 0), (1, 0))), axis=1)
         scores = {
@@ -80,19 +95,23 @@ class _ScoreShard(beam.DoFn):
             "confidence": ranked[:, -1].copy(),
             "runner_up": ranked[:, -2].copy(),
         }
+        for model, probabilities in enumerate((ours, *others)):
+            scores[f"column_{model}"] = probabilities.argmax(axis=1).astype(np.int32)
         for rival, theirs in enumerate(others, start=1):
             scores[f"predicted_{rival}"] = self._best(rival, theirs, known_to=rival)
             scores[f"choice_{rival}"] = self._best(rival, theirs, known_to=0)
             scores[f"candidate_choice_{rival}"] = self._best(0, ours, known_to=rival)
         return scores
 
-    def process(self, task: tuple[str, str]) -> None:
-        shard, target = task
-        examples = read_shard(shard)
-        batches = iter(lambda: list(itertools.islice(examples, self._batch_size)), [])
+    def process(self, task: _Task) -> None:
+        examples, size = read_shard(task.shard), self._batch_size
+        parts = []
+        for number, batch in enumerate(iter(lambda: list(itertools.islice(examples, size)), [])):
+            rows = slice(number * size, number * size + len(batch))
+            parts.append(self._score(batch, {model: best[rows] for model, best in task.known.items()}))
         buffer = io.BytesIO()
-        np.savez(buffer, **_joined([self._score(batch) for batch in batches]))
-        storage.write_bytes(target, buffer.getvalue())
+        np.savez(buffer, **_joined(parts))
+        storage.write_bytes(task.target, buffer.getvalue())
 
 
 def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
@@ -110,6 +129,19 @@ def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict
         yield scores
 
 
+def _known(
+    earlier: Mapping[str, np.ndarray], contenders: Sequence[Contender], shard: Shard
+) -> dict[int, np.ndarray]:
+    """A rival with a class that the candidate lacks is asked again, since its second choices count."""
+    candidate, *rivals = contenders
+    return {
+        number: earlier[key]
+        for number, rival in enumerate(rivals, start=1)
+        if (key := predictions.key(rival.digest, shard)) in earlier
+        and set(rival.classes) <= set(candidate.classes)
+    }
+
+
 def score(
     pipeline: beam.Pipeline,
     test: Split,
@@ -117,20 +149,33 @@ def score(
     candidate: Contender,
     rivals: Sequence[Contender],
     scratch: str,
+    predictions_file: str,
 ) -> PerImage:
     """`rivals` are the served version and then the anchor, if any. Workers write to `scratch`."""
     contenders = [candidate, *rivals]
     classes = list(dict.fromkeys(itertools.chain(*(each.classes for each in contenders), test.class_counts)))
     shards = [shard for shard in test.shards if shard.count]
     targets = [storage.join(scratch, f"{number}.npz") for number in range(len(shards))]
+    earlier = predictions.load(predictions_file)
+    tasks = [
+        _Task(shard.location, target, _known(earlier, contenders, shard))
+        for shard, target in zip(shards, targets, strict=True)
+    ]
     with pipeline:
         _ = (
             pipeline
-            | "Shards" >> beam.Create(list(zip([shard.location for shard in shards], targets, strict=True)))
+            | "Shards" >> beam.Create(tasks)
             | "Score" >> beam.ParDo(_ScoreShard(contenders, classes))
         )
-    scores = _joined(list(_collected(shards, targets)))
+    parts = list(_collected(shards, targets))
     storage.remove(scratch)
+    best_columns = {
+        predictions.key(contender.digest, shard): part[f"column_{number}"]
+        for number, contender in enumerate(contenders)
+        for shard, part in zip(shards, parts, strict=True)
+    }
+    predictions.save(predictions_file, best_columns)
+    scores = _joined(parts)
 
     def column(name: str) -> np.ndarray:
         return scores[name] if shards else np.zeros(0, np.int64)

@@ -16,6 +16,8 @@ FACTS_FILE, PLACES_FILE, IN_USE_FILE = "facts.parquet", "places.parquet", "in-us
 SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
 # What the Trainer computed from a shard, under the shard's name and one more suffix.
 ACTIVATIONS = "activations"
+# What the last evaluation's models said about the test shards.
+PREDICTIONS_FILE = "predictions.npz"
 
 
 class InUse(Document):
@@ -37,7 +39,7 @@ def new_name() -> str:
 
 def unused(root: Root, spare: Collection[str] = ()) -> list[str]:
     """The locations under `store/` that the latest data does not need, less those in `spare`."""
-    names = (FACTS_FILE, PLACES_FILE, IN_USE_FILE, LATEST_FILE, *InUse.of(root).holders)
+    names = (FACTS_FILE, PLACES_FILE, IN_USE_FILE, LATEST_FILE, PREDICTIONS_FILE, *InUse.of(root).holders)
     needed = {root.store(name) for name in names}
     if surveyed := latest_survey(root):
         needed |= {surveyed.listing, surveyed.table, root.store(RETRIES, surveyed.fingerprint)}

@@ -9,8 +9,10 @@ import pytest
 import tensorflow_model_analysis as tfma
 from PIL import Image
 
+from components.evaluate import predictions
 from components.evaluate.evaluation import Evaluation
 from components.file_decoding import decode_file
+from components.ingest import store
 from components.push import ending, publishing
 from components.push.serving import served_model
 from tests import support
@@ -81,7 +83,11 @@ def test_a_winner_of_another_size_and_class_order_is_promoted_with_every_artifac
 
 
 def test_a_loser_is_not_pushed_until_it_is_promoted_by_hand(insects):
+    kept = insects.root.store(store.PREDICTIONS_FILE)
+    as_candidate = set(predictions.load(kept))
     done = insects.run(ant=range(8), bee=range(8))
+    assert as_candidate and as_candidate < set(predictions.load(kept))
+    assert kept not in store.unused(insects.root)
     assert (done.outcome, done.version, os.listdir(insects.root.serving())) == ("rejected", 1, ["1"])
     assert os.path.exists(f"{insects.newest_artifact('ModelBlessing').uri}/NOT_BLESSED")
     assert insects.newest_artifact("PushedModel").custom_properties["pushed"].int_value == 0
