@@ -1,4 +1,4 @@
-"""Scores the test split on Beam: each shard is read once, and no model sees an image twice."""
+"""Scores the test split on Beam: each shard is read once, for all the models."""
 
 import dataclasses
 import io
