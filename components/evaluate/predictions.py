@@ -2,15 +2,12 @@
 
 import contextlib
 import hashlib
-import io
-import zipfile
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from components import storage
+from components.array_files import load_arrays
 from components.dataset import Shard
 from components.push.version_record import FileRecord
 
@@ -30,14 +27,5 @@ def load(location: str) -> dict[str, np.ndarray]:
     """For each key, the column of highest probability for each image. A damaged file holds nothing."""
     # zipfile reports damage with errors of many kinds.
     with contextlib.suppress(Exception):
-        content = storage.read_bytes(location)
-        # NumPy trusts an array's header, and may stop reading before the checksum is compared.
-        if zipfile.ZipFile(io.BytesIO(content)).testzip() is None:
-            return dict(np.load(io.BytesIO(content)))
+        return load_arrays(location)
     return {}
-
-
-def save(location: str, columns: dict[str, Any]) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, **columns)
-    storage.write_bytes(location, buffer.getvalue())

@@ -1,7 +1,6 @@
 """Scores the test split on Beam: each shard is read once, for all the models."""
 
 import dataclasses
-import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import tensorflow as tf
 from apache_beam.utils.shared import Shared
 
 from components import storage
+from components.array_files import load_arrays, save_arrays
 from components.dataset import Shard, Split
 from components.errors import EverlensError
 from components.evaluate import predictions
@@ -109,9 +109,7 @@ class _ScoreShard(beam.DoFn):
         for number, batch in enumerate(iter(lambda: list(itertools.islice(examples, size)), [])):
             rows = slice(number * size, number * size + len(batch))
             parts.append(self._score(batch, {model: best[rows] for model, best in task.known.items()}))
-        buffer = io.BytesIO()
-        np.savez(buffer, **_joined(parts))
-        storage.write_bytes(task.target, buffer.getvalue())
+        save_arrays(task.target, _joined(parts))
 
 
 def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
@@ -120,7 +118,7 @@ def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
 
 def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
     for shard, target in zip(shards, targets, strict=True):
-        scores = dict(np.load(io.BytesIO(storage.read_bytes(target))))
+        scores = load_arrays(target)
         if (found := len(scores.get("ids", ()))) != shard.count:
             raise EverlensError(
                 f"{shard.location} holds {found:,} images and should hold {shard.count:,}. "
@@ -174,7 +172,7 @@ def score(
         for number, contender in enumerate(contenders)
         for shard, part in zip(shards, parts, strict=True)
     }
-    predictions.save(predictions_file, best_columns)
+    save_arrays(predictions_file, best_columns)
     scores = _joined(parts)
 
     def column(name: str) -> np.ndarray:

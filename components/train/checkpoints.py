@@ -7,7 +7,8 @@ import numpy as np
 import pydantic
 
 from components import progress, storage
-from components.train.job_spec import in_order, load_arrays, numbered, save_arrays
+from components.array_files import load_arrays, save_arrays
+from components.train.job_spec import in_order, numbered
 from components.train.summary import Epoch, Suspect
 
 _NAME = re.compile(r"step-(\d+)\.npz")

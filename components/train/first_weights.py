@@ -3,9 +3,10 @@
 import keras
 import numpy as np
 
+from components.array_files import load_arrays
 from components.errors import EverlensError
 from components.train.calibration import log_softmax
-from components.train.job_spec import Start, in_order, load_arrays
+from components.train.job_spec import Start, in_order
 from components.train.models.networks import head_of
 from components.train.models.timm import load_timm_weights
 

@@ -14,6 +14,7 @@ import traceback
 from typing import NoReturn
 
 from components import lifeline, progress, storage
+from components.array_files import save_arrays
 from components.errors import EverlensError
 from components.train import data_service, job_spec, summary
 from components.train.job_spec import TrainingJob, beside
@@ -96,7 +97,7 @@ def train(location: str) -> Training:
 
     if devices.is_chief:
         weights = job_spec.numbered(training.learner.network.get_weights())
-        job_spec.save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights)
+        save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights)
         outcome.save(beside(location, summary.FILE_NAME))
     # No host leaves while the chief still writes.
     devices.largest(0)

@@ -1,7 +1,5 @@
 """The one JSON file that a training job reads, and the files that lie beside it."""
 
-import io
-import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -68,18 +66,3 @@ def in_order(arrays: Mapping[str, np.ndarray], prefix: str = "") -> list[np.ndar
     while (name := f"{prefix}{len(found)}") in arrays:
         found.append(arrays[name])
     return found
-
-
-def save_arrays(location: str, arrays: Mapping[str, np.ndarray]) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    storage.write_bytes(location, buffer.getvalue())
-
-
-def load_arrays(location: str) -> dict[str, np.ndarray]:
-    """Raises ValueError for a torn file. The archive holds a checksum of each array."""
-    try:
-        with np.load(io.BytesIO(storage.read_bytes(location))) as archive:
-            return dict(archive)
-    except (zipfile.BadZipFile, EOFError, NotImplementedError) as error:
-        raise ValueError(f"{location} is damaged: {error}") from error

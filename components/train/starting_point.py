@@ -9,6 +9,7 @@ import safetensors
 import safetensors.numpy
 
 from components import progress, storage
+from components.array_files import save_arrays
 from components.errors import EverlensError
 from components.model_card import ModelCard, Normalisation
 from components.plan.run_key import weights_digest
@@ -16,7 +17,7 @@ from components.plan.run_plan import RunPlan
 from components.train import catalogue
 from components.train.export import exported_weights
 from components.train.first_weights import carry_over
-from components.train.job_spec import Start, numbered, save_arrays
+from components.train.job_spec import Start, numbered
 
 IMAGENET_NORMALISATION = Normalisation(mean=catalogue.IMAGENET_MEAN, deviation=catalogue.IMAGENET_DEVIATION)
 

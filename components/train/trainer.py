@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from components import progress, records, result, storage
+from components.array_files import load_arrays
 from components.dataset import Dataset, Split
 from components.errors import EverlensError
 from components.ingest import store
@@ -93,7 +94,7 @@ def train_and_export(
         renamed=settings.data.rename,
     )
     with tf.device("CPU"):
-        network.set_weights(job_spec.in_order(job_spec.load_arrays(beside(location, job_spec.WEIGHTS_FILE))))
+        network.set_weights(job_spec.in_order(load_arrays(beside(location, job_spec.WEIGHTS_FILE))))
     export_model(network, card, model_dir)
     outcome.save(storage.join(summary_dir, summary.FILE_NAME))
     storage.remove(storage.join(work, plan.run))

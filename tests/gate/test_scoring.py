@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from components import records
+from components.array_files import save_arrays
 from components.dataset import Shard, Split
 from components.evaluate import predictions
 from components.evaluate.scoring import Contender, score
@@ -91,7 +92,7 @@ def test_only_the_last_evaluations_predictions_are_kept(tmp_path, models, shards
 
 def test_a_damaged_file_gives_no_wrong_prediction(tmp_path):
     file, columns = tmp_path / "kept", {"key": np.arange(2000, dtype=np.int32)}
-    predictions.save(str(file), columns)
+    save_arrays(str(file), columns)
     whole = file.read_bytes()
     np.testing.assert_equal(predictions.load(str(file)), columns)
     headers = [*range(250), *range(len(whole) - 100, len(whole))]

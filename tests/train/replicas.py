@@ -5,6 +5,7 @@ import sys
 
 import tensorflow as tf
 
+from components.array_files import save_arrays
 from components.train import job, job_spec
 
 location, name, cpus = sys.argv[1:]
@@ -19,5 +20,5 @@ for replica in range(int(cpus)):
     arrays |= job_spec.numbered(
         [variable.values[replica].numpy() for variable in state], f"replica{replica}-"
     )
-job_spec.save_arrays(job_spec.beside(location, name), arrays)
+save_arrays(job_spec.beside(location, name), arrays)
 os._exit(0)

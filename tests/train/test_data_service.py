@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.array_files import load_arrays
 from components.errors import EverlensError
 from components.train import data_service, job_spec
 from components.train.input.builder import DatasetBuilder
@@ -186,7 +187,7 @@ def test_two_hosts_fed_by_the_service_end_with_equal_weights(service, tmp_path):
     finally:
         for host in hosts:
             host.kill()
-    chief, worker = (job_spec.load_arrays(str(tmp_path / f"{role}.npz")) for role in cluster)
+    chief, worker = (load_arrays(str(tmp_path / f"{role}.npz")) for role in cluster)
     assert all(np.array_equal(chief[name], worker[name]) for name in chief)
     assert sorted(chief["validation_ids"]) == list(range(103))
     assert TrainingSummary.load(str(tmp_path / "training.json")).epochs[-1].validation_accuracy == 1.0

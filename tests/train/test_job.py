@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
+from components.array_files import load_arrays
 from components.train import job_spec
 from components.train.summary import TrainingSummary
 from tests.train.support import make_job, start_job, wait_until
@@ -15,7 +16,7 @@ def test_two_mirrored_devices_stay_equal_and_score_all_103_images(tmp_path):
     job = make_job(tmp_path, batch_size=16, precision="float16", epochs=4)
     process = start_job(job, tmp_path, module="tests.train.replicas", arguments=["replicas.npz", 2])
     assert process.wait() == 0, (tmp_path / "job.log").read_text()
-    arrays = job_spec.load_arrays(str(tmp_path / "replicas.npz"))
+    arrays = load_arrays(str(tmp_path / "replicas.npz"))
     assert sorted(arrays["validation_ids"]) == list(range(103))
     for first, second in zip(*(job_spec.in_order(arrays, f"replica{n}-") for n in (0, 1)), strict=True):
         assert np.array_equal(first, second)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.array_files import load_arrays, save_arrays
 from components.model_card import Architecture
 from components.train import job_spec
 from components.train.fused_kernels import CpuKernels, FusedKernels, use_fused_kernels
@@ -56,7 +57,7 @@ def fine_tuning_job(folder, **settings):
     network = resnet("resnet18", 64, len(CLASSES))
     for layer in conv_norms(network):
         layer.gamma.assign(tf.ones_like(layer.gamma))
-    job_spec.save_arrays(file := str(folder / "start.npz"), job_spec.numbered(network.get_weights()))
+    save_arrays(file := str(folder / "start.npz"), job_spec.numbered(network.get_weights()))
     fields = {
         "architecture": Architecture(name="resnet18", image_size=64, view="whole"),
         "start": Start(kind="served", weights=file, classes=list(CLASSES), pretrained=True),
@@ -94,7 +95,7 @@ def test_two_mirrored_devices_fine_tune_to_equal_weights(tmp_path):
     job, start = fine_tuning_job(tmp_path, batch_size=32, max_steps=2, cache="none")
     process = start_job(job, tmp_path, module="tests.train.replicas", arguments=["replicas.npz", 2])
     assert process.wait() == 0, (tmp_path / "job.log").read_text()
-    arrays = job_spec.load_arrays(str(tmp_path / "replicas.npz"))
+    arrays = load_arrays(str(tmp_path / "replicas.npz"))
     first, second = (job_spec.in_order(arrays, f"replica{n}-") for n in (0, 1))
     assert all(map(np.array_equal, first, second))
     last_kernel = [weights for weights in first if weights.ndim == 4][-1]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.array_files import save_arrays
 from components.dataset import Split
 from components.errors import EverlensError
 from components.model_card import Architecture
@@ -142,7 +143,7 @@ def test_class_weights_scale_each_examples_loss(tmp_path):
 def test_fine_tuning_fits_the_head_and_leaves_the_frozen_stages_alone(tmp_path, cache, known):
     keras.utils.set_random_seed(0)
     parent = resnet("resnet18", 32, len(known)).get_weights()
-    job_spec.save_arrays(file := str(tmp_path / "start.npz"), job_spec.numbered(parent))
+    save_arrays(file := str(tmp_path / "start.npz"), job_spec.numbered(parent))
     fields = {
         "architecture": Architecture(name="resnet18", image_size=32, view="whole"),
         "start": Start(kind="served", weights=file, classes=known, pretrained=True),
@@ -163,7 +164,7 @@ def test_stored_activations_serve_the_next_run_until_the_frozen_weights_change(t
     def stored_after_a_run(seed):
         keras.utils.set_random_seed(seed)
         parent = job_spec.numbered(resnet("resnet18", 32, 3).get_weights())
-        job_spec.save_arrays(file := str(tmp_path / "start.npz"), parent)
+        save_arrays(file := str(tmp_path / "start.npz"), parent)
         fields = {
             "architecture": Architecture(name="resnet18", image_size=32, view="whole"),
             "start": Start(kind="served", weights=file, classes=list(CLASSES), pretrained=True),

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from components.array_files import load_arrays
 from components.errors import EverlensError
 from components.model_card import Architecture, ModelCard, Normalisation
 from components.plan.run_plan import RunPlan
@@ -39,7 +40,7 @@ def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root
     folder, weights = root
     point = start(folder)
     assert (point.start.kind, point.start.classes, point.normalisation) == ("served", ["a", "b"], PARENTS)
-    assert all(map(np.array_equal, job_spec.in_order(job_spec.load_arrays(point.start.weights)), weights))
+    assert all(map(np.array_equal, job_spec.in_order(load_arrays(point.start.weights)), weights))
 
 
 def test_a_renamed_class_keeps_its_column_of_the_head(root):
@@ -70,7 +71,7 @@ def test_newly_named_weights_win_over_the_served_model(root, tmp_path):
     given.save_weights(file := tmp_path / "own.weights.h5")
     point = start(root[0], weights=file)
     assert point.start.kind == "file"
-    loaded = job_spec.in_order(job_spec.load_arrays(point.start.weights))
+    loaded = job_spec.in_order(load_arrays(point.start.weights))
     assert all(map(np.array_equal, loaded, given.get_weights()))
 
 
