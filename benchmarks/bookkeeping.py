@@ -14,12 +14,15 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from components.ingest import accounting, catalog, labels, ledger, listing, tables
-from components.ingest.appearance import SKETCH_SIDE
-from components.ingest.index import FACTS
-from components.ingest.settings import DataSettings
-from components.ingest.sources.entry import WHOLE_FILE
-from components.root import Root
+from components.artifacts import ledger
+from components.config.data import DataSettings
+from components.images.appearance import SKETCH_SIZE
+from components.ingest import accounting, outputs
+from components.ingest.store.index import FACTS
+from components.io import tables
+from components.io.root import Root
+from components.sources import labels, listing
+from components.sources.entry import WHOLE_FILE
 from components.validate import verdict
 
 DATA = DataSettings(source="/photos")
@@ -29,10 +32,10 @@ _CHUNK = 100_000
 
 def _sketches(count: int, rng: np.random.Generator) -> np.ndarray:
     """Smooth pictures whose detail fades with its frequency, as a photo's does. Some are near-copies."""
-    waves = np.cos(np.pi * np.arange(5)[:, None] * (np.arange(SKETCH_SIDE) + 0.5) / SKETCH_SIDE)
+    waves = np.cos(np.pi * np.arange(5)[:, None] * (np.arange(SKETCH_SIZE) + 0.5) / SKETCH_SIZE)
     strengths = 35 / (1 + np.add.outer(np.arange(5), np.arange(5)))
     patterns = np.einsum("uv,ux,vy->uvxy", strengths, waves, waves).reshape(25, -1).astype(np.float32)
-    sketches = np.empty((count, SKETCH_SIDE**2), np.uint8)
+    sketches = np.empty((count, SKETCH_SIZE**2), np.uint8)
     for start in range(0, count, _CHUNK):
         part = sketches[start : start + _CHUNK]
         part[:] = np.clip(120 + rng.standard_normal((len(part), 25), np.float32) @ patterns, 0, 254)
@@ -56,9 +59,9 @@ def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
     files = labels.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
     sketches = _sketches(count, rng)
     means = np.repeat(sketches.mean(axis=1, dtype=np.float32)[:, None], 3, axis=1)
-    side = np.full(count, 500, np.int32)
+    length = np.full(count, 500, np.int32)
     looks = [_bytes_column(np.hstack([means, means**2 + 2500])), _bytes_column(sketches)]
-    facts = pa.table([digests, digests, side, side, np.arange(count) % 7, *looks, blank], schema=FACTS)
+    facts = pa.table([digests, digests, length, length, np.arange(count) % 7, *looks, blank], schema=FACTS)
     return files.drop_columns("group").append_column("group", pa.array(zeros)), facts
 
 
@@ -66,14 +69,14 @@ def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
     began = time.perf_counter()
     accepted = ledger.load(root)
     account = accounting.account(files, facts, accepted, DATA)
-    findings = verdict.judge(accepted, account.proposed, catalog.build(account, DATA.source), DATA)
+    findings = verdict.judge(accepted, account.proposed, outputs.build_catalog(account, DATA.source), DATA)
     assert not verdict.reason_to_stop(findings), findings
     ledger.commit(root, account.proposed)
     seconds = time.perf_counter() - began
 
     pictures = account.proposed.pictures
     if accepted:
-        assert pictures["side"][: len(accepted.pictures)].equals(accepted.pictures["side"])
+        assert pictures["split"][: len(accepted.pictures)].equals(accepted.pictures["split"])
     linked = len(pictures) - len(np.unique(tables.column(pictures, "family")))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return (

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from components.evaluate import gate
-from components.evaluate.per_image import PerImage, Rival
-from components.evaluate.settings import GateSettings
-from components.evaluate.statistics import TYPICAL_DISAGREEMENT
+from components.config.gate import GateSettings
+from components.evaluate.gate import decision
+from components.evaluate.gate.per_image import Baseline, PerImage
+from components.evaluate.gate.statistics import TYPICAL_DISAGREEMENT
 
 SIZES = (50, 300, 1_000, 10_000, 300_000)
 CLASSES = 10
@@ -50,7 +50,7 @@ def _results(images: int, gains: np.ndarray, rng: np.random.Generator) -> PerIma
         predicted=candidate,
         confidence=np.ones(images),
         runner_up=np.zeros(images),
-        served=Rival(1, np.ones(CLASSES, bool), served, served, candidate),
+        served=Baseline(1, np.ones(CLASSES, bool), served, served, candidate),
     )
 
 
@@ -61,7 +61,7 @@ def promotion_rates(images: int, gains: np.ndarray | float, *, noise: float, tri
     for _ in range(trials):
         results = _results(images, np.broadcast_to(gains, CLASSES) + rng.normal(0, noise), rng)
         assert results.served
-        by_gate += gate.decide(results, SETTINGS).outcome == "promoted"
+        by_gate += decision.decide(results, SETTINGS).outcome == "promoted"
         by_stock += results.pairs(results.served).difference >= 0
     return Rates(by_gate / trials, by_stock / trials)
 

@@ -1,21 +1,37 @@
-"""The whole configuration. Each section is defined beside the component that uses it."""
+"""The whole configuration. Its larger sections are in `components.config`."""
 
 import re
 
 import pydantic
 
-from components.cloud_settings import CloudSettings
-from components.evaluate.settings import GateSettings
-from components.ingest.settings import DataSettings
-from components.push.settings import OperationsSettings
-from components.root import Root
-from components.section import Location, Section
-from components.train.settings import ModelSettings, TrainSettings
+from components.config.cloud import CloudSettings
+from components.config.data import DataSettings
+from components.config.gate import GateSettings
+from components.config.section import Location, Section
+from components.config.train import ModelSettings, TrainSettings
+from components.io.root import Root
 
 DEFAULT_ROOT = "./everlens-out"
 
 
+class OperationsSettings(Section):
+    """Nothing in it affects a run's result."""
+
+    clean_after_run: bool = False
+    keep: pydantic.PositiveInt = 5
+
+
 class Settings(Section):
+    """All that `everlens.yaml` can say, checked and frozen. A bad value raises pydantic's ValidationError.
+
+    Args:
+        name, root: The project's name, and the folder or bucket that holds all that it writes.
+        data, model, train, gate, operations, cloud: One mapping each, as docs/configuration.md describes.
+        beam_args: Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
+    Example:
+        Settings(root="out", data={"source": "photos"}, train={"epochs": 3})
+    """
+
     name: str = pydantic.Field("everlens", min_length=1)
     root: Location = pydantic.Field(DEFAULT_ROOT, validate_default=True)
     data: DataSettings
@@ -24,7 +40,6 @@ class Settings(Section):
     gate: GateSettings = GateSettings()
     operations: OperationsSettings = OperationsSettings()
     cloud: CloudSettings = CloudSettings()
-    # Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
     beam_args: list[str] = []
 
     @property

@@ -9,11 +9,11 @@ import subprocess
 import sys
 import time
 
-from components.dataset import Dataset
-from components.model_card import ModelCard
-from components.train import summary
+from components.artifacts.dataset import Dataset
+from components.artifacts.model_card import ModelCard
+from components.artifacts.training import SUMMARY_FILE, TrainingSummary
+from components.config.train import TrainSettings
 from components.train.job_spec import TrainingJob
-from components.train.settings import TrainSettings
 
 ROOT = pathlib.Path("everlens-demo").resolve()
 JOB = pathlib.Path("job").resolve()
@@ -65,14 +65,14 @@ def train() -> None:
         class_counts=[dataset.splits["train"].class_counts[name] for name in dataset.class_ids],
         train=dataset.splits["train"],
         validation=dataset.splits["validation"],
-        stored_size=card.architecture.source_side,
+        stored_size=card.architecture.needed_short_side,
         checkpoints=str(JOB / "checkpoints"),
         tensorboard=str(JOB / "tensorboard"),
     ).save(str(JOB / "job.json"))
     data_service.wait_for_workers(DISPATCHER, 300)
     subprocess.run(["python3", "-m", "components.train.vertex_replica", JOB / "job.json"], check=True)
     TRAINED.touch()
-    accuracy = summary.TrainingSummary.load(str(JOB / summary.FILE_NAME)).epochs[-1].validation_accuracy
+    accuracy = TrainingSummary.load(str(JOB / SUMMARY_FILE)).epochs[-1].validation_accuracy
     assert accuracy is not None and accuracy >= 0.9, accuracy
     print(f"TPU image: TensorFlow 2.20 on the CPU reached {accuracy:.2%} on validation.")
 

@@ -15,7 +15,8 @@ from components.push.component import Pusher
 from components.settings import Settings
 from components.train.component import Trainer
 from components.transform.component import Transform
-from components.validate.component import ACCEPTED, VERDICT, DataCheck
+from components.validate.component import DataCheck
+from components.validate.executor import ACCEPTED, VERDICT
 
 Artifacts = tfx.types.standard_artifacts
 

@@ -961,6 +961,7 @@ root:
                    "root": "/data/everlens",
                    "data": {
                     "source": "/data/photos",
+                    "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",
                     "validation_share": "auto",
@@ -971,6 +972,8 @@ root:
                    "model": {
                     "name": "auto",
                     "weights": "auto",
+                    "mean": [],
+                    "deviation": [],
                     "image_size": "auto",
                     "warm_start": true,
                     "data_format": "channels_last"

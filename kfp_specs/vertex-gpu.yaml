@@ -939,6 +939,7 @@ root:
                    "root": "gs://my-bucket/everlens",
                    "data": {
                     "source": "gs://my-bucket/photos",
+                    "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",
                     "validation_share": "auto",
@@ -949,6 +950,8 @@ root:
                    "model": {
                     "name": "auto",
                     "weights": "auto",
+                    "mean": [],
+                    "deviation": [],
                     "image_size": "auto",
                     "warm_start": true,
                     "data_format": "channels_last"

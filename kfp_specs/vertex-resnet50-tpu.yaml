@@ -930,6 +930,7 @@ root:
                    "root": "gs://my-bucket/resnet50",
                    "data": {
                     "source": "gs://my-bucket/imagenet",
+                    "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",
                     "validation_share": "auto",
@@ -940,6 +941,8 @@ root:
                    "model": {
                     "name": "resnet50",
                     "weights": "none",
+                    "mean": [],
+                    "deviation": [],
                     "image_size": 224,
                     "warm_start": false,
                     "data_format": "channels_last"

@@ -9,8 +9,9 @@ from typing import Any
 import pydantic
 import yaml
 
+from components.config.section import FileText, Section
 from components.errors import InvalidError
-from components.section import FileText, Section
+from components.io.text import TextDecoder, UndecodableText
 from components.settings import DEFAULT_ROOT, Settings
 
 DEFAULT_FILE = "everlens.yaml"
@@ -41,26 +42,20 @@ def _plain_data(node: yaml.Node | None, folder: str) -> Any:
     return None if node.style is None and node.value in _NULLS else _text(node.value, folder)
 
 
-def _decode(content: bytes) -> str:
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
-
-
 def _read_file(path: str) -> dict[str, Any]:
     folder = os.path.dirname(os.path.abspath(path))
     try:
         with open(path, "rb") as file:
-            fields = _plain_data(yaml.compose(_decode(file.read()), yaml.BaseLoader), folder) or {}
+            text = TextDecoder().decode(file.read())
+        fields = _plain_data(yaml.compose(text, yaml.BaseLoader), folder) or {}
     except OSError as error:
         raise InvalidError(f"Cannot read {path}: {error.strerror}. `everlens init` writes one.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidError(f"{path}{line}: {error.problem}. Mend the YAML there.") from None
-    except (yaml.YAMLError, UnicodeError, RecursionError):
+    except UndecodableText as error:
+        raise InvalidError(f"{path}: {error}. Save it as UTF-8.") from None
+    except (yaml.YAMLError, RecursionError):
         raise InvalidError(f"{path} is not YAML text. Save it as UTF-8.") from None
     if not isinstance(fields, dict):
         raise InvalidError(f"{path} must hold `key: value` lines. `everlens init` writes an example.")
@@ -145,7 +140,7 @@ def _explain(error: pydantic.ValidationError) -> str:
             key, text = "data.source", "not set. Run `everlens init FOLDER`, or add --set data.source=FOLDER"
         elif problem["type"] == "model_type":
             text = f"is a section, with keys such as {_nearest_key(f'{key}.')}"
-        elif key in known and problem["type"] != "missing":
+        elif key in known and problem["type"] != "missing" and not text.endswith("."):
             given[key] = problem["input"]
         complaints.setdefault(key, []).append(text.partition(", unable to")[0])
     lines = []

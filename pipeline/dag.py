@@ -8,16 +8,17 @@ from tfx.components.statistics_gen.component import StatisticsGen
 from tfx.dsl.experimental.conditionals.conditional import Cond
 from tfx.orchestration.pipeline import Pipeline
 
-from components import records
+from components.artifacts import records
+from components.artifacts.plan import DECISION
 from components.evaluate.component import Evaluator
 from components.ingest.component import ExampleGen
 from components.plan.component import Plan
-from components.plan.run_plan import DECISION
 from components.push.component import Pusher
 from components.settings import Settings
 from components.train.component import Trainer
 from components.transform.component import Transform
-from components.validate.component import ACCEPTED, VERDICT, DataCheck
+from components.validate.component import DataCheck
+from components.validate.executor import ACCEPTED, VERDICT
 
 
 def beam_arguments(settings: Settings) -> list[str]:
@@ -63,20 +64,11 @@ def build_pipeline(
             )
             pusher = Pusher(plan=plan, model=model, blessing=evaluator.outputs["blessing"])
 
+    ingest = [example_gen, statistics_gen, schema_gen, data_check]
     return Pipeline(
         pipeline_name=name,
         pipeline_root=pipeline_root,
-        components=[
-            planner,
-            example_gen,
-            statistics_gen,
-            schema_gen,
-            data_check,
-            transform,
-            trainer,
-            evaluator,
-            pusher,
-        ],
+        components=[planner, *ingest, transform, trainer, evaluator, pusher],
         # TFX's cache cannot see the served model or `state/`. Plan decides what is unchanged.
         enable_cache=False,
         metadata_connection_config=metadata_connection_config,

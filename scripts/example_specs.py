@@ -4,9 +4,8 @@ import pathlib
 from collections.abc import Iterator
 
 from pipeline.config import load_settings
-from pipeline.engines.cluster import ClusterEngine
-from pipeline.engines.compiler import compile_spec
-from pipeline.engines.spec_file import spec_text
+from pipeline.engines.cluster.compiler import compile_spec
+from pipeline.engines.cluster.interface import ClusterEngine, spec_text
 
 _CHECKOUT = pathlib.Path(__file__).resolve().parents[1]
 RECIPES, SPECS = _CHECKOUT / "configs" / "cloud", _CHECKOUT / "kfp_specs"

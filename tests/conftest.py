@@ -11,6 +11,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # A shell's background job ignores Ctrl-C, and the processes that tests send it to would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+pytest_plugins = ["tests.support.fixtures"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_arguments():
@@ -24,3 +26,17 @@ def real_data():
     if not folder:
         pytest.skip("EVERLENS_TEST_DATA does not name a folder of real data sets")
     return pathlib.Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_real_bucket(monkeypatch):
+    """So that no gs:// address in a test can mean the real service. The `gcs` fixture puts a server there."""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", os.environ.get("STORAGE_EMULATOR_HOST", "http://127.0.0.1:9"))
+
+
+@pytest.fixture(autouse=True)
+def float32_policy():
+    """Training sets Keras's global policy."""
+    yield
+    if keras := sys.modules.get("keras"):
+        keras.config.set_dtype_policy("float32")

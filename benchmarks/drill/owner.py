@@ -99,8 +99,8 @@ class Owner:
         for number, file in enumerate(self.files()):
             shutil.copyfile(file, file.with_stem(f"{file.stem} (1)"))
             if number % 5 == 0:
-                Image.open(file).save(twin := file.with_suffix(".jpg"), quality=95)
-                self.originals[pixel_digest(twin.read_bytes())] = pixel_digest(file.read_bytes())
+                Image.open(file).save(resaved := file.with_suffix(".jpg"), quality=95)
+                self.originals[pixel_digest(resaved.read_bytes())] = pixel_digest(file.read_bytes())
 
     def rename_everything(self) -> None:
         for number, file in enumerate(self.files()):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from components.ingest.sources import idx
+from components.sources import idx
 
 FASHION = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
 

@@ -10,7 +10,7 @@ import tempfile
 from benchmarks.speed import table
 from benchmarks.speed.rows import digits, flowers, ingest, inputs, steps
 from benchmarks.speed.timing import Bench
-from components.train.native import cpu_precision
+from components.train.environment import cpu_precision
 
 GROUPS = {
     "digits": digits.rows,

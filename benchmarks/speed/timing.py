@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import psutil
 
 from benchmarks.command import ENVIRONMENT
-from components.result import EXIT_STATUS
+from components.artifacts.result import EXIT_STATUS
 
 Value = TypeVar("Value")
 Figures = dict[str, Any]

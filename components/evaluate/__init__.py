@@ -1,1 +1,1 @@
-"""Evaluator: scoring, the gate and the report."""
+"""Evaluator: scores the candidate beside its baselines, and applies the gate."""

@@ -1,48 +1,42 @@
 """The Evaluator component."""
 
-from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types import BaseChannel
+from tfx.types.standard_artifacts import (
+    Examples,
+    HyperParameters,
+    Model,
+    ModelBlessing,
+    ModelEvaluation,
+    ModelRun,
+)
 
+from components.artifacts.channels import Spec, channels
 from components.evaluate.executor import Executor
 
 
-class EvaluatorSpec(types.ComponentSpec):
-    PARAMETERS: dict[str, ExecutionParameter] = {}
-    INPUTS = {
-        "plan": ChannelParameter(type=standard_artifacts.HyperParameters),
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "model": ChannelParameter(type=standard_artifacts.Model),
-        "model_run": ChannelParameter(type=standard_artifacts.ModelRun),
-    }
-    OUTPUTS = {
-        "evaluation": ChannelParameter(type=standard_artifacts.ModelEvaluation),
-        "blessing": ChannelParameter(type=standard_artifacts.ModelBlessing),
-    }
+class EvaluatorSpec(Spec):
+    INPUTS = channels(plan=HyperParameters, examples=Examples, model=Model, model_run=ModelRun)
+    OUTPUTS = channels(evaluation=ModelEvaluation, blessing=ModelBlessing)
 
 
 class Evaluator(base_beam_component.BaseBeamComponent):
-    """Scores the candidate and the served model on the same test images, and blesses or refuses."""
+    """Scores the candidate and the served model on the same test images, and blesses or refuses.
+
+    Args:
+        plan, examples: Plan's and ExampleGen's outputs.
+        model, model_run: The Trainer's outputs.
+    Outputs:
+        evaluation: Metrics in TFMA's format, and each test image's result.
+        blessing: The gate's decision, with the custom properties `blessed`, `verdict` and `reason`.
+    Example:
+        Evaluator(plan=plan, examples=examples, **trainer.outputs)
+    """
 
     SPEC_CLASS = EvaluatorSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
     def __init__(
-        self,
-        *,
-        plan: types.BaseChannel,
-        examples: types.BaseChannel,
-        model: types.BaseChannel,
-        model_run: types.BaseChannel,
+        self, *, plan: BaseChannel, examples: BaseChannel, model: BaseChannel, model_run: BaseChannel
     ) -> None:
-        super().__init__(
-            EvaluatorSpec(
-                plan=plan,
-                examples=examples,
-                model=model,
-                model_run=model_run,
-                evaluation=types.Channel(type=standard_artifacts.ModelEvaluation),
-                blessing=types.Channel(type=standard_artifacts.ModelBlessing),
-            )
-        )
+        super().__init__(EvaluatorSpec(plan=plan, examples=examples, model=model, model_run=model_run))

@@ -2,38 +2,21 @@
 
 from typing import Any
 
-from tfx import types
 from tfx.components.evaluator import constants
 from tfx.dsl.components.base import base_beam_executor
-from tfx.utils import path_constants
 
-from components import progress, storage
-from components.dataset import Dataset
-from components.evaluate import evaluation
-from components.evaluate.evaluating import evaluate
-from components.evaluate.verdict import Verdict
-from components.plan.run_plan import RunPlan
-from components.train import summary
-from components.wording import counted, percent
-
-
-def export_dir(model: types.Artifact) -> str:
-    return storage.join(model.uri, path_constants.SERVING_MODEL_DIR)
-
-
-def show_metrics(artifact: types.Artifact, verdict: Verdict) -> None:
-    """Custom properties are what the pages of Kubeflow and Vertex AI display."""
-    for name, value in verdict.metrics().items():
-        artifact.set_float_custom_property(name, float(value))
+from components.artifacts.channels import Artifacts, export_dir, show_metrics
+from components.artifacts.dataset import Dataset
+from components.artifacts.evaluation import EVALUATION_FILE
+from components.artifacts.plan import RunPlan
+from components.artifacts.training import SUMMARY_FILE, TrainingSummary
+from components.evaluate.candidate import evaluate
+from components.io import progress, storage
+from components.io.wording import counted, percent
 
 
 class Executor(base_beam_executor.BaseBeamExecutor):
-    def Do(
-        self,
-        input_dict: dict[str, list[types.Artifact]],
-        output_dict: dict[str, list[types.Artifact]],
-        exec_properties: dict[str, Any],
-    ) -> None:
+    def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
         [model], [model_run] = input_dict["model"], input_dict["model_run"]
         [blessing], [tfma_evaluation] = output_dict["blessing"], output_dict["evaluation"]
         found = evaluate(
@@ -41,10 +24,10 @@ class Executor(base_beam_executor.BaseBeamExecutor):
             RunPlan.from_artifact(input_dict["plan"][0].uri),
             Dataset.from_artifact(input_dict["examples"][0].uri),
             export_dir(model),
-            summary.TrainingSummary.load(storage.join(model_run.uri, summary.FILE_NAME)),
+            TrainingSummary.load(storage.join(model_run.uri, SUMMARY_FILE)),
             tfma_evaluation.uri,
         )
-        found.save(storage.join(blessing.uri, evaluation.FILE_NAME))
+        found.save(storage.join(blessing.uri, EVALUATION_FILE))
 
         verdict = found.verdict
         blessed = verdict.outcome == "promoted"

@@ -1,6 +1,8 @@
-"""Scores the test split on Beam: each shard is read once, for all the models."""
+"""Scores the test split on Beam. Each shard is read once, and a baseline is asked only about new shards."""
 
+import contextlib
 import dataclasses
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,20 +12,39 @@ import numpy as np
 import tensorflow as tf
 from apache_beam.utils.shared import Shared
 
-from components import storage
-from components.array_files import load_arrays, save_arrays
-from components.dataset import Shard, Split
+from components.artifacts.dataset import Shard, Split
+from components.artifacts.records import StoredImage, read_shard
 from components.errors import EverlensError
-from components.evaluate import predictions
-from components.evaluate.per_image import PerImage, Rival
-from components.evaluate.stored_images import StoredImage, read_shard
+from components.evaluate.gate.per_image import Baseline, PerImage
+from components.io import storage
+from components.io.arrays import load_arrays, save_arrays
+from components.registry.versions import FileRecord
 
 _PIXELS_A_BATCH = 32 * 224 * 224
 _LARGEST_BATCH = 256
 
 
+def model_digest(files: Mapping[str, FileRecord]) -> str:
+    """Version numbers will not do: a candidate has none, and a rollback gives a model a new one."""
+    contents = sorted((name, file.sha256) for name, file in files.items())
+    return hashlib.sha256(repr((tf.__version__, contents)).encode()).hexdigest()
+
+
+def prediction_key(digest: str, shard: Shard) -> str:
+    """A shard is never rewritten under its name."""
+    return f"{digest}-{shard.location.rpartition('/')[2]}"
+
+
+def load_predictions(location: str) -> dict[str, np.ndarray]:
+    """For each key, the column of highest probability for each image. A damaged file holds nothing."""
+    # zipfile reports damage with errors of many kinds.
+    with contextlib.suppress(Exception):
+        return load_arrays(location)
+    return {}
+
+
 @dataclasses.dataclass(frozen=True)
-class Contender:
+class ScoredModel:
     model_dir: str
     # Today's names for the columns of its `probabilities`.
     classes: list[str]
@@ -37,15 +58,15 @@ class Contender:
 class _Task:
     shard: str
     target: str
-    # By the contender's number: its best column for each image, where an earlier evaluation found them.
+    # By the model's number: its best column for each image, where an earlier evaluation found them.
     known: dict[int, np.ndarray]
 
 
 class _Loaded:
     """The models of one process. `Shared` needs an object that it can refer to weakly."""
 
-    def __init__(self, contenders: Sequence[Contender]) -> None:
-        self.models = [self._load(contender.model_dir) for contender in contenders]
+    def __init__(self, scored_models: Sequence[ScoredModel]) -> None:
+        self.models = [self._load(scored_model.model_dir) for scored_model in scored_models]
 
     @staticmethod
     def _load(model_dir: str) -> Any:
@@ -59,17 +80,19 @@ class _Loaded:
 class _ScoreShard(beam.DoFn):
     """Writes one file of results a shard, whole, so that a retried bundle cannot count an image twice."""
 
-    def __init__(self, contenders: Sequence[Contender], classes: Sequence[str]) -> None:
+    def __init__(self, scored_models: Sequence[ScoredModel], classes: Sequence[str]) -> None:
         index = {name: number for number, name in enumerate(classes)}
         self._index = index
-        self._contenders = contenders
-        self._columns = [np.array([index[name] for name in contender.classes]) for contender in contenders]
-        largest = max(contender.image_size for contender in contenders)
+        self._scored_models = scored_models
+        self._columns = [
+            np.array([index[name] for name in scored_model.classes]) for scored_model in scored_models
+        ]
+        largest = max(scored_model.image_size for scored_model in scored_models)
         self._batch_size = min(_LARGEST_BATCH, max(1, _PIXELS_A_BATCH // largest**2))
         self._shared = Shared()
 
     def setup(self) -> None:
-        self._loaded = self._shared.acquire(lambda: _Loaded(self._contenders))
+        self._loaded = self._shared.acquire(lambda: _Loaded(self._scored_models))
 
     def _best(self, model: int, probabilities: np.ndarray, known_to: int) -> np.ndarray:
         allowed = np.isin(self._columns[model], self._columns[known_to])
@@ -85,7 +108,8 @@ class _ScoreShard(beam.DoFn):
         images = [StoredImage.parse(serialised) for serialised in batch]
         examples = tf.constant(batch)
         ours, *others = (
-            self._probabilities(model, examples, known.get(model)) for model in range(len(self._contenders))
+            self._probabilities(model, examples, known.get(model))
+            for model in range(len(self._scored_models))
         )
         ranked = np.sort(np.pad(ours, ((0, 0), (1, 0))), axis=1)
         scores = {
@@ -97,10 +121,10 @@ class _ScoreShard(beam.DoFn):
         }
         for model, probabilities in enumerate((ours, *others)):
             scores[f"column_{model}"] = probabilities.argmax(axis=1).astype(np.int32)
-        for rival, theirs in enumerate(others, start=1):
-            scores[f"predicted_{rival}"] = self._best(rival, theirs, known_to=rival)
-            scores[f"choice_{rival}"] = self._best(rival, theirs, known_to=0)
-            scores[f"candidate_choice_{rival}"] = self._best(0, ours, known_to=rival)
+        for baseline, theirs in enumerate(others, start=1):
+            scores[f"predicted_{baseline}"] = self._best(baseline, theirs, known_to=baseline)
+            scores[f"choice_{baseline}"] = self._best(baseline, theirs, known_to=0)
+            scores[f"candidate_choice_{baseline}"] = self._best(0, ours, known_to=baseline)
         return scores
 
     def process(self, task: _Task) -> None:
@@ -128,15 +152,15 @@ def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict
 
 
 def _known(
-    earlier: Mapping[str, np.ndarray], contenders: Sequence[Contender], shard: Shard
+    earlier: Mapping[str, np.ndarray], scored_models: Sequence[ScoredModel], shard: Shard
 ) -> dict[int, np.ndarray]:
-    """A rival with a class that the candidate lacks is asked again, since its second choices count."""
-    candidate, *rivals = contenders
+    """A baseline with a class that the candidate lacks is asked again, since its second choices count."""
+    candidate, *baselines = scored_models
     return {
         number: earlier[key]
-        for number, rival in enumerate(rivals, start=1)
-        if (key := predictions.key(rival.digest, shard)) in earlier
-        and set(rival.classes) <= set(candidate.classes)
+        for number, baseline in enumerate(baselines, start=1)
+        if (key := prediction_key(baseline.digest, shard)) in earlier
+        and set(baseline.classes) <= set(candidate.classes)
     }
 
 
@@ -144,32 +168,34 @@ def score(
     pipeline: beam.Pipeline,
     test: Split,
     added: Mapping[int, int],
-    candidate: Contender,
-    rivals: Sequence[Contender],
+    candidate: ScoredModel,
+    baselines: Sequence[ScoredModel],
     scratch: str,
     predictions_file: str,
 ) -> PerImage:
-    """`rivals` are the served version and then the anchor, if any. Workers write to `scratch`."""
-    contenders = [candidate, *rivals]
-    classes = list(dict.fromkeys(itertools.chain(*(each.classes for each in contenders), test.class_counts)))
+    """`baselines` are the served version and then the anchor, if any. Workers write to `scratch`."""
+    scored_models = [candidate, *baselines]
+    classes = list(
+        dict.fromkeys(itertools.chain(*(each.classes for each in scored_models), test.class_counts))
+    )
     shards = [shard for shard in test.shards if shard.count]
     targets = [storage.join(scratch, f"{number}.npz") for number in range(len(shards))]
-    earlier = predictions.load(predictions_file)
+    earlier = load_predictions(predictions_file)
     tasks = [
-        _Task(shard.location, target, _known(earlier, contenders, shard))
+        _Task(shard.location, target, _known(earlier, scored_models, shard))
         for shard, target in zip(shards, targets, strict=True)
     ]
     with pipeline:
         _ = (
             pipeline
             | "Shards" >> beam.Create(tasks)
-            | "Score" >> beam.ParDo(_ScoreShard(contenders, classes))
+            | "Score" >> beam.ParDo(_ScoreShard(scored_models, classes))
         )
     parts = list(_collected(shards, targets))
     storage.remove(scratch)
     best_columns = {
-        predictions.key(contender.digest, shard): part[f"column_{number}"]
-        for number, contender in enumerate(contenders)
+        prediction_key(scored_model.digest, shard): part[f"column_{number}"]
+        for number, scored_model in enumerate(scored_models)
         for shard, part in zip(shards, parts, strict=True)
     }
     save_arrays(predictions_file, best_columns)
@@ -179,14 +205,14 @@ def score(
         return scores[name] if shards else np.zeros(0, np.int64)
 
     served, anchor, *_ = [
-        Rival(
-            version=rival.version or 0,
-            shared=np.isin(classes, list(set(rival.classes) & set(candidate.classes))),
+        Baseline(
+            version=baseline.version or 0,
+            shared=np.isin(classes, list(set(baseline.classes) & set(candidate.classes))),
             predicted=column(f"predicted_{number}"),
             choice=column(f"choice_{number}"),
             candidate_choice=column(f"candidate_choice_{number}"),
         )
-        for number, rival in enumerate(rivals, start=1)
+        for number, baseline in enumerate(baselines, start=1)
     ] + [None, None]
     return PerImage(
         classes=classes,

@@ -6,16 +6,16 @@ import dataclasses
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from components import lifeline, storage
-from components.errors import EverlensError
-from components.evaluate.per_image import PerImage
-from components.evaluate.verdict import Finding
-from components.section import absolute
-from components.wording import counted, listed
+from components.artifacts.evaluation import Finding
+from components.config.section import absolute
+from components.errors import EverlensError, InvalidError
+from components.evaluate.gate.per_image import PerImage
+from components.io import processes, storage
+from components.io.wording import counted, listed
 
 PROBE_MODULE, PROBE_VARIABLES = "components.evaluate.serving_probe", {"CUDA_VISIBLE_DEVICES": "-1"}
 SAMPLE_SIZE = 32
@@ -44,11 +44,10 @@ class Answers:
     unreadable: dict[str, str]
 
 
-def _answers(probe: lifeline.Child, reply_file: str) -> Answers:
+def _answers(probe: processes.Child, reply_file: str) -> Answers:
     if status := probe.wait():
-        reply = {
-            "error": f"it was killed by signal {-status}" if status < 0 else f"it ended with status {status}"
-        }
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        reply = {"error": f"it {how}"}
     else:
         reply = json.loads(storage.read_bytes(reply_file))
     if "error" in reply:
@@ -62,8 +61,8 @@ def started(
 ) -> Iterator[Callable[[], Answers]]:
     """Runs the check in the background, and gives a function that waits for its answers."""
     with tempfile.TemporaryDirectory(prefix="everlens-") as folder, contextlib.ExitStack() as stack:
-        probe = lifeline.start_module(PROBE_MODULE, environment=PROBE_VARIABLES)
-        stack.callback(lifeline.stop, probe)
+        probe = processes.start_module(PROBE_MODULE, environment=PROBE_VARIABLES)
+        stack.callback(processes.stop, probe)
         request_file, reply_file = os.path.join(folder, "request.json"), os.path.join(folder, "reply.json")
         request = {
             "model_dir": absolute(model_dir),
@@ -74,7 +73,7 @@ def started(
             "reply": reply_file,
         }
         storage.write_bytes(request_file, json.dumps(request).encode())
-        lifeline.send(probe, request_file)
+        processes.send(probe, request_file)
         yield lambda: _answers(probe, reply_file)
 
 
@@ -95,3 +94,21 @@ def agreement(results: PerImage, sample: Sequence[SampleImage], labels: Sequence
     if len(differing) > max(1, TOLERATED_SHARE * len(labels)):
         return Finding(rule="serving", status="harm", text=f"{text}: {listed(differing, 3)}.")
     return Finding(rule="serving", status="passed", text=f"{text}.")
+
+
+def must_pass_finding(
+    expected: Mapping[str, str], given: Mapping[str, str | None], unreadable: Mapping[str, str]
+) -> Finding:
+    for path, problem in unreadable.items():
+        raise InvalidError(f"gate.must_pass: cannot read {path} ({problem}). Replace or remove it.")
+    wrong = [path for path, label in expected.items() if given[path] != label]
+    images = counted(len(expected), "must-pass image")
+    if not wrong:
+        return Finding(rule="must pass", status="passed", text=f"It gets none of {images} wrong.")
+    examples = listed([f"{path} as {given[path] or 'nothing'}" for path in wrong], 3)
+    return Finding(
+        rule="must pass",
+        status="harm",
+        text=f"It gets {len(wrong):,} of {images} wrong: {examples}.",
+        classes=list(dict.fromkeys(expected[path] for path in wrong)),
+    )

@@ -5,7 +5,6 @@ It reads the path of a request from standard input, so it can start before the m
 
 import base64
 import json
-import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -14,8 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from components import storage
-from components.ingest.images import UnreadableImage, for_serving
+from components.images.decoding import UnreadableImage, for_serving
+from components.io import processes, storage
 
 # Large photos take a third of a second each. Past this many bytes, the first few of a sample must do.
 _SAMPLE_BYTES = 24_000_000
@@ -78,4 +77,4 @@ if __name__ == "__main__":
             traceback.print_exc()
             reply = {"error": f"{type(error).__name__}: {error}".strip().rpartition("\n")[2]}
         storage.write_bytes(request["reply"], json.dumps(reply).encode())
-    os._exit(0)  # Unloading TensorFlow takes a second.
+    processes.exit_now(0)

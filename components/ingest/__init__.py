@@ -1,1 +1,1 @@
-"""ExampleGen: sources, image checks, splits and records."""
+"""ExampleGen: decodes what is new, assigns splits and writes records."""

@@ -2,20 +2,21 @@
 
 import collections
 import dataclasses
+import os
 import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components import records
+from components.artifacts import ledger, store
+from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
+from components.artifacts.ledger import APPEARANCE_COLUMNS, Ledger
+from components.config.data import DataSettings
 from components.errors import InvalidError
-from components.ingest import copies, ledger, sides, store, tables
-from components.ingest.index import LOOKS
-from components.ingest.ledger import Ledger
-from components.ingest.settings import DataSettings
-from components.ingest.sources.entry import DUPLICATE, IGNORED, REJECTED, USED, shown
-from components.ingest.splits import ENOUGH_IMAGES
+from components.ingest.splits import assignment, near_duplicates
+from components.io import storage, tables
+from components.sources.entry import WHOLE_FILE, display_path
 
 CHANGED_MEANWHILE = "it changed or vanished while it was being read; the next run will look again"
 NO_TRAINING_IMAGES = "its class has no training images"
@@ -29,7 +30,7 @@ class Account:
     proposed: Ledger
     # Test pictures that a link to training put out of the test set in this run.
     retired: int
-    # Pictures that stay on their side although the source now names the other one.
+    # Pictures that stay in their split although the source now names the other one.
     overruled: int
 
 
@@ -53,8 +54,8 @@ def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[p
     ids = tables.column(facts, "id")[fact[is_image]]
     distinct, first = np.unique(ids, return_index=True)
     is_unseen = ~tables.contains(pa.array(distinct), known["id"])
-    unseen = facts.select(["id", *LOOKS]).take(fact[is_image][first[is_unseen]])
-    blanks = {"side": sides.NONE, "group": 0, "added": 0, "live": False, "given": "", "label": ""}
+    unseen = facts.select(["id", *APPEARANCE_COLUMNS]).take(fact[is_image][first[is_unseen]])
+    blanks = {"split": ledger.NONE, "group": 0, "added": 0, "live": False, "given": "", "label": ""}
     unseen = tables.with_columns(
         unseen, family=unseen["id"], **{name: pa.repeat(value, len(unseen)) for name, value in blanks.items()}
     )
@@ -75,7 +76,7 @@ def _reject_conflicts(files: pa.Table, picture_count: int) -> pa.Table:
     members = list(tables.rows(files.filter(in_conflict), "picture", "label", "path", "record"))
     examples: dict[int, dict[str, str]] = collections.defaultdict(dict)
     for number, name, path, record in members:
-        examples[number].setdefault(name, shown(path, record))
+        examples[number].setdefault(name, display_path(path, record))
     reasons = [
         next(f"{CONFLICT} {other!r}: {path}" for other, path in examples[number].items() if other != name)
         for number, name, *_ in members
@@ -93,27 +94,33 @@ def _class_ids(known: dict[str, int], names: list[str]) -> dict[str, int]:
 
 
 def _clusters(pictures: pa.Table, picture: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Copies and groups both link, also through pictures that have been deleted since."""
+    """Near-duplicates and groups both link, also through pictures that have been deleted since."""
     everyone, remembered = np.arange(len(pictures)), tables.column(pictures, "group")
     members = [everyone, everyone[remembered != 0], picture[groups != 0]]
     # Ids and groups are both non-negative, so the sign tells them apart.
     sets = [tables.column(pictures, "family"), -remembered[remembered != 0], -groups[groups != 0]]
-    return sides.clusters(len(pictures), np.concatenate(members), np.concatenate(sets))
+    return assignment.clusters(len(pictures), np.concatenate(members), np.concatenate(sets))
 
 
-def _settle(files: pa.Table, chosen: np.ndarray, side: np.ndarray, is_live: np.ndarray) -> pa.Table:
+def _settle(files: pa.Table, chosen: np.ndarray, split: np.ndarray, is_live: np.ndarray) -> pa.Table:
     """Gives the open rows their status and split. `chosen` is each picture's file."""
     picture, is_open = tables.column(files, "picture"), tables.equals(files, "status", "")
-    is_retired, in_use = is_open & (side[picture] == sides.RETIRED), is_open & is_live[picture]
+    is_retired, in_use = is_open & (split[picture] == ledger.RETIRED), is_open & is_live[picture]
     is_duplicate = in_use & (chosen[picture] != np.arange(len(files)))
     originals = tables.rows(
         files.select(["path", "record"]).take(chosen[picture[is_duplicate]]), "path", "record"
     )
     files = _mark(files, in_use, USED, "")
-    files = _mark(files, is_duplicate, DUPLICATE, [f"the same picture as {shown(*at)}" for at in originals])
+    files = _mark(
+        files, is_duplicate, DUPLICATE, [f"the same picture as {display_path(*at)}" for at in originals]
+    )
     files = _mark(files, is_open & ~in_use, IGNORED, NO_TRAINING_IMAGES)
-    files = _mark(files, is_retired, IGNORED, "retired from the test set: a copy or its group is in training")
-    return tables.with_columns(files, split=pa.array(sides.SIDES).take(np.where(in_use, side[picture], 0)))
+    files = _mark(
+        files, is_retired, IGNORED, "retired from the test set: its group or a near-duplicate is in training"
+    )
+    return tables.with_columns(
+        files, split=pa.array(ledger.SPLIT_CODES).take(np.where(in_use, split[picture], 0))
+    )
 
 
 def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: DataSettings) -> Account:
@@ -124,32 +131,29 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
     )
     files = _reject_conflicts(files, len(pictures))
     if not len(pictures):
-        path, record, reason = next(
-            iter(
-                tables.rows(
-                    files.filter(tables.equals(files, "status", REJECTED)), "path", "record", "reason"
-                )
-            )
-        )
+        rejected = files.filter(tables.equals(files, "status", REJECTED))
+        path, record, reason = next(tables.rows(rejected, "path", "record", "reason"))
         raise InvalidError(
-            f"No image in {data.source} can be read. The first is {shown(path, record)}: {reason}."
+            f"No image in {data.source} can be read. The first is {display_path(path, record)}: {reason}."
         )
     rows = np.flatnonzero(tables.equals(files, "status", ""))
     picture, groups = tables.column(files, "picture")[rows], tables.column(files, "group")[rows]
-    called = tables.positions(files["split"], pa.array(sides.SIDES))[rows]
+    called = tables.positions(files["split"], pa.array(ledger.SPLIT_CODES))[rows]
     label, names = tables.codes(files["label"])
-    declared, classes = np.zeros((len(pictures), len(sides.SIDES)), bool), np.full(len(pictures), -1)
+    declared, classes = np.zeros((len(pictures), len(ledger.SPLIT_CODES)), bool), np.full(len(pictures), -1)
     declared[picture, called], classes[picture] = True, label[rows]
 
-    old = tables.column(pictures, "side")
-    is_new = (classes >= 0) & (old == sides.NONE)
-    pictures = tables.with_columns(pictures, family=copies.families(pictures, is_new))
+    old = tables.column(pictures, "split")
+    is_new = (classes >= 0) & (old == ledger.NONE)
+    pictures = tables.with_columns(pictures, family=near_duplicates.families(pictures, is_new))
     clusters = _clusters(pictures, picture, groups)
-    side = sides.assign(sides.Pictures(tables.column(pictures, "id"), old, classes, clusters, declared), data)
-    is_live = (classes >= 0) & (side != sides.RETIRED) & np.isin(classes, classes[side == sides.TRAIN])
+    split = assignment.assign_splits(
+        assignment.Pictures(tables.column(pictures, "id"), old, classes, clusters, declared), data
+    )
+    is_live = (classes >= 0) & (split != ledger.RETIRED) & np.isin(classes, classes[split == ledger.TRAIN])
 
-    # Of a picture's files the first is used, or the first that lies in the folder of its side.
-    order = np.lexsort((rows, (called == sides.TEST) != (side[picture] == sides.TEST), picture))
+    # Of a picture's files the first is used, or the first that lies in the folder of its split.
+    order = np.lexsort((rows, (called == ledger.TEST) != (split[picture] == ledger.TEST), picture))
     present, first = np.unique(picture[order], return_index=True)
     chosen = np.zeros(len(pictures), np.int64)
     chosen[present] = rows[order[first]]
@@ -157,7 +161,7 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
     group[picture[groups != 0]] = groups[groups != 0]
     pictures = tables.with_columns(
         pictures,
-        side=side,
+        split=split,
         group=group,
         added=np.where(is_new, generation, tables.column(pictures, "added")),
         live=is_live,
@@ -166,7 +170,7 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
             for name in ("given", "label")
         },
     )
-    files = _settle(files, chosen, side, is_live)
+    files = _settle(files, chosen, split, is_live)
     statuses = tables.counts(files["status"])
     entry = ledger.Entry(
         ledger=accepted.entry.ledger if accepted else store.new_name(),
@@ -179,28 +183,34 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
         files=len(files) - statuses.get(IGNORED, 0),
         rejected=statuses.get(REJECTED, 0),
     )
-    is_called_test, is_test = declared[:, sides.TEST], side == sides.TEST
-    retired = ~is_test & np.where(is_new, is_called_test, old == sides.TEST)
+    is_called_test, is_test = declared[:, ledger.TEST], split == ledger.TEST
+    retired = ~is_test & np.where(is_new, is_called_test, old == ledger.TEST)
     is_moved = (
-        is_test & ~is_called_test & declared[:, sides.TRAIN] & np.isin(classes, classes[is_called_test])
+        is_test & ~is_called_test & declared[:, ledger.TRAIN] & np.isin(classes, classes[is_called_test])
     )
     overruled = is_live & ~is_new & ((is_called_test & ~is_test) | is_moved)
     return Account(files, Ledger(entry, pictures), int(retired.sum()), int(overruled.sum()))
 
 
-def split_counts(pictures: pa.Table) -> dict[str, dict[str, int]]:
-    """The pictures in use, by split and class."""
-    is_live, side = tables.column(pictures, "live"), tables.column(pictures, "side")
-    return {
-        split: tables.counts(pictures["label"].filter(is_live & (side == sides.SIDES.index(split))))
-        for split in records.SPLITS
-    }
-
-
-def why_untrainable(counts: dict[str, dict[str, int]]) -> str | None:
-    if empty := [split for split in records.SPLITS if not counts[split]]:
-        return (
-            f"No image is left for {' or '.join(empty)}. A class needs {ENOUGH_IMAGES} or more images "
-            "that are not copies of each other or of one group. Add images, and see `everlens check`."
-        )
-    return None
+def build_catalog(account: Account, folder: str) -> pa.Table:
+    files, pictures = account.files, account.proposed.pictures
+    start, paths, is_file = display_path(os.fsencode(folder)), [], []
+    last, full, is_exact = None, "", False
+    for path, record in tables.rows(files, "path", "record"):
+        if path != last:
+            last, name = path, display_path(path)
+            # A name that is not UTF-8 is shown under another spelling.
+            full, is_exact = storage.locate(start, name), start == folder and name.encode() == path
+        paths.append(full if record == WHOLE_FILE else f"{full}#{record}")
+        is_file.append(is_exact and record == WHOLE_FILE)
+    picture = tables.column(files, "picture")
+    has_row = (tables.column(files, "row") > 0) & ~tables.equals(files, "reason", "")
+    numbered = [f"row {row}: {reason}" for row, reason in tables.rows(files.filter(has_row), "row", "reason")]
+    return tables.with_columns(
+        files.select(["status", "label", "split", "picture"]),
+        path=paths,
+        reason=tables.replaced(files["reason"], has_row, numbered),
+        is_file=is_file,
+        id=np.where(picture >= 0, tables.column(pictures, "id")[picture], -1),
+        added=np.where(picture >= 0, tables.column(pictures, "added")[picture], 0),
+    )

@@ -7,30 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components import records, storage
-from components.dataset import Dataset, Split
+from components.artifacts import changes, ledger, records, store
+from components.artifacts.dataset import REJECTED, Dataset, Split
+from components.artifacts.ledger import SPLIT_CODES, Ledger
+from components.artifacts.model_card import ModelCard
+from components.artifacts.plan import RunPlan
 from components.errors import EverlensError, InvalidError
-from components.ingest import (
-    accounting,
-    catalog,
-    changes,
-    decoding,
-    labels,
-    ledger,
-    listing,
-    shards,
-    store,
-    tables,
-)
+from components.ingest import accounting
 from components.ingest.accounting import Account
-from components.ingest.index import Index
-from components.ingest.ledger import Ledger
-from components.ingest.sides import SIDES
-from components.ingest.sources.entry import REJECTED
-from components.ingest.survey import Survey, retry_next_time
+from components.ingest.store import packs, shards
+from components.ingest.store.index import Index
 from components.ingest.tasks import Runner
-from components.model_card import ModelCard
-from components.plan.run_plan import RunPlan
+from components.io import storage, tables
+from components.io.wording import listed
+from components.sources import listing
+from components.sources.survey import Survey, retry_next_time
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +33,19 @@ class Ingested:
     # One row for each listed file, for people.
     catalog: pa.Table
     decoded: int
+    encodings: list[str]
     warnings: list[str]
 
 
-def _warnings(account: Account, table: pa.Table, plan: RunPlan) -> Iterator[str]:
-    for name in labels.unknown_names(account.files, plan.settings.data, account.proposed.entry.class_ids):
+def _warnings(account: Account, table: pa.Table, plan: RunPlan, encodings: list[str]) -> Iterator[str]:
+    if not plan.settings.data.encoding and (guesses := [it for it in encodings if not it.startswith("utf")]):
+        names = [name for name in account.proposed.entry.class_ids if not name.isascii()]
+        yield (
+            f"Text that is not UTF-8 was read as {listed(guesses)}"
+            + (f", which gives {listed(map(repr, names))}" if names else "")
+            + ". If that is wrong, set data.encoding."
+        )
+    for name in listing.unknown_names(account.files, plan.settings.data, account.proposed.entry.class_ids):
         yield f"data.rename or data.retire names {name!r}, and no image has that label."
     if plan.settings.data.group_pattern and not tables.column(account.files, "group").any():
         yield "data.group_pattern matches no path."
@@ -56,9 +55,9 @@ def _warnings(account: Account, table: pa.Table, plan: RunPlan) -> Iterator[str]
         more = " `everlens check` lists them all." if rejected > len(first) else ""
         yield f"Files set aside: {rejected:,}. {named}.{more}"
     if account.retired:
-        yield f"Retired from the test set, as a copy or a group links them to training: {account.retired:,}."
+        yield f"Retired from the test set, as they are linked to training images: {account.retired:,}."
     if account.overruled:
-        yield f"Images that keep their side, though the source now names another: {account.overruled:,}."
+        yield f"Images that keep their split, though the source now names another: {account.overruled:,}."
     untrained = tables.equals(account.files, "reason", accounting.NO_TRAINING_IMAGES)
     if names := list(tables.counts(table["label"].filter(untrained))):
         yield f"Left out, as they have no training images: {', '.join(map(repr, names[:10]))}."
@@ -72,7 +71,7 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
         ledger.require_for_served_model(root, accepted, ModelCard.of(plan.served_dir).ledger)
     try:
         surveyed = Survey.load(plan.listing).model_copy(update={"listing": plan.listing})
-        files = labels.labelled(tables.read(surveyed.table), data)
+        files = listing.labelled(tables.read(surveyed.table), data)
     except (OSError, pa.ArrowException) as error:
         # Without it the next run lists the source afresh.
         storage.remove(plan.listing)
@@ -83,12 +82,13 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
 
     index = Index.load(root)
     is_open = tables.equals(files, "status", "")
-    decoded = decoding.decode_new(tables.where(files, is_open), surveyed, index, plan.stored_size, runner)
+    decoded = packs.decode_new(tables.where(files, is_open), surveyed, index, plan.stored_size, runner)
     account = accounting.account(files, index.usable_facts(plan.stored_size), accepted, data)
     if tables.equals(account.files, "reason", accounting.CHANGED_MEANWHILE).any():
         retry_next_time(root, plan.data_fingerprint)
-    table = catalog.build(account, surveyed.folder)
-    return Ingested(plan, index, accepted, account, table, decoded, list(_warnings(account, table, plan)))
+    table = accounting.build_catalog(account, surveyed.folder)
+    warnings = list(_warnings(account, table, plan, surveyed.encodings))
+    return Ingested(plan, index, accepted, account, table, decoded, surveyed.encodings, warnings)
 
 
 def placed_pictures(ingested: Ingested) -> pa.Table:
@@ -97,13 +97,13 @@ def placed_pictures(ingested: Ingested) -> pa.Table:
     picture = tables.column(files, "picture")
     present, first = np.unique(picture, return_index=True)
     present, first = present[present >= 0], first[present >= 0]
-    pictures = proposed.pictures.select(["id", "width", "height", "live", "side", "label"]).take(present)
+    pictures = proposed.pictures.select(["id", "width", "height", "live", "split", "label"]).take(present)
     label = pc.if_else(pictures["live"], pictures["label"], "")
     places, names = tables.codes(label)
     wanted = tables.with_columns(
         pictures.select(["id", "width", "height"]),
         digest=files["digest"].take(first),
-        split=pc.if_else(pictures["live"], pa.array(SIDES).take(pictures["side"]), shards.SPARE),
+        split=pc.if_else(pictures["live"], pa.array(SPLIT_CODES).take(pictures["split"]), shards.SPARE),
         label=label,
         class_id=np.array([proposed.entry.class_ids.get(name, 0) for name in names], np.int64)[places],
     )
@@ -112,28 +112,28 @@ def placed_pictures(ingested: Ingested) -> pa.Table:
 
 def keep_decoded(ingested: Ingested) -> None:
     """Saves the index without writing shards, so that the next run need not decode the same files."""
-    holders = {
-        *store.InUse.of(ingested.plan.root).holders,
-        *tables.counts(placed_pictures(ingested)["holder"]),
+    file_names = {
+        *store.InUse.of(ingested.plan.root).record_files,
+        *tables.counts(placed_pictures(ingested)["record_file"]),
     }
-    ingested.index.save(ingested.account.files["digest"], sorted(holders))
+    ingested.index.save(ingested.account.files["digest"], sorted(file_names))
 
 
 def write_records(ingested: Ingested, runner: Runner) -> Dataset:
     plan, index, proposed = ingested.plan, ingested.index, ingested.account.proposed
-    counts = accounting.split_counts(proposed.pictures)
-    if problem := accounting.why_untrainable(counts):
+    counts = ledger.split_counts(proposed.pictures)
+    if problem := ledger.why_untrainable(counts):
         keep_decoded(ingested)
         raise InvalidError(problem)
-    holders = shards.write(placed_pictures(ingested), index, runner)
-    in_packs = np.asarray(pc.starts_with(index.places["holder"], f"{store.PACKS}/"), dtype=bool)
-    packs = tables.counts(index.places["holder"].filter(in_packs))
+    file_names = shards.write(placed_pictures(ingested), index, runner)
+    in_packs = np.asarray(pc.starts_with(index.places["record_file"], f"{store.PACKS}/"), dtype=bool)
+    packs = tables.counts(index.places["record_file"].filter(in_packs))
     index.places = index.places.filter(~in_packs)
-    index.save(ingested.account.files["digest"], holders)
+    index.save(ingested.account.files["digest"], file_names)
     for pack in packs:
         storage.remove(plan.root.store(pack))
 
-    by_split = shards.by_split(holders, index)
+    by_split = shards.by_split(file_names, index)
     comparison = changes.compare(ingested.accepted, proposed, plan.settings.data)
     return Dataset(
         fingerprint=plan.data_fingerprint,

@@ -1,32 +1,37 @@
 """The Plan component."""
 
-from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.orchestration.data_types import RuntimeParameter
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types.component_spec import ExecutionParameter
+from tfx.types.standard_artifacts import HyperParameters
 
+from components.artifacts.channels import Spec, channels
 from components.plan.executor import Executor
 from components.settings import Settings
 
 
-class PlanSpec(types.ComponentSpec):
+class PlanSpec(Spec):
     PARAMETERS = {
         "settings": ExecutionParameter(type=str),
-        "source": ExecutionParameter(type=str, optional=True),
-        "root": ExecutionParameter(type=str, optional=True),
-        "epochs": ExecutionParameter(type=str, optional=True),
         "force": ExecutionParameter(type=int, optional=True),
-        "run_id": ExecutionParameter(type=str, optional=True),
+        **dict.fromkeys(("source", "root", "epochs", "run_id"), ExecutionParameter(type=str, optional=True)),
     }
-    INPUTS: dict[str, ChannelParameter] = {}
-    OUTPUTS = {"plan": ChannelParameter(type=standard_artifacts.HyperParameters)}
+    INPUTS = channels()
+    OUTPUTS = channels(plan=HyperParameters)
 
 
 class Plan(base_component.BaseComponent):
     """Lists the source, pins the served model and decides whether anything changed.
 
-    The keyword arguments are run parameters. Each overrides `settings` unless it is empty.
+    Args:
+        settings: The whole configuration.
+        source, root, epochs: Run parameters. Each overrides its key in `settings` unless it is empty.
+        force: 1 runs even if nothing changed.
+        run_id: Names the run's folder. By default one is made from the time.
+    Outputs:
+        plan: What later components take. Its custom property `decision` is `run` or `unchanged`.
+    Example:
+        plan = Plan(Settings(data={"source": "photos"})).outputs["plan"]
     """
 
     SPEC_CLASS = PlanSpec
@@ -42,14 +47,5 @@ class Plan(base_component.BaseComponent):
         force: int | RuntimeParameter | None = None,
         run_id: str | RuntimeParameter | None = None,
     ) -> None:
-        super().__init__(
-            PlanSpec(
-                settings=settings.model_dump_json(),
-                source=source,
-                root=root,
-                epochs=epochs,
-                force=force,
-                run_id=run_id,
-                plan=types.Channel(type=standard_artifacts.HyperParameters),
-            )
-        )
+        parameters = {"source": source, "root": root, "epochs": epochs, "force": force, "run_id": run_id}
+        super().__init__(PlanSpec(settings=settings.model_dump_json(), **parameters))

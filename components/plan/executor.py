@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 import pydantic
-from tfx import types
 from tfx.dsl.components.base import base_executor
 
-from components import progress, storage
+from components.artifacts.channels import Artifacts
+from components.artifacts.plan import DECISION, PLAN_FILE
 from components.errors import InvalidError
-from components.plan import run_plan
+from components.io import progress, storage
 from components.plan.planning import make_plan, new_run_id, record_plan
 from components.settings import Settings
 
@@ -28,12 +28,7 @@ def _settings_with_parameters(properties: dict[str, Any]) -> Settings:
 
 
 class Executor(base_executor.BaseExecutor):
-    def Do(
-        self,
-        input_dict: dict[str, list[types.Artifact]],
-        output_dict: dict[str, list[types.Artifact]],
-        exec_properties: dict[str, Any],
-    ) -> None:
+    def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
         plan = make_plan(
             _settings_with_parameters(exec_properties),
             exec_properties.get("run_id") or new_run_id(),
@@ -41,7 +36,7 @@ class Executor(base_executor.BaseExecutor):
         )
         record_plan(plan)
         [artifact] = output_dict["plan"]
-        plan.save(storage.join(artifact.uri, run_plan.FILE_NAME))
-        artifact.set_string_custom_property(run_plan.DECISION, plan.decision)
+        plan.save(storage.join(artifact.uri, PLAN_FILE))
+        artifact.set_string_custom_property(DECISION, plan.decision)
         artifact.set_string_custom_property("run", plan.run)
         progress.note(plan.reason)

@@ -1,1 +1,1 @@
-"""Pusher: the serving folder and its history."""
+"""Pusher: acts on the gate's verdict, and ends the run."""

@@ -1,17 +1,19 @@
 """Acts on the gate's verdict: at the end of a run, or later when the owner overrides it."""
 
-from components import progress, result, storage
+from components.artifacts.evaluation import EVALUATION_FILE, Evaluation
+from components.artifacts.model_card import ModelCard
+from components.artifacts.plan import CHECKPOINTS, RunPlan
+from components.artifacts.result import RunResult
 from components.errors import InvalidError
-from components.evaluate import evaluation, report
-from components.evaluate.evaluation import Evaluation
-from components.model_card import ModelCard
-from components.plan.run_plan import CHECKPOINTS, RunPlan
-from components.push import publishing, serving
-from components.push.clean import clean_after_run
-from components.push.history import history, own_publication
-from components.push.version_record import VersionRecord, copy_model, damage, describe_files, has_graph
-from components.result import RunResult
-from components.root import Root
+from components.io import progress, storage
+from components.io.documents import now
+from components.io.root import Root
+from components.registry import publishing, serving
+from components.registry.serving import history, own_publication
+from components.registry.versions import VersionRecord, copy_model, damage, describe_files, has_graph
+from components.runs import outcomes
+from components.runs.clean import clean_after_run
+from components.runs.report import page
 
 CANDIDATE_FOLDER = "candidate"
 
@@ -31,6 +33,7 @@ def _version_record(plan: RunPlan, found: Evaluation, model_dir: str) -> Version
 
 def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     root, verdict = plan.root, found.verdict
+    publishing.finish_interrupted(root)
     _, served = serving.current(root)
     # An earlier try of this node may have published.
     event = own_publication(root, plan.run, after=plan.served_version)
@@ -62,25 +65,19 @@ def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
 
 
 def _finish(root: Root, ending: RunResult, found: Evaluation) -> RunResult:
-    verdict = found.verdict
-    ending = ending.model_copy(
-        update={
-            "accuracy": verdict.accuracy,
-            "test_images": verdict.test_images,
-            "warnings": verdict.warnings,
-        }
-    )
+    figures = found.verdict.model_dump(include={"accuracy", "test_images", "warnings"})
+    ending = ending.model_copy(update=figures)
     try:
-        ending.report = report.write(root, ending, found)
+        ending.report = page.write(root, ending, found)
     except OSError as error:  # The model may be published by now, and the result must say so.
         progress.warn(f"The report was not written ({error}). `everlens report` writes it.")
-    result.finish(root, ending)
+    outcomes.finish(root, ending)
     return ending
 
 
 def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     """Safe to call again after a kill at any point."""
-    found.save(plan.root.runs(plan.run, evaluation.FILE_NAME))
+    found.save(plan.root.runs(plan.run, EVALUATION_FILE))
     ending = _finish(plan.root, _act(plan, found, model_dir), found)
     # Until now, a run that broke off would have resumed from them.
     is_shared = set(storage.list_names(plan.work)) - {CHECKPOINTS}
@@ -91,7 +88,7 @@ def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
 
 def promote(root: Root, run: str, reason: str) -> RunResult:
     """Serves the candidate that `run` refused, and lifts any hold."""
-    refusal = next((past for past in result.attempts(root).newest_first() if past.run == run), None)
+    refusal = next((past for past in outcomes.run_history(root).newest_first() if past.run == run), None)
     if refusal is None:
         raise InvalidError(f"No run {run} has ended under {root.location}. See `everlens status`.")
     if refusal.outcome == "promoted":
@@ -104,19 +101,18 @@ def promote(root: Root, run: str, reason: str) -> RunResult:
         raise InvalidError(f"Run {run} ended as {refusal.outcome}, with no candidate to promote.")
     if not has_graph(candidate) or damage(candidate):
         raise InvalidError(f"The candidate of run {run} is gone. `everlens run --force` trains another.")
-    found = Evaluation.load(root.runs(run, evaluation.FILE_NAME))
+    found = Evaluation.load(root.runs(run, EVALUATION_FILE))
 
+    publishing.finish_interrupted(root)
     _, event = history(root).head()
     # The entry exists already if this command was killed before.
-    if event and (event.action, event.run) == ("promote", run):
-        serving.complete_publication(root, event)
-    else:
+    if not event or (event.action, event.run) != ("promote", run):
         event = publishing.override(root, candidate, reason)
     changes = {
         "outcome": "promoted",
         "reason": f"Promoted by hand: {event.reason}\nIt had been {refusal.outcome}. {refusal.reason}",
         "version": event.version,
         "model_dir": root.serving(event.version),
-        "finished": result.now(),
+        "finished": now(),
     }
     return _finish(root, refusal.model_copy(update=changes), found)

@@ -2,29 +2,24 @@
 
 from typing import Any
 
-from tfx import types
 from tfx.dsl.components.base import base_executor
 
-from components import progress, result, storage
-from components.evaluate import evaluation
-from components.evaluate.executor import export_dir, show_metrics
-from components.plan.run_plan import RunPlan
+from components.artifacts.channels import Artifacts, export_dir, show_metrics
+from components.artifacts.evaluation import EVALUATION_FILE, Evaluation
+from components.artifacts.plan import RunPlan
+from components.artifacts.result import RESULT_FILE
+from components.io import progress, storage
 from components.push.ending import end_run
 
 
 class Executor(base_executor.BaseExecutor):
-    def Do(
-        self,
-        input_dict: dict[str, list[types.Artifact]],
-        output_dict: dict[str, list[types.Artifact]],
-        exec_properties: dict[str, Any],
-    ) -> None:
+    def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
         plan = RunPlan.from_artifact(input_dict["plan"][0].uri)
-        found = evaluation.Evaluation.load(storage.join(input_dict["blessing"][0].uri, evaluation.FILE_NAME))
+        found = Evaluation.load(storage.join(input_dict["blessing"][0].uri, EVALUATION_FILE))
         ending = end_run(plan, found, export_dir(input_dict["model"][0]))
 
         [artifact] = output_dict["pushed_model"]
-        ending.save(storage.join(artifact.uri, result.FILE_NAME))
+        ending.save(storage.join(artifact.uri, RESULT_FILE))
         pushed = ending.outcome == "promoted"
         artifact.set_int_custom_property("pushed", int(pushed))
         if pushed:

@@ -9,16 +9,45 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from components import records
-from components.train.devices import Devices
-from components.train.feeds import feed
+from components.artifacts import records
+from components.artifacts.dataset import Shard, Split
+from components.artifacts.model_card import Architecture, Normalisation
+from components.config.train import TrainSettings
+from components.train.fit.devices import Devices
+from components.train.fit.feeds import feed
+from components.train.fit.learner import Learner
+from components.train.fit.recipe import choose_recipe
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import TrainingJob
-from components.train.learner import Learner
-from components.train.recipe import choose_recipe
+
+_PLENTY = Split(shards=[Shard(location="", count=1_000_000)])
 
 # Sending batches costs a worker the rest of its local rate. `make bench` measures it, as the `service` group.
 _SENT_SHARE = 0.7
+
+
+def timed_job(
+    shown: Architecture,
+    settings: TrainSettings,
+    train: Split = _PLENTY,
+    class_ids: dict[str, int] | None = None,
+) -> TrainingJob:
+    """A job that is only timed, so it loads no weights. Without data it suits synthetic input."""
+    class_ids = class_ids or {str(number): number for number in range(1, 11)}
+    return TrainingJob(
+        run="bench",
+        identity="",
+        architecture=shown,
+        normalisation=Normalisation(mean=[128.0], deviation=[64.0]),
+        settings=settings,
+        class_ids=class_ids,
+        class_counts=[train.class_counts.get(name, 1) for name in class_ids],
+        train=train,
+        validation=Split(),
+        stored_size=shown.needed_short_side,
+        checkpoints="",
+        tensorboard="",
+    )
 
 
 def workers_needed(model_rate: float, uncached_input_rate: float) -> int:

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from components import lifeline, progress
 from components.errors import EverlensError
+from components.io import processes, progress
 
 # Where a managed service that the platform started is to be found.
 ADDRESS_VARIABLE = "EVERLENS_TF_DATA_SERVICE"
@@ -28,18 +28,16 @@ def _target(address: str) -> str:
     return address.removeprefix("grpc://")
 
 
-def _first_fields(message: bytes) -> list[bytes]:
-    from google.protobuf import empty_pb2, unknown_fields
-
-    fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-    return [field.data for field in fields if field.field_number == 1]
-
-
 def registered_workers(address: str) -> list[str] | None:
     """The addresses that workers advertise, or None if the dispatcher does not answer."""
     import grpc
+    from google.protobuf import empty_pb2, unknown_fields
 
     # TensorFlow ships no Python classes for this call. Its reply is `workers = 1`, each with `address = 1`.
+    def first_fields(message: bytes) -> list[bytes]:
+        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+        return [field.data for field in fields if field.field_number == 1]
+
     with grpc.insecure_channel(_target(address), [("grpc.use_local_subchannel_pool", 1)]) as channel:
         try:
             reply = channel.unary_unary("/tensorflow.data.DispatcherService/GetWorkers")(
@@ -47,7 +45,7 @@ def registered_workers(address: str) -> list[str] | None:
             )
         except grpc.RpcError:
             return None
-    return [_first_fields(worker)[0].decode() for worker in _first_fields(reply)]
+    return [first_fields(worker)[0].decode() for worker in first_fields(reply)]
 
 
 def _answers(worker: str) -> bool:
@@ -139,8 +137,8 @@ def _serve(kind: str, port: int, **options: Any) -> None:
     def start() -> None:
         try:
             outcome.append(_start(kind, port, **options))
-            where = outcome[0].target if kind == "dispatcher" else outcome[0]._address
-            print(f"The tf.data {kind} is ready at {where}", file=sys.stderr, flush=True)
+            dispatcher = options.get("dispatcher_address") or outcome[0].target
+            print(f"The tf.data {kind} is ready, in the service at {dispatcher}", file=sys.stderr, flush=True)
         except Exception as error:  # noqa: BLE001 - raised again below
             outcome.append(error)
             done.set()
@@ -153,7 +151,7 @@ def _serve(kind: str, port: int, **options: Any) -> None:
     if outcome and isinstance(outcome[0], Exception):
         raise outcome[0]
     if outcome:
-        outcome[0]._stop()
+        outcome[0].stop()
 
 
 def serve_dispatcher(port: int, work_dir: str) -> None:
@@ -172,19 +170,19 @@ def serve_worker(dispatcher: str, port: int = 0, advertise: str | None = None) -
 def managed_service(workers: int) -> Iterator[str]:
     """A dispatcher in this process, and workers in processes that end with it. Yields the address."""
     dispatcher = _start("dispatcher", 0)
-    processes = [lifeline.start_module(__name__, dispatcher.target) for _ in range(workers)]
+    children = [processes.start_module(__name__, dispatcher.target) for _ in range(workers)]
     try:
         wait_for_workers(dispatcher.target, OUTAGE_SECONDS / 5)
         yield dispatcher.target
     finally:
-        for process in processes:
+        for process in children:
             process.kill()
-            lifeline.stop(process)
-        dispatcher._stop()
+            processes.stop(process)
+        dispatcher.stop()
 
 
 if __name__ == "__main__":
     # Out of the run's process group, so that it feeds the trainer until that has saved its checkpoint.
     os.setsid()
-    lifeline.exit_with_parent()
+    processes.exit_with_parent()
     serve_worker(sys.argv[1], advertise="localhost")

@@ -1,20 +1,20 @@
 """Writes a network, with its preprocessing, as a SavedModel, and reads its weights back."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from components import records, storage
-from components.file_decoding import decode_file
-from components.model_card import ModelCard
-from components.train import catalogue
-from components.train.fused_kernels import use_fused_kernels
+from components.artifacts import records
+from components.artifacts.model_card import ModelCard
+from components.config import networks
+from components.images.in_graph import decode_file
+from components.io import storage
+from components.train.fit.fused_kernels import use_fused_kernels
 from components.train.input import views
+from components.train.models.weights import Weights, by_name
 
-SERVING_FOLDER = "Format-Serving"
 Outputs = dict[str, tf.Tensor]
 
 
@@ -55,7 +55,7 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
         features = tf.io.parse_example(examples, {records.ENCODED: tf.io.FixedLenFeature([], tf.string)})
         return from_encoded(features[records.ENCODED], views.decode)
 
-    image_shape = square[:2] if shown.name == catalogue.MNIST else square
+    image_shape = square[:2] if shown.name == networks.MNIST else square
 
     @tf.function(input_signature=[tf.TensorSpec([None, *image_shape], tf.float32, "image")], autograph=False)
     def classify(image: tf.Tensor) -> Outputs:
@@ -69,7 +69,7 @@ def export_model(network: keras.Model, card: ModelCard, folder: str) -> None:
     use_fused_kernels(network)
     # Only the variables are tracked. Keras's layers would add nothing but time to save and load.
     module = tf.Module()
-    module.weights = [weight.value for weight in network.weights]
+    module.weights = {name: weight.value for name, weight in by_name(network.weights).items()}
     module.state = [variable.value for variable in network.variables]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tempfile.TemporaryDirectory(prefix="everlens-") as local:
@@ -78,11 +78,14 @@ def export_model(network: keras.Model, card: ModelCard, folder: str) -> None:
         storage.copy_folder(local, folder)
 
 
-def exported_weights(model_dir: str) -> list[np.ndarray]:
-    """The weights of an export, in the order of its network's `weights`."""
+def exported_weights(model_dir: str, network: keras.Model) -> Weights:
+    """The weights of an export, by name.
+
+    The first release stored a list with no names. Its order is taken for that of `network`.
+    """
     with storage.local_folder(model_dir) as local:
-        reader = tf.compat.v1.train.NewCheckpointReader(storage.join(local, "variables", "variables"))
-        weights: list[np.ndarray] = []
-        while reader.has_tensor(name := f"weights/{len(weights)}/.ATTRIBUTES/VARIABLE_VALUE"):
-            weights.append(reader.get_tensor(name))
-        return weights
+        stored = tf.saved_model.load(local).weights
+    if not isinstance(stored, Mapping):
+        names = by_name(network.weights)
+        stored = dict(zip(names, stored, strict=True)) if len(names) == len(stored) else {}
+    return {name: variable.numpy() for name, variable in stored.items()}

@@ -13,22 +13,24 @@ import tempfile
 import traceback
 from typing import NoReturn
 
-from components import lifeline, progress, storage
-from components.array_files import save_arrays
+from components.artifacts.training import SUMMARY_FILE
+from components.config.train import MANAGED
 from components.errors import EverlensError
-from components.train import data_service, job_spec, summary
+from components.io import processes, progress, storage
+from components.io.arrays import save_arrays
+from components.train import data_service, job_spec
+from components.train.environment import use_onednn
+from components.train.fit.recipe import choose_recipe
 from components.train.job_spec import TrainingJob, beside
-from components.train.native import use_onednn
-from components.train.recipe import choose_recipe
-from components.train.settings import MANAGED
 
 use_onednn()
 
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
-from components.train.devices import Devices  # noqa: E402
-from components.train.loop import Interrupted, Training  # noqa: E402
+from components.train.fit.devices import Devices  # noqa: E402
+from components.train.fit.loop import Interrupted, Training  # noqa: E402
+from components.train.models.weights import weights_of  # noqa: E402
 
 _STARTS = {
     "scratch": "from scratch",
@@ -38,18 +40,11 @@ _STARTS = {
 }
 
 
-def _exit(status: int) -> NoReturn:
-    """TensorFlow's threads can hold up an ordinary exit for as long as a peer or a service is gone."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
-
-
 def _fail(location: str, message: str) -> NoReturn:
     print(message, file=sys.stderr)
     with contextlib.suppress(OSError, EverlensError):
         storage.write_bytes(beside(location, job_spec.ERROR_FILE), message.encode())
-    _exit(1)
+    processes.exit_now(1)
 
 
 def _service(job: TrainingJob, stack: contextlib.ExitStack) -> str | None:
@@ -96,9 +91,8 @@ def train(location: str) -> Training:
             outcome = training.run()
 
     if devices.is_chief:
-        weights = job_spec.numbered(training.learner.network.get_weights())
-        save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights)
-        outcome.save(beside(location, summary.FILE_NAME))
+        save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights_of(training.learner.network))
+        outcome.save(beside(location, SUMMARY_FILE))
     # No host leaves while the chief still writes.
     devices.largest(0)
     return training
@@ -125,17 +119,17 @@ def main(arguments: list[str]) -> NoReturn:
     else:
         line = sys.stdin.readline()
         if not line:
-            _exit(1)
+            processes.exit_now(1)
         location = json.loads(line)
-        lifeline.exit_with_parent()
+        processes.exit_with_parent()
     try:
         train(location)
     except (Interrupted, KeyboardInterrupt):
-        _exit(128 + signal.SIGTERM)
+        processes.exit_now(128 + signal.SIGTERM)
     except Exception as error:  # noqa: BLE001 - the executor reads the cause from a file
         traceback.print_exc()
         _fail(location, _explain(error))
-    _exit(0)
+    processes.exit_now(0)
 
 
 if __name__ == "__main__":

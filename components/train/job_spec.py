@@ -1,18 +1,18 @@
 """The one JSON file that a training job reads, and the files that lie beside it."""
 
-from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import numpy as np
 import pydantic
 
-from components import storage
-from components.dataset import Split
-from components.documents import Document
-from components.model_card import Architecture, Normalisation
-from components.train.settings import DataFormat, TrainSettings
+from components.artifacts.dataset import Split
+from components.artifacts.model_card import Architecture, Normalisation
+from components.config.train import DataFormat, TrainSettings
+from components.io import storage
+from components.io.documents import Document
 
-FILE_NAME = "job.json"
+JOB_MODULE = "components.train.job"
+
+JOB_FILE = "job.json"
 WEIGHTS_FILE = "weights.npz"
 ERROR_FILE = "error.txt"
 
@@ -21,7 +21,7 @@ class Start(pydantic.BaseModel):
     """Where the weights come from."""
 
     kind: Literal["scratch", "imagenet", "file", "served"] = "scratch"
-    # An .npz of arrays: under timm's names, or numbered in the order of the network's `weights`.
+    # An .npz of arrays: under timm's names or ours.
     weights: str | None = None
     # The classes of the head's columns, for a served model.
     classes: list[str] = []
@@ -48,21 +48,9 @@ class TrainingJob(Document):
     tensorboard: str
     # A local folder in which frozen activations outlast the job.
     activations: str | None = None
-    # Other code may make other activations of the same image.
-    code_version: str = ""
+    # Another version may make other activations of the same image.
+    training_version: int = 0
 
 
 def beside(job_location: str, name: str) -> str:
     return storage.join(job_location.rpartition("/")[0] or ".", name)
-
-
-def numbered(arrays: Sequence[np.ndarray], prefix: str = "") -> dict[str, np.ndarray]:
-    return {f"{prefix}{index}": array for index, array in enumerate(arrays)}
-
-
-def in_order(arrays: Mapping[str, np.ndarray], prefix: str = "") -> list[np.ndarray]:
-    """Undoes `numbered`."""
-    found: list[np.ndarray] = []
-    while (name := f"{prefix}{len(found)}") in arrays:
-        found.append(arrays[name])
-    return found

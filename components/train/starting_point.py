@@ -8,18 +8,17 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from components import progress, storage
-from components.array_files import save_arrays
+from components.artifacts.model_card import ModelCard, Normalisation
+from components.artifacts.plan import RunPlan, weights_digest
+from components.config import networks
 from components.errors import EverlensError
-from components.model_card import ModelCard, Normalisation
-from components.plan.run_key import weights_digest
-from components.plan.run_plan import RunPlan
-from components.train import catalogue
+from components.io import progress, storage
+from components.io.arrays import save_arrays
 from components.train.export import exported_weights
-from components.train.first_weights import carry_over
-from components.train.job_spec import Start, numbered
+from components.train.job_spec import Start
+from components.train.models.weights import carry_over, weights_of
 
-IMAGENET_NORMALISATION = Normalisation(mean=catalogue.IMAGENET_MEAN, deviation=catalogue.IMAGENET_DEVIATION)
+IMAGENET_NORMALISATION = Normalisation(mean=networks.IMAGENET_MEAN, deviation=networks.IMAGENET_DEVIATION)
 
 
 class StartingPoint(NamedTuple):
@@ -70,7 +69,7 @@ def _read_keras_weights(location: str, network: keras.Model) -> dict[str, np.nda
         except (OSError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise EverlensError(f"model.weights: {location} does not fit {network.name}: {reason}") from None
-    return numbered(network.get_weights())
+    return weights_of(network)
 
 
 def _from_served(
@@ -86,18 +85,27 @@ def _from_served(
             "so it may have seen today's test images. Restore that folder, or start afresh with a new root."
         )
     same_origin = settings.weights == "auto" or weights_digest(settings.weights) == card.origin
+    same_origin &= _given_normalisation(plan) in (None, card.normalisation)
     if not (settings.warm_start and same_origin and card.architecture.name == plan.architecture.name):
         return None
-    weights = exported_weights(plan.served_dir)
+    weights = exported_weights(plan.served_dir, network)
     old_classes = card.classes_today(plan.settings.data.rename, classes)
     if carry_over(network, weights, old_classes, classes) is None:
         progress.warn(
             "The served model's weights do not fit this network, so training does not start from them."
         )
         return None
-    save_arrays(file, numbered(weights))
+    save_arrays(file, weights)
     start = Start(kind="served", weights=file, classes=old_classes, pretrained=card.pretrained)
     return StartingPoint(start, card.origin, card.normalisation)
+
+
+def _given_normalisation(plan: RunPlan) -> Normalisation | None:
+    settings = plan.settings.model
+    if not settings.mean:
+        return None
+    repeats = plan.architecture.channels // len(settings.mean)
+    return Normalisation(mean=settings.mean * repeats, deviation=settings.deviation * repeats)
 
 
 def choose_start(
@@ -107,18 +115,27 @@ def choose_start(
     if served := _from_served(plan, network, classes, ledger, file):
         return served
     name, weights = plan.architecture.name, plan.settings.model.weights
+    is_photo_resnet, normalisation = name in networks.IMAGENET_RESNETS, _given_normalisation(plan)
     if weights == "auto":
-        weights = "imagenet" if name in catalogue.IMAGENET_RESNETS else "none"
+        weights = "imagenet" if is_photo_resnet else "none"
     origin = weights_digest(weights)
     if weights == "none":
-        return StartingPoint(Start(), origin, None)
+        return StartingPoint(Start(), origin, normalisation)
+    start = Start(kind="imagenet" if weights == "imagenet" else "file", weights=file, pretrained=True)
     if weights.endswith(".h5"):
         save_arrays(file, _read_keras_weights(weights, network))
-        return StartingPoint(Start(kind="file", weights=file, classes=classes, pretrained=True), origin, None)
-    if name not in catalogue.IMAGENET_RESNETS:
+        start.classes = classes
+    elif is_photo_resnet:
+        location = download_imagenet_weights(name) if weights == "imagenet" else weights
+        save_arrays(file, read_safetensors(location))
+    else:
         raise EverlensError(
             f"model.weights: timm's weights do not fit {name}. Set model.name to their ResNet."
         )
-    save_arrays(file, read_safetensors(download_imagenet_weights(name) if weights == "imagenet" else weights))
-    start = Start(kind="imagenet" if weights == "imagenet" else "file", weights=file, pretrained=True)
-    return StartingPoint(start, origin, IMAGENET_NORMALISATION)
+    if not (normalisation or is_photo_resnet):
+        progress.warn(
+            f"{weights} does not say how its pixels were normalised, so the data's own figures are used. "
+            "Set model.mean and model.deviation to those that it was trained with."
+        )
+    usual = IMAGENET_NORMALISATION if is_photo_resnet else None
+    return StartingPoint(start, origin, normalisation or usual)

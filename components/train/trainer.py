@@ -5,27 +5,48 @@ import hashlib
 import keras
 import tensorflow as tf
 
-from components import progress, records, result, storage
-from components.array_files import load_arrays
-from components.dataset import Dataset, Split
+from components.artifacts import records, store
+from components.artifacts.dataset import Dataset, Split
+from components.artifacts.figures import DataFigures
+from components.artifacts.model_card import ModelCard
+from components.artifacts.plan import CHECKPOINTS, TRAINING_VERSION, RunPlan
+from components.artifacts.result import RESULT_FILE
+from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, TrainingSummary
 from components.errors import EverlensError
-from components.ingest import store
-from components.model_card import ModelCard
-from components.plan import run_plan
-from components.plan.run_plan import RunPlan
-from components.train import job_spec, launcher, summary
+from components.io import processes, progress, storage
+from components.io.arrays import load_arrays
+from components.train import job_spec
 from components.train.export import export_model
-from components.train.job_spec import TrainingJob, beside
-from components.train.models.networks import build_network
+from components.train.job_spec import JOB_MODULE, TrainingJob, beside
+from components.train.models.build import build_network
+from components.train.models.weights import assign_weights
 from components.train.starting_point import choose_start
-from components.train.summary import TrainingSummary
-from components.transform.figures import DataFigures
+
+
+def run_locally(job_location: str) -> None:
+    """As a child process, since devices cannot be set up once TensorFlow has started."""
+    child = processes.start_module(JOB_MODULE)
+    try:
+        processes.send(child, job_location)
+        status = child.wait()
+    finally:
+        # SIGTERM lets the job save its place.
+        processes.stop(child)
+    if status == 0:
+        return
+    error_file = job_spec.beside(job_location, job_spec.ERROR_FILE)
+    if storage.exists(error_file):
+        raise EverlensError(storage.read_bytes(error_file).decode())
+    hint = " If the machine ran out of memory, lower train.batch_size." if status == -9 else ""
+    raise EverlensError(
+        f"The training process ended with status {status}. The same command resumes it.{hint}"
+    )
 
 
 def _run_job(plan: RunPlan, location: str) -> None:
     storage.remove(beside(location, job_spec.ERROR_FILE))
     if plan.settings.cloud.training is None:
-        launcher.run_locally(location)
+        run_locally(location)
         return
     from components.train.vertex import run_on_vertex
 
@@ -42,10 +63,10 @@ def train_and_export(
             "Fewer than two classes have training images. `everlens check` accounts for each file."
         )
     work = plan.work
-    location = storage.join(work, plan.run, job_spec.FILE_NAME)
+    location = storage.join(work, plan.run, job_spec.JOB_FILE)
     for name in storage.list_names(work):
         # Of a run that broke off, only the checkpoints are worth keeping.
-        if name != plan.run and storage.exists(plan.root.runs(name, result.FILE_NAME)):
+        if name != plan.run and storage.exists(plan.root.runs(name, RESULT_FILE)):
             storage.remove(storage.join(work, name))
 
     with tf.device("CPU"):
@@ -71,10 +92,10 @@ def train_and_export(
         train=train,
         validation=validation,
         stored_size=plan.stored_size,
-        checkpoints=storage.join(work, run_plan.CHECKPOINTS),
+        checkpoints=storage.join(work, CHECKPOINTS),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
         activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
-        code_version=plan.code_version,
+        training_version=TRAINING_VERSION,
     ).save(location)
     if not validation.count:
         progress.warn(
@@ -82,7 +103,7 @@ def train_and_export(
         )
     _run_job(plan, location)
 
-    outcome = TrainingSummary.load(beside(location, summary.FILE_NAME))
+    outcome = TrainingSummary.load(beside(location, SUMMARY_FILE))
     card = ModelCard(
         architecture=plan.architecture,
         normalisation=normalisation,
@@ -94,9 +115,9 @@ def train_and_export(
         renamed=settings.data.rename,
     )
     with tf.device("CPU"):
-        network.set_weights(job_spec.in_order(load_arrays(beside(location, job_spec.WEIGHTS_FILE))))
+        assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
     export_model(network, card, model_dir)
-    outcome.save(storage.join(summary_dir, summary.FILE_NAME))
+    outcome.save(storage.join(summary_dir, SUMMARY_FILE))
     storage.remove(storage.join(work, plan.run))
-    if outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != summary.SCHEDULE_ENDED:
+    if outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != SCHEDULE_ENDED:
         progress.note(f"kept epoch {outcome.best_epoch} of {len(outcome.epochs)}; {outcome.stopped_because}")

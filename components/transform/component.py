@@ -4,10 +4,20 @@ from tfx import types
 from tfx.components.transform import component
 from tfx.proto import transform_pb2
 
-from components import records
+from components.artifacts import records
 
 
 class Transform(component.Transform):
+    """Computes the channel means, the deviations and the class frequencies of the training split.
+
+    Args:
+        summaries, schema: ExampleGen's `summaries`, and SchemaGen's output for them.
+    Outputs:
+        transform_graph: Those figures, for the Trainer.
+    Example:
+        Transform(summaries=example_gen.outputs["summaries"], schema=schema_gen.outputs["schema"])
+    """
+
     def __init__(self, *, summaries: types.BaseChannel, schema: types.BaseChannel) -> None:
         super().__init__(
             examples=summaries,

@@ -3,10 +3,8 @@
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from components import records
-
-CLASS_VOCABULARY = "class_ids"
-MOMENTS = "channel_moments"
+from components.artifacts import records
+from components.artifacts.figures import CLASS_VOCABULARY, MOMENTS
 
 
 def preprocessing_fn(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

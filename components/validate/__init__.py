@@ -1,1 +1,1 @@
-"""The data check."""
+"""DataCheck: compares the data with the last accepted data."""

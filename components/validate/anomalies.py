@@ -5,12 +5,13 @@ from typing import TypeAlias
 import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
 
-from components import records, storage
-from components.dataset import Split
+from components.artifacts import records
+from components.artifacts.dataset import Split
+from components.artifacts.ledger import Entry
 from components.errors import EverlensError
-from components.ingest.ledger import Entry
-from components.root import Root
-from components.validate.counts import MIX_SHIFT
+from components.io import storage
+from components.io.root import Root
+from components.validate.count_rules import MIX_SHIFT
 from components.validate.findings import Finding
 
 Statistics: TypeAlias = statistics_pb2.DatasetFeatureStatisticsList

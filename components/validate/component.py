@@ -1,48 +1,43 @@
 """The DataCheck component."""
 
-from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
-from tfx.types import standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types import BaseChannel
+from tfx.types.standard_artifacts import (
+    ExampleAnomalies,
+    Examples,
+    ExampleStatistics,
+    HyperParameters,
+    Schema,
+)
 
+from components.artifacts.channels import Spec, channels
 from components.validate.executor import ACCEPTED, VERDICT, Executor
 
 __all__ = ["ACCEPTED", "VERDICT", "DataCheck"]
 
 
-class DataCheckSpec(types.ComponentSpec):
-    PARAMETERS: dict[str, ExecutionParameter] = {}
-    INPUTS = {
-        "plan": ChannelParameter(type=standard_artifacts.HyperParameters),
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "statistics": ChannelParameter(type=standard_artifacts.ExampleStatistics),
-        "schema": ChannelParameter(type=standard_artifacts.Schema),
-    }
-    OUTPUTS = {"anomalies": ChannelParameter(type=standard_artifacts.ExampleAnomalies)}
+class DataCheckSpec(Spec):
+    INPUTS = channels(plan=HyperParameters, examples=Examples, statistics=ExampleStatistics, schema=Schema)
+    OUTPUTS = channels(anomalies=ExampleAnomalies)
 
 
 class DataCheck(base_component.BaseComponent):
     """Compares the data with the last accepted data. It either accepts it or ends the run as `bad-data`.
 
-    Put whatever trains under a `Cond` that the custom property VERDICT of `anomalies` equals ACCEPTED.
+    Args:
+        plan, examples: Plan's and ExampleGen's outputs.
+        statistics, schema: StatisticsGen's and SchemaGen's outputs, for ExampleGen's `summaries`.
+    Outputs:
+        anomalies: The findings in TFDV's format. Train only if its custom property VERDICT is ACCEPTED.
+    Example:
+        anomalies = DataCheck(plan, examples, statistics, schema).outputs["anomalies"]
+        with Cond(anomalies.future()[0].custom_property(VERDICT) == ACCEPTED): ...
     """
 
     SPEC_CLASS = DataCheckSpec
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
 
     def __init__(
-        self,
-        plan: types.BaseChannel,
-        examples: types.BaseChannel,
-        statistics: types.BaseChannel,
-        schema: types.BaseChannel,
+        self, plan: BaseChannel, examples: BaseChannel, statistics: BaseChannel, schema: BaseChannel
     ) -> None:
-        super().__init__(
-            DataCheckSpec(
-                plan=plan,
-                examples=examples,
-                statistics=statistics,
-                schema=schema,
-                anomalies=types.Channel(type=standard_artifacts.ExampleAnomalies),
-            )
-        )
+        super().__init__(DataCheckSpec(plan=plan, examples=examples, statistics=statistics, schema=schema))

@@ -4,19 +4,20 @@ from typing import Any
 
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
-from tfx import types
 from tfx.components.statistics_gen import stats_artifact_utils
 from tfx.dsl.components.base import base_executor
 from tfx.types import artifact_utils
 
-from components import progress, records, result, storage
-from components.dataset import Dataset
+from components.artifacts import ledger, records
+from components.artifacts.channels import Artifacts
+from components.artifacts.dataset import Dataset
+from components.artifacts.ledger import Proposal
+from components.artifacts.plan import RunPlan
 from components.errors import EverlensError
-from components.ingest import ledger, tables
-from components.ingest.artifacts import Proposal
-from components.plan.run_plan import RunPlan
-from components.push.clean import clean_after_run
-from components.root import Root
+from components.io import progress, storage, tables
+from components.io.root import Root
+from components.runs import outcomes
+from components.runs.clean import clean_after_run
 from components.validate import anomalies, verdict
 
 # The output's custom property that the DAG branches on, and its values.
@@ -28,40 +29,27 @@ def _proposed(root: Root, proposal: Proposal) -> ledger.Ledger:
     is_committed = ledger.is_committed(root, proposal.entry)
     location = proposal.entry.file(root, ledger.TABLE_FILE) if is_committed else proposal.table(root)
     try:
-        return ledger.Ledger(proposal.entry, tables.read(location))
+        return ledger.Ledger(proposal.entry, tables.read(location, ledger.STORED_NAMES))
     except FileNotFoundError:
         raise EverlensError(f"{location} was removed during the run. Run again.") from None
 
 
 class Executor(base_executor.BaseExecutor):
-    def Do(
-        self,
-        input_dict: dict[str, list[types.Artifact]],
-        output_dict: dict[str, list[types.Artifact]],
-        exec_properties: dict[str, Any],
-    ) -> None:
+    def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
         plan = RunPlan.from_artifact(input_dict["plan"][0].uri)
         [examples], [output] = input_dict["examples"], output_dict["anomalies"]
-        dataset, proposal = (
-            Dataset.from_artifact(examples.uri),
-            Proposal.load(Proposal.location(examples.uri)),
-        )
-        accepted, proposed = (
-            ledger.load(plan.root, proposal.entry.generation - 1),
-            _proposed(plan.root, proposal),
-        )
+        dataset = Dataset.from_artifact(examples.uri)
+        proposal = Proposal.load(Proposal.location(examples.uri))
+        accepted = ledger.load(plan.root, proposal.entry.generation - 1)
+        proposed = _proposed(plan.root, proposal)
         findings = verdict.judge(accepted, proposed, tables.read(dataset.catalog), plan.settings.data)
 
         statistics = stats_artifact_utils.load_statistics(input_dict["statistics"][0], records.TRAIN).proto()
         schema_text = storage.read_bytes(storage.join(input_dict["schema"][0].uri, "schema.pbtxt"))
         schema = text_format.Parse(schema_text, schema_pb2.Schema())
-        expected, previous = (accepted and anomalies.accepted_before(plan.root, accepted.entry)) or (
-            schema,
-            None,
-        )
-        report, statistical = anomalies.validate(
-            statistics, dataset.splits[records.TRAIN], expected, previous
-        )
+        before = accepted and anomalies.accepted_before(plan.root, accepted.entry)
+        train = dataset.splits[records.TRAIN]
+        report, statistical = anomalies.validate(statistics, train, *(before or (schema, None)))
         anomalies.add_findings(report, findings)
         storage.write_bytes(
             storage.join(output.uri, f"Split-{records.TRAIN}", "SchemaDiff.pb"), report.SerializeToString()
@@ -76,7 +64,7 @@ class Executor(base_executor.BaseExecutor):
         output.set_string_custom_property(VERDICT, BAD_DATA if reason else ACCEPTED)
         if reason:
             ending = plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
-            result.finish(plan.root, ending)
+            outcomes.finish(plan.root, ending)
             # A retry of this node reads the proposal again.
             clean_after_run(plan.settings, ending, proposal.table(plan.root))
             progress.note("bad data")

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from components.ingest import tables
-from components.ingest.changes import Comparison
-from components.ingest.ledger import Ledger
+from components.artifacts.changes import Comparison
+from components.artifacts.ledger import Ledger
+from components.io import tables
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,31 +2,30 @@
 
 import pyarrow as pa
 
-from components.ingest import accounting, changes
-from components.ingest.ledger import Ledger
-from components.ingest.settings import DataSettings
-from components.ingest.splits import ENOUGH_IMAGES
-from components.validate import counts, looks
+from components.artifacts import changes, ledger
+from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
+from components.config.data import DataSettings
+from components.io.wording import listed
+from components.validate import count_rules, image_rules
 from components.validate.findings import Evidence, Finding
-from components.wording import listed
 
 # No model can be trained, so this finding cannot be accepted.
 UNTRAINABLE = "untrainable"
 _COMPARING_RULES = (
-    counts.lost_classes,
-    counts.reject_jump,
-    counts.mix_shift,
-    counts.relabelling,
-    counts.retirement,
-    looks.unlike_images,
-    looks.swapped_arrivals,
+    count_rules.lost_classes,
+    count_rules.reject_jump,
+    count_rules.mix_shift,
+    count_rules.relabelling,
+    count_rules.retirement,
+    image_rules.unlike_images,
+    image_rules.swapped_arrivals,
 )
 
 
 def _own_findings(proposed: Ledger) -> list[Finding]:
-    by_split = accounting.split_counts(proposed.pictures)
+    by_split = ledger.split_counts(proposed.pictures)
     classes, *held_out = by_split.values()
-    if problem := accounting.why_untrainable(by_split):
+    if problem := ledger.why_untrainable(by_split):
         return [Finding(UNTRAINABLE, problem)]
     if len(classes) < 2:
         return [
@@ -43,7 +42,7 @@ def judge(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, data: Da
     if accepted:
         evidence = Evidence(accepted, proposed, catalog, changes.compare(accepted, proposed, data))
         findings = [finding for rule in _COMPARING_RULES for finding in rule(evidence)]
-    return [*findings, *_own_findings(proposed), *looks.flat_images(proposed.pictures, catalog)]
+    return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 
 
 def can_be_accepted(findings: list[Finding]) -> bool:

@@ -1,33 +1,58 @@
 """The `everlens` command. Its modules import TensorFlow, TFX and Beam only inside functions."""
 
-import importlib
 import importlib.metadata
 import io
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from components.errors import EverlensError, InvalidError
 from pipeline import install
-from pipeline.cli.command import report_error
-
-# In the order of the help page.
-_MODULES = (
-    "demo",
-    "init",
-    "check",
-    "run",
-    "predict",
-    "operations",
-    "cluster",
-    "data_service",
-    "bench",
-    "environment",
+from pipeline.cli import (
+    bench,
+    check,
+    clean,
+    cluster,
+    data_service,
+    demo,
+    environment,
+    init,
+    predict,
+    registry,
+    run,
+    schedule,
+    status,
 )
+from pipeline.cli.command import command, report_error
+
+# In the order of the help page. A command is named after its function.
+_COMMANDS = (
+    *(demo.demo, init.init, check.check, run.run, predict.predict),
+    *(status.status, status.models, status.report),
+    *(registry.rollback, registry.release, registry.promote, clean.clean),
+    *(cluster.compile_command, environment.doctor, environment.setup),
+)
+_GROUPS = {
+    "schedule": (
+        "Retrain at set times.",
+        (schedule.apply, schedule.list_command, schedule.pause, schedule.resume, schedule.delete),
+    ),
+    "data-service": (
+        "Run a tf.data service, which prepares training input on other machines.",
+        (data_service.dispatcher, data_service.worker),
+    ),
+    "bench": ("Measure training speed on this machine.", (bench.step, bench.input_command)),
+}
+
+
+def _with_commands(app: typer.Typer, functions: Sequence[Any]) -> typer.Typer:
+    for function in functions:
+        app.command(function.__name__.removesuffix("_command"))(command(function))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -52,9 +77,9 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
         help="Keeps an image classifier fresh. Start with `everlens demo`.",
     )
-    for name in _MODULES:
-        importlib.import_module(f"pipeline.cli.{name}").register(app)
-    return app
+    for name, (summary, functions) in _GROUPS.items():
+        app.add_typer(_with_commands(typer.Typer(help=summary), functions), name=name)
+    return _with_commands(app, _COMMANDS)
 
 
 def _explained(error: BaseException) -> BaseException:

@@ -5,29 +5,30 @@ from typing import Annotated, Any
 
 import typer
 
-from components import records
-from components.model_card import Architecture
+from components.artifacts import records
+from components.artifacts.model_card import Architecture
+from components.config import networks
+from components.config.train import MANAGED
+from components.io.root import Root
 from components.plan.architecture import choose_architecture
 from components.plan.planning import make_plan, new_run_id
-from components.root import Root
 from components.settings import Settings
-from components.train import catalogue, data_service
+from components.train import data_service
+from components.train.environment import use_onednn
 from components.train.job_spec import Start, TrainingJob
-from components.train.native import use_onednn
-from components.train.settings import MANAGED
-from components.train.timed_job import timed_job
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
-from pipeline.cli.progress_bar import run_with_bar
-from pipeline.engines.broken_runs import taking_over
-from pipeline.native_output import silenced
+from pipeline.cli.command import Invocation, Reply
+from pipeline.cli.terminal import run_with_bar, silenced
+from pipeline.engines.local.lock import exclusive_use
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figure.")]
 _REFERENCE_BATCH = 100
 
 
 def _job(settings: Settings, shown: Architecture, stored_size: int, **data: Any) -> TrainingJob:
-    pretrained = shown.name in catalogue.IMAGENET_RESNETS and settings.model.weights != "none"
+    from components.train.bench import timed_job
+
+    pretrained = shown.name in networks.IMAGENET_RESNETS and settings.model.weights != "none"
     start = Start(kind="imagenet", pretrained=True) if pretrained else Start()
     fields = {"data_format": settings.model.data_format, "start": start, "stored_size": stored_size}
     return timed_job(shown, settings.train, **data).model_copy(update=fields)
@@ -37,16 +38,15 @@ def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     """Time the training step on synthetic images. It needs no data; `auto` means the MNIST network."""
     install.require_supported_platform()
     settings = invocation.settings(needs_source=False)
-    small = settings.model.name in ("auto", catalogue.MNIST, *catalogue.SMALL_RESNETS)
+    small = settings.model.name in ("auto", networks.MNIST, *networks.SMALL_RESNETS)
     shown = choose_architecture(settings, None, 32 if small else 224, greyscale=True)
-    if shown.name == catalogue.MNIST and settings.train.batch_size == "auto":
+    if shown.name == networks.MNIST and settings.train.batch_size == "auto":
         settings = invocation.settings(f"train.batch_size={_REFERENCE_BATCH}", needs_source=False)
-    job = _job(settings, shown, shown.source_side)
     use_onednn()
     with silenced():
         from components.train.bench import bench_step
 
-        figures = bench_step(job, seconds)
+        figures = bench_step(_job(settings, shown, shown.needed_short_side), seconds)
     name = figures["name"]
     text = (
         f"{shown.name} at {shown.image_size} px, batch {figures['batch_size']}, {figures['precision']}, "
@@ -56,21 +56,21 @@ def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     return Reply(figures, text)
 
 
-def input_rate(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
+def input_command(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     """Time the training input beside the model, and say whether a tf.data service would help."""
     from components.ingest import ingestion
 
     install.require_supported_platform()
     settings = invocation.settings()
-    with taking_over(Root(settings.root)), contextlib.ExitStack() as stack:
+    with exclusive_use(Root(settings.root)), contextlib.ExitStack() as stack:
         plan = make_plan(settings, new_run_id(), force=True)
         dataset = ingestion.write_records(ingestion.ingest(plan, run_with_bar), run_with_bar)
         train = dataset.splits[records.TRAIN]
-        job = _job(settings, plan.architecture, plan.stored_size, train=train, class_ids=dataset.class_ids)
         use_onednn()
         stack.enter_context(silenced())
         from components.train.bench import bench_input
 
+        job = _job(settings, plan.architecture, plan.stored_size, train=train, class_ids=dataset.class_ids)
         service = settings.train.tf_data_service
         if service == MANAGED:
             service = stack.enter_context(data_service.managed_service(settings.train.service_workers))
@@ -84,10 +84,3 @@ def input_rate(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
         f"model  {figures['model_examples_per_sec']:10,.0f} images/s ({figures['model']})\n"
     )
     return Reply(figures, text + verdict)
-
-
-def register(app: typer.Typer) -> None:
-    bench = typer.Typer(help="Measure training speed on this machine.")
-    bench.command("step")(command(step))
-    bench.command("input")(command(input_rate))
-    app.add_typer(bench, name="bench")

@@ -1,87 +1,23 @@
 """`everlens check`: reads the data as a run would, and trains nothing."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from components import storage
+from components.artifacts.result import EXIT_STATUS
+from components.config.section import absolute
 from components.errors import InvalidError
-from components.evaluate.settings import GateSettings
-from components.ingest.file_kinds import has_image_name
-from components.result import EXIT_STATUS
-from components.root import Root
-from components.section import absolute
-from components.settings import Settings
-from pipeline.cli.command import Invocation, Reply, command
-from pipeline.cli.progress_bar import run_with_bar
-from pipeline.engines.broken_runs import taking_over
+from components.images.file_kinds import has_image_name
+from components.io import storage
+from components.io.root import Root
+from components.io.text import guess_encoding
+from pipeline.cli.command import Invocation, Reply
+from pipeline.cli.terminal import run_with_bar
+from pipeline.config import DEFAULT_FILE
+from pipeline.engines.local.lock import exclusive_use
 
-if TYPE_CHECKING:
-    from components.ingest.ingestion import Ingested
-
-PAGE_NAME = "check.html"
 _MOST_CLASSES_SHOWN = 12
-
-
-def _counts(ingested: "Ingested") -> dict[str, Any]:
-    from components.evaluate.statistics import smallest_margin
-    from components.ingest import accounting, tables
-    from components.ingest.sources.entry import DUPLICATE, IGNORED, REJECTED, USED
-
-    catalog = ingested.catalog
-    statuses = tables.counts(catalog["status"])
-    by_split = accounting.split_counts(ingested.account.proposed.pictures)
-    splits = {split: sum(counts.values()) for split, counts in by_split.items()}
-    fields = {"used": USED, "duplicates": DUPLICATE, "ignored": IGNORED, "rejected": REJECTED}
-    return {
-        "seen": len(catalog),
-        **{field: statuses.get(status, 0) for field, status in fields.items()},
-        "classes": tables.counts(catalog["label"].filter(tables.equals(catalog, "status", USED))),
-        "splits": splits,
-        "retired": ingested.account.retired,
-        "smallest_margin": smallest_margin(splits["test"]),
-    }
-
-
-def _margin_warnings(margin: float, supported: float) -> list[str]:
-    """`init` gives a small folder a wide margin, which the data then outgrows."""
-    enough = max(supported, GateSettings().margin)
-    text = (
-        f"gate.margin is {margin:g}, and the test set now supports {enough:g}. Lower it for a stricter gate."
-    )
-    return [text] if margin >= 2 * enough else []
-
-
-def check_data(settings: Settings, *, accept: bool = False, list_file: str | None = None) -> dict[str, Any]:
-    """The command's JSON document. Only `accept` changes `state/`."""
-    from components.ingest import ingestion, ledger
-    from components.plan.planning import make_plan, new_run_id
-    from components.validate import page, verdict
-
-    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), run_with_bar)
-    ingestion.keep_decoded(ingested)
-    proposed = ingested.account.proposed
-    findings = verdict.judge(ingested.accepted, proposed, ingested.catalog, settings.data)
-    stop = verdict.reason_to_stop(findings)
-    outcome, reason = ("bad-data", stop) if stop else ("ok", "A run would accept this data.")
-    if accept and verdict.can_be_accepted(findings):
-        ledger.commit(ingested.plan.root, proposed)
-        outcome = "accepted"
-        reason = " ".join([*(it.text for it in findings if it.stops), "Runs now compare with this data."])
-    counts = _counts(ingested)
-    warnings = [*ingested.warnings, *(finding.text for finding in findings if not finding.stops)]
-    summary = {
-        "outcome": outcome,
-        "reason": reason,
-        **counts,
-        "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
-        "report": storage.join(settings.root, PAGE_NAME),
-    }
-    storage.write_bytes(summary["report"], page.render(ingested, findings, summary).encode())
-    if list_file:
-        storage.write_bytes(list_file, page.file_list(ingested.catalog))
-    return summary
 
 
 def _text(summary: dict[str, Any]) -> str:
@@ -94,6 +30,7 @@ def _text(summary: dict[str, Any]) -> str:
         f"Classes  {len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}",
         "Splits   " + ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items()),
         f"Gate     this test set supports a gate.margin of {summary['smallest_margin']:g} or more",
+        *(f"Text     read as {encoding}" for encoding in summary["encodings"]),
         *(f"Warning  {warning}" for warning in summary["warnings"]),
         f"Page     {summary['report']}",
     ]
@@ -120,12 +57,14 @@ def check(
     ] = False,
 ) -> Reply:
     """Read the data, account for every file, and train nothing."""
+    from pipeline.check.summary import check_data
+
     settings = invocation.settings()
     location = None if list_file is None else _list_location(list_file, settings.data.source)
-    with taking_over(Root(settings.root)):
-        summary = check_data(settings, accept=accept, list_file=location)
+    with exclusive_use(Root(settings.root)):
+        summary = check_data(settings, run_with_bar, accept=accept, list_file=location)
+    config_file = invocation.config_file or DEFAULT_FILE
+    encoding = guess_encoding(storage.read_bytes(config_file) if os.path.isfile(config_file) else b"")
+    if encoding != "utf-8":
+        summary["warnings"].append(f"{config_file} was read as {encoding}. If not so, save it as UTF-8.")
     return Reply(summary, _text(summary), EXIT_STATUS.get(summary["outcome"], 0))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(check))

@@ -11,19 +11,18 @@ from typing import Annotated, cast
 
 import typer
 
-from components import storage
+from components.artifacts.result import RunResult
 from components.errors import EverlensError, InvalidError
-from components.result import RunResult
-from components.root import Root
+from components.io import storage
+from components.io.root import Root
 from components.settings import Settings
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.run import result_reply
+from pipeline.cli.terminal import silenced
 from pipeline.config import DEFAULT_FILE
-from pipeline.engines import reach, waiting
-from pipeline.engines.cluster import Cluster, ClusterEngine, Parameters, Spec
-from pipeline.engines.spec_file import spec_text
-from pipeline.native_output import silenced
+from pipeline.engines.cluster import interface, preflight
+from pipeline.engines.cluster.interface import Cluster, ClusterEngine, Parameters, Spec, spec_text
 
 
 class Target(str, enum.Enum):
@@ -33,7 +32,7 @@ class Target(str, enum.Enum):
 
 def _client_module(engine: str) -> ModuleType:
     install.require_supported_platform()
-    return importlib.import_module(f"pipeline.engines.{engine}")
+    return importlib.import_module(f"pipeline.engines.cluster.{engine}")
 
 
 def connect(settings: Settings, engine: str) -> Cluster:
@@ -42,10 +41,10 @@ def connect(settings: Settings, engine: str) -> Cluster:
 
 
 def compiled(settings: Settings, engine: str) -> Spec:
-    reach.check(settings, cast(ClusterEngine, engine))
+    preflight.check(settings, cast(ClusterEngine, engine))
     install.require_tfx()
     with silenced():
-        from pipeline.engines.compiler import compile_spec
+        from pipeline.engines.cluster.compiler import compile_spec
 
     return compile_spec(settings, cast(ClusterEngine, engine))
 
@@ -57,7 +56,7 @@ def submit(
     from components.plan.planning import new_run_id
 
     # What is quick to refuse comes before the seconds that compiling takes.
-    reach.check(settings, cast(ClusterEngine, engine))
+    preflight.check(settings, cast(ClusterEngine, engine))
     module, run = _client_module(engine), new_run_id()
     module.check(settings)
     parameters: Parameters = {"run_id": run, "force": int(force)}
@@ -81,11 +80,11 @@ def submit(
 
     print(f"Run {run}: {job.link}", file=sys.stderr)
     try:
-        state = waiting.follow(cluster, job)
+        state = interface.follow(cluster, job)
     except (EverlensError, KeyboardInterrupt) as error:
         reason = f"Stopped following the run, which goes on without this command. {error}".strip()
         return reply(RunResult(outcome="failed", reason=reason, run=run))
-    return reply(waiting.verdict(Root(settings.root), run, state), state.ending)
+    return reply(interface.verdict(Root(settings.root), run, state), state.ending)
 
 
 def compile_command(
@@ -107,10 +106,3 @@ def compile_command(
     except OSError as error:
         raise InvalidError(f"-o: cannot write {output} ({error.strerror}). Choose another file.") from None
     return Reply({"engine": engine.value, "file": output}, f"Wrote {output} for {engine.value}.")
-
-
-def register(app: typer.Typer) -> None:
-    from pipeline.cli import schedule
-
-    app.command("compile")(command(compile_command))
-    schedule.register(app)

@@ -11,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
+from components.artifacts.result import EXIT_STATUS, RunResult
 from components.errors import EverlensError, InvalidError
-from components.result import EXIT_STATUS, RunResult
+from components.io.root import Root
 from components.settings import Settings
 from pipeline.config import load_settings
 
@@ -26,6 +27,9 @@ class Invocation:
     def settings(self, *overrides: str, needs_source: bool = True) -> Settings:
         """`overrides` come from the command's own flags, and win over `--set`."""
         return load_settings(self.config_file, [*self.overrides, *overrides], needs_source=needs_source)
+
+    def root(self) -> Root:
+        return Root(self.settings(needs_source=False).root)
 
 
 @dataclasses.dataclass(frozen=True)

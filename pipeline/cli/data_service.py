@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from components.config.section import absolute
+from components.config.train import check_service_address
 from components.errors import InvalidError
-from components.section import absolute
 from components.train import data_service
-from components.train.settings import check_service_address
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 
 _STOPPED = Reply({"stopped": True}, "")
 
@@ -41,10 +41,3 @@ def worker(
         raise InvalidError(f"--dispatcher: {error}; got {dispatcher!r}.") from None
     data_service.serve_worker(dispatcher, port, advertise)
     return _STOPPED
-
-
-def register(app: typer.Typer) -> None:
-    service = typer.Typer(help="Run a tf.data service, which prepares training input on other machines.")
-    for function in (dispatcher, worker):
-        service.command()(command(function))
-    app.add_typer(service, name="data-service")

@@ -5,22 +5,20 @@ import importlib.resources
 import os
 import sys
 
-import typer
-
-from components import storage
 from components.errors import InvalidError
-from components.root import Root
+from components.io import storage
+from components.io.root import Root
 from components.settings import DEFAULT_ROOT
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.run import result_reply
 from pipeline.config import DEFAULT_FILE, load_settings
-from pipeline.engines.broken_runs import taking_over
+from pipeline.engines.local.lock import exclusive_use
 
 FOLDER = "everlens-demo"
 CONFIG_FILE = os.path.join(FOLDER, DEFAULT_FILE)
 _DIGITS = "digits"
-_SIDE = 28
+_DIGIT_SIZE = 28
 _CONFIGURATION = f"""\
 # Written by `everlens demo`. For your own images, run `everlens init FOLDER`.
 name: demo
@@ -42,7 +40,9 @@ def write_digits(folder: str) -> None:
     for number, row in enumerate(np.loadtxt(str(table), dtype=np.uint8, delimiter=",")):
         class_folder = os.path.join(draft, str(row[-1]))
         os.makedirs(class_folder, exist_ok=True)
-        Image.fromarray(row[:-1].reshape(_SIDE, _SIDE)).save(os.path.join(class_folder, f"{number:04d}.png"))
+        Image.fromarray(row[:-1].reshape(_DIGIT_SIZE, _DIGIT_SIZE)).save(
+            os.path.join(class_folder, f"{number:04d}.png")
+        )
     os.rename(draft, folder)
 
 
@@ -51,7 +51,7 @@ def root_to_read(invocation: Invocation) -> Root:
     own = (DEFAULT_FILE, Root(DEFAULT_ROOT).state())
     if not (invocation.config_file or any(map(os.path.exists, own))) and os.path.exists(CONFIG_FILE):
         invocation = dataclasses.replace(invocation, config_file=CONFIG_FILE)
-    return Root(invocation.settings(needs_source=False).root)
+    return invocation.root()
 
 
 def _shown(path: str) -> str:
@@ -61,7 +61,7 @@ def _shown(path: str) -> str:
 
 def demo(invocation: Invocation) -> Reply:
     """Run the whole pipeline on 5,000 real digits, with no download and no configuration."""
-    from pipeline.engines import local
+    from pipeline.engines.local import run as local
 
     install.require_supported_platform()
     # A configuration describes the user's own project, whose root must never serve digits.
@@ -73,14 +73,10 @@ def demo(invocation: Invocation) -> Reply:
     digits, config_file = os.path.join(root, _DIGITS), os.path.join(root, DEFAULT_FILE)
     settings = load_settings(base, [*overrides, f"data.source={digits}"])
     if not os.path.isdir(digits):
-        with taking_over(Root(root)):
+        with exclusive_use(Root(root)):
             print(f"Writing 5,000 digits to {_shown(digits)}/, one folder a class.", file=sys.stderr)
             write_digits(digits)
     if not os.path.exists(config_file):
         storage.write_bytes(config_file, _CONFIGURATION.encode())
     sample = _shown(os.path.join(digits, "7", "3500.png"))
     return result_reply(local.run(settings), ["-c", _shown(config_file)], sample=sample)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(demo))

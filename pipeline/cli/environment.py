@@ -8,10 +8,8 @@ import platform
 import subprocess
 import sys
 
-import typer
-
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 
 _PACKAGES = (
     "everlens",
@@ -110,8 +108,3 @@ def setup(invocation: Invocation) -> Reply:
     return Reply(
         {"installed": missing}, f"Installed {', '.join(missing)}." if missing else "Nothing is missing."
     )
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(doctor))
-    app.command()(command(setup))

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from components import storage
+from components.config.section import absolute
 from components.errors import InvalidError
-from components.root import Root
-from components.section import absolute
+from components.io import storage
+from components.io.root import Root
 from components.settings import DEFAULT_ROOT, Settings
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 from pipeline.config import DEFAULT_FILE, load_settings
 
 _HEADING = (
@@ -25,7 +25,7 @@ _VALUE_WIDTH = 28
 
 def _portable(location: str, folder: str) -> str:
     """Relative where it lies inside the file's folder, so that the two can move together."""
-    if "://" in location or os.path.commonpath([location, folder]) != folder:
+    if storage.has_scheme(location) or os.path.commonpath([location, folder]) != folder:
         return location
     return "." if location == folder else f"./{os.path.relpath(location, folder)}"
 
@@ -56,13 +56,13 @@ def _lines(fields: Mapping[str, Any], comments: Mapping[str, str], prefix: str =
 
 def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
     """The file's text, and what it was made from."""
-    from components.evaluate.statistics import smallest_margin
-    from components.ingest.splits import expected_test_images
-    from components.ingest.survey import survey
+    from components.evaluate.gate.statistics import smallest_margin
+    from components.ingest.splits.shares import expected_test_images
     from components.plan.architecture import choose_architecture
+    from components.sources.survey import survey
 
     found = survey(settings.data, Root(settings.root))
-    network = choose_architecture(settings, None, found.typical_side, found.greyscale)
+    network = choose_architecture(settings, None, found.typical_short_side, found.greyscale)
     test_images = expected_test_images(found, settings.data)
     supported = smallest_margin(test_images)
     suggested = {
@@ -104,7 +104,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if there is one.")] = False,
 ) -> Reply:
     """Write a short everlens.yaml that suits the data."""
-    from pipeline.engines.local_lock import require_writable
+    from pipeline.engines.local.lock import require_writable
 
     file = invocation.config_file or DEFAULT_FILE
     if os.path.lexists(file) and not force:
@@ -129,7 +129,3 @@ def init(
         f"Next: everlens check{options}, then everlens run{options}"
     )
     return Reply({"config": os.path.abspath(file), **facts}, summary)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(init))

@@ -5,12 +5,11 @@ from typing import Annotated, Any
 import typer
 
 from components.errors import EverlensError, InvalidError
-from components.push.serving import served_model
+from components.registry.serving import served_model
 from pipeline import install
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import root_to_read
-from pipeline.cli.progress_bar import run_with_bar
-from pipeline.native_output import silenced
+from pipeline.cli.terminal import run_with_bar, silenced
 
 
 def _line(answer: dict[str, Any]) -> str:
@@ -24,7 +23,7 @@ def predict(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Image files, or folders of them.")],
 ) -> Reply:
     """Classify files or folders with the served model."""
-    from pipeline import prediction
+    from pipeline.inference import predictor
 
     install.require_supported_platform()
     root = root_to_read(invocation)
@@ -34,14 +33,14 @@ def predict(
             f"No model is served under {root.location}. Run `everlens run` first, "
             "or name the project with -c FILE or --set root=FOLDER."
         )
-    files = list(prediction.files_under(paths))
+    files = list(predictor.files_under(paths))
     if not files:
         raise InvalidError(
             f"There are no files in {', '.join(paths)}. Name images, or folders that hold some."
         )
     with silenced():
-        classifier = prediction.Classifier(served.model_dir)
-    starts = range(0, len(files), prediction.BATCH_FILES)
+        classifier = predictor.Predictor(served.model_dir)
+    starts = range(0, len(files), predictor.BATCH_FILES)
     answers: list[dict[str, Any]] = []
 
     def classify(number: int) -> None:
@@ -50,7 +49,3 @@ def predict(
 
     run_with_bar(classify, len(starts))
     return Reply(answers, "\n".join(map(_line, answers)), 0 if any("label" in one for one in answers) else 1)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(predict))

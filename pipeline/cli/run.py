@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from components.result import EXIT_STATUS, REFUSALS, RunResult
+from components.artifacts.result import EXIT_STATUS, REFUSALS, RunResult
 from components.settings import Settings
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 
 
 class Engine(str, enum.Enum):
@@ -53,9 +53,9 @@ def _repeated_options(invocation: Invocation) -> list[str]:
 
 
 def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
-    from pipeline.engines import local
+    from components.plan.planning import make_plan, new_run_id
 
-    plan = local.preview(settings, force=force)
+    plan = make_plan(settings, new_run_id(), force=force, read_only=True)
     network = f"{plan.architecture.name} at {plan.architecture.image_size} px"
     document = {
         "dry_run": True,
@@ -67,8 +67,8 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
     }
     if plan.decision == "unchanged":
         return Reply(document, f"A run would do nothing. {plan.reason}")
-    rival = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
-    return Reply(document, f"A run would train {network} on {plan.reason}{rival}.")
+    baseline = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
+    return Reply(document, f"A run would train {network} on {plan.reason}{baseline}.")
 
 
 def run(
@@ -93,10 +93,6 @@ def run(
     if dry_run:
         return _dry_run_reply(settings, force=force)
 
-    from pipeline.engines import local
+    from pipeline.engines.local import run as local
 
     return result_reply(local.run(settings, force=force), options)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(command(run))

@@ -8,15 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
-from components import webhook
 from components.errors import InvalidError
+from components.runs import webhook
 from components.settings import Settings
 from pipeline.cli.cluster import compiled, connect
-from pipeline.cli.command import Invocation, Reply, command
+from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.run import Engine
-from pipeline.engines.cluster import Cluster, Schedule, Timing, apply_schedule, cluster_name, own_schedules
-from pipeline.engines.cron import Cron, time_zone
-from pipeline.engines.timers import VARIABLES_FILE, LocalSchedule
+from pipeline.engines.cluster import interface
+from pipeline.engines.cluster.interface import Cluster, Schedule, Timing, cluster_name, own_schedules
+from pipeline.engines.schedule.cron import Cron, time_zone
+from pipeline.engines.schedule.timers import VARIABLES_FILE, LocalSchedule
 
 EngineOption = Annotated[Engine, typer.Option(help="Where the schedule lives.")]
 _LOCAL_COMMANDS = {
@@ -125,7 +126,7 @@ def apply(
         return _local_reply(invocation, settings, parsed, timezone)
     timing = Timing(parsed, _cluster_zone(settings, engine, timezone))
     spec = compiled(settings, engine.value)
-    schedule, change = apply_schedule(connect(settings, engine.value), settings, spec, timing)
+    schedule, change = interface.apply_schedule(connect(settings, engine.value), settings, spec, timing)
     document, text = _described(cluster_name(settings.name), schedule)
     return Reply({**document, "change": change}, f"{change} {text}")
 
@@ -148,10 +149,10 @@ def _listing(settings: Settings, schedules: list[Schedule]) -> Reply:
     return Reply([document for document, _ in described], text)
 
 
-def list_schedules(invocation: Invocation, engine: EngineOption = Engine.local) -> Reply:
+def list_command(invocation: Invocation, engine: EngineOption = Engine.local) -> Reply:
     """Show the schedule of this configuration's name."""
     settings, cluster = _open(invocation, engine, "list")
-    return _listing(settings, cluster.schedules())
+    return _listing(settings, interface.named_schedules(cluster, settings))
 
 
 def _set_paused(invocation: Invocation, engine: Engine, paused: bool) -> Reply:
@@ -184,11 +185,3 @@ def delete(invocation: Invocation, engine: EngineOption = Engine.local) -> Reply
         cluster.delete_schedule(schedule)
     text = f"Deleted {name}." if schedules else f"There is no schedule named {name}."
     return Reply({"name": name, "deleted": [schedule.id for schedule in schedules]}, text)
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Retrain at set times.", rich_markup_mode=None)
-    actions = {"apply": apply, "list": list_schedules, "pause": pause, "resume": resume, "delete": delete}
-    for name, action in actions.items():
-        group.command(name)(command(action))  # type: ignore[arg-type]
-    app.add_typer(group, name="schedule")

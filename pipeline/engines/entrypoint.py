@@ -19,14 +19,20 @@ from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_entrypoint_utils
 from tfx.orchestration.portable import outputs_utils
 from tfx.utils import import_utils
 
-from components import storage
+from components.config.section import absolute
+from components.io import storage
+from components.io.root import Root
 from components.plan.planning import new_run_id
-from components.root import Root
-from components.section import absolute
-from components.train.native import share_gpus
-from pipeline.engines import reach, webhook_secret
-from pipeline.engines.task import VERDICT_OUTPUT, Task, property_parameter
-from pipeline.engines.task_try import TaskTry, is_taken
+from components.train.environment import share_gpus
+from pipeline.engines.cluster import preflight
+from pipeline.engines.cluster.task import (
+    VERDICT_OUTPUT,
+    Task,
+    TaskAttempt,
+    is_taken,
+    load_webhook_secret,
+    property_parameter,
+)
 
 # Every artifact's metadata says which run it belongs to, since a task is told nothing else about it.
 _ROOT, _RUN = "everlens_root", "everlens_run"
@@ -37,13 +43,10 @@ _NOT_FOR_TFX = ("executor-logs", VERDICT_OUTPUT)
 
 def _parse(arguments: Sequence[str] | None) -> tuple[str, Any, Any, Task]:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in (
-        "executor_class_path",
-        "json_serialized_invocation_args",
-        "json_serialized_inputs_spec_args",
-        "task",
-    ):
+    for flag in ("executor_class_path", "task"):
         parser.add_argument(f"--{flag}", required=True)
+    for message in ("invocation", "inputs_spec"):
+        parser.add_argument(f"--json_serialized_{message}_args", required=True)
     flags = parser.parse_args(arguments)
     given = json_format.Parse(
         flags.json_serialized_invocation_args, pb.ExecutorInput(), ignore_unknown_fields=True
@@ -58,7 +61,7 @@ def _find_run(given: Any, properties: dict[str, Any]) -> tuple[Root, str]:
         return Root(metadata[_ROOT]), metadata[_RUN]
     # Only Plan has no inputs. Its run is named here, so that a failure of Plan has a place too.
     root = absolute(properties.get("root") or json.loads(properties["settings"])["root"])
-    reach.check_root(root)
+    preflight.check_root(root)
     run = properties.get("run_id")
     # A run that is cloned on the cluster's page inherits the original's parameters.
     properties["run_id"] = run if run and not is_taken(Root(root), run) else new_run_id()
@@ -95,7 +98,7 @@ def _executor(class_path: str, task: Task, scratch: str) -> Any:
     return executor_class(executor_class.Context(**context))
 
 
-def _answer(given: Any, outputs: dict[str, Any], attempt: TaskTry) -> Any:
+def _answer(given: Any, outputs: dict[str, Any], attempt: TaskAttempt) -> Any:
     answer = pb.ExecutorOutput()
     for key, [artifact] in outputs.items():
         [assigned] = given.outputs.artifacts[key].artifacts
@@ -129,8 +132,8 @@ def _output_file(given: Any, task: Task) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     class_path, given, declared, task = _parse(arguments)
     properties = translation.parse_execution_properties(given.inputs.parameter_values, {}, declared)
-    webhook_secret.load(task)
-    with TaskTry(task, *_find_run(given, properties)) as attempt:
+    load_webhook_secret(task)
+    with TaskAttempt(task, *_find_run(given, properties)) as attempt:
         outputs = _outputs(given, task, attempt.folder)
         # Under the root, where Beam's workers on other machines can see it.
         scratch = storage.join(attempt.folder, ".temp")

@@ -3,8 +3,6 @@ import shutil
 
 import pytest
 
-from tests.end_to_end.conftest import call  # noqa: F401
-
 HERE = pathlib.Path(__file__).parent
 
 

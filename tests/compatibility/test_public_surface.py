@@ -5,12 +5,12 @@ import pkgutil
 
 import typer
 
-from components.evaluate.evaluation import Evaluation
-from components.ingest import ledger
-from components.model_card import ModelCard
-from components.push.history import Event
-from components.push.version_record import VersionRecord
-from components.result import EXIT_STATUS, RunResult
+from components.artifacts import ledger
+from components.artifacts.evaluation import Evaluation
+from components.artifacts.model_card import ModelCard
+from components.artifacts.result import EXIT_STATUS, RunResult
+from components.registry.serving import Event
+from components.registry.versions import VersionRecord
 from components.train.input.config import DatasetConfig
 from pipeline.cli import build_app
 from pipeline.config import keys
@@ -30,6 +30,23 @@ components.train.input.builder:DatasetBuilder.single_pass
 components.validate.component:VERDICT
 components.validate.component:ACCEPTED
 components.settings:Settings
+components.train.input.config:DatasetConfig
+"""
+# Stored specs, TFX's metadata and users' programs name these.
+IMPORT_PATHS = """
+components.plan.executor:Executor
+components.ingest.executor:Executor
+components.validate.executor:Executor
+components.validate.executor:ACCEPTED
+components.validate.executor:VERDICT
+components.train.executor:Executor
+components.evaluate.executor:Executor
+components.push.executor:Executor
+components.transform.preprocessing:preprocessing_fn
+components.train.job:main
+components.train.vertex_replica:main
+pipeline.engines.entrypoint:main
+pipeline.cli:main
 """
 # In this order, on a stored root. The other commands' fields are asserted where those are tested.
 COMMANDS = [
@@ -57,6 +74,7 @@ def commands(group, prefix="everlens"):
 
 
 def python_names():
+    yield from (f"import {name}" for name in IMPORT_PATHS.split() if pkgutil.resolve_name(name))
     for name in PYTHON.split():
         found = pkgutil.resolve_name(name)
         yield f"python {name}" + (f" = {found}" if isinstance(found, str) else "")
@@ -87,7 +105,8 @@ def stored_fields():
         yield from (
             f"stored {document.__name__} {document.FORMAT}: {field}" for field in document.model_fields
         )
-    yield from (f"stored ledger: {field.name} {field.type}" for field in ledger.SCHEMA)
+    for field in ledger.SCHEMA:
+        yield f"stored ledger: {ledger.STORED_NAMES.get(field.name, field.name)} {field.type}"
 
 
 def test_the_surface_is_the_pinned_one(stored, call, tmp_path):
@@ -103,3 +122,11 @@ def test_the_surface_is_the_pinned_one(stored, call, tmp_path):
     pinned = set((HERE / "surface.txt").read_text().splitlines())
     assert pinned - surface == set(), "programs written against a release rely on these"
     assert surface - pinned == set(), f"if these are meant to be public for good, copy {today}"
+
+
+def test_every_public_name_documents_itself_with_an_example():
+    for name in PYTHON.split():
+        if not isinstance(found := pkgutil.resolve_name(name), str):
+            assert "Example:" in found.__doc__, name
+            arguments = [] if hasattr(found, "model_fields") else inspect.signature(found).parameters
+            assert [word for word in arguments if word != "self" and word not in found.__doc__] == [], name

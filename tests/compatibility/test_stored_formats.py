@@ -3,13 +3,15 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 
-from components import storage
+from components.artifacts.model_card import ModelCard
+from components.io import storage
 from tests import support
 
 
-def sides(path):
+def splits(path):
     with open(path, newline="") as file:
         return {row["path"].rpartition("photos/")[2]: row["split"] for row in csv.DictReader(file)}
 
@@ -25,10 +27,45 @@ def test_the_history_opens_and_rolls_back(stored, call):
     assert call("rollback", "--reason", "older", "--json")["restored"] == 1
 
 
-def test_every_image_keeps_its_side(stored, call, tmp_path):
+def test_every_image_keeps_its_split(stored, call, tmp_path):
     # Other shares would deal the images differently, if the ledger were not read.
     answer = call("check", "--list", "now.csv", "--set", "data.test_share=0.5", "--json")
-    assert answer["outcome"] == "ok" and sides(tmp_path / "now.csv") == sides(tmp_path / "sides.csv")
+    assert answer["outcome"] == "ok" and splits(tmp_path / "now.csv") == splits(tmp_path / "sides.csv")
+
+
+def test_reading_writes_nothing_even_after_an_interrupted_publication(stored, call, tmp_path):
+    def snapshot():
+        return {path: path.stat().st_mtime_ns for path in (stored, *stored.rglob("*"))}
+
+    newest = json.loads(max(stored.glob("state/serving/*.json")).read_text())
+    (stored / "serving/2").rename(waiting := stored / "serving" / newest["incoming"])
+    before = snapshot()
+    status = call("status", "--json")
+    assert (status["version"], status["model_dir"]) == (2, str(waiting))
+    assert call("models", "--json").json[-1]["model_dir"] == str(waiting)
+    assert call("run", "--dry-run", "--json")["version"] == 2
+    assert call("clean", "--dry-run").status == 0
+    assert call("predict", next((tmp_path / "photos/top").iterdir()), "--json")[0]["label"] == "top"
+    assert snapshot() == before
+
+
+def test_weights_that_were_stored_without_names_give_the_same_answers(stored, tmp_path):
+    import tensorflow as tf
+
+    from components.train.export import export_model, exported_weights
+    from components.train.models.build import build_network
+    from components.train.models.weights import assign_weights
+
+    card = ModelCard.of(served := str(stored / "serving/2"))
+    network = build_network(card.architecture, len(card.classes))
+    assign_weights(network, exported_weights(served, network))
+    export_model(network, card, again := str(tmp_path / "again"))
+    files = tf.constant([path.read_bytes() for path in sorted(tmp_path.glob("photos/*/*"))[::9]])
+    old, new = (tf.saved_model.load(folder) for folder in (served, again))
+    answers = [
+        model.signatures["serving_default"](image_bytes=files)["probabilities"] for model in (old, new)
+    ]
+    np.testing.assert_allclose(*answers, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.config import load_settings
 from tests import support
-from tests.end_to_end.processes import Family
+from tests.support.processes import Family
 
 NODES = ["Plan", "ExampleGen", "StatisticsGen", "SchemaGen", "DataCheck"]
 NODES += ["Transform", "Trainer", "Evaluator", "Pusher"]
@@ -85,11 +85,11 @@ class Story:
         for execution in store.get_executions():
             if execution.last_known_state != proto.Execution.COMPLETE:
                 continue
-            sides = {proto.Event.INPUT: {}, proto.Event.OUTPUT: {}}
+            splits = {proto.Event.INPUT: {}, proto.Event.OUTPUT: {}}
             for event in store.get_events_by_execution_ids([execution.id]):
                 [artifact] = store.get_artifacts_by_id([event.artifact_id])
-                sides[event.type][event.path.steps[0].key] = artifact
-            inputs, outputs = sides.values()
+                splits[event.type][event.path.steps[0].key] = artifact
+            inputs, outputs = splits.values()
             if all(f"/tfx/{run}/" in artifact.uri for artifact in outputs.values()):
                 [node] = [c.name for c in store.get_contexts_by_execution(execution.id) if c.type == "node"]
                 nodes[node.rpartition(".")[2]] = inputs, outputs

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests import support
-from tests.end_to_end.processes import Background, wait_for
+from tests.support.processes import Background, wait_for
 
 pytestmark = pytest.mark.slow
 QUICK = {"train.epochs": 4, "train.batch_size": 16, "gate.margin": 0.4}
@@ -79,10 +79,10 @@ def test_the_components_work_in_someone_elses_pipeline(tmp_path):
     assert support.everlens("status", cwd=tmp_path, settings={"root": "root"})["version"] == 1
 
 
-def test_an_unreachable_service_fails_the_run_before_any_stage(project):
+def test_an_unreachable_service_fails_the_run_before_any_stage(workdir):
     with socket.socket() as closed:
         closed.bind(("localhost", 0))
         address = f"grpc://localhost:{closed.getsockname()[1]}"
-        answer = support.everlens("run", "--tf-data-service", address, cwd=project)
+        answer = support.everlens("run", "--tf-data-service", address, cwd=workdir)
     assert (answer["outcome"], list(answer["stages"])) == ("failed", ["Survey"])
     assert address in answer["reason"]

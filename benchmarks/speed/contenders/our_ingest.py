@@ -7,11 +7,12 @@ import time
 
 import apache_beam as beam
 
-from components.ingest import artifacts, ingestion, ledger, surveying  # noqa: F401
-from components.ingest.beam_tasks import beam_runner
+from components.artifacts import ledger
+from components.ingest import ingestion, outputs
+from components.ingest.tasks import beam_runner
 from components.plan.planning import make_plan, new_run_id
 from components.settings import Settings
-from pipeline.engines.local_beam import local_beam
+from pipeline.engines.local.dag_runner import local_beam
 
 if __name__ == "__main__":
     settings = Settings(data={"source": sys.argv[1]}, root=sys.argv[2])
@@ -19,7 +20,7 @@ if __name__ == "__main__":
     with local_beam(), tempfile.TemporaryDirectory() as folder:
         runner = beam_runner(beam.Pipeline)
         ingested = ingestion.ingest(make_plan(settings, new_run_id()), runner)
-        artifacts.write_examples(ingested, ingestion.write_records(ingested, runner), folder)
-        artifacts.write_summaries(ingested.account.proposed, folder)
+        outputs.write_examples(ingested, ingestion.write_records(ingested, runner), folder)
+        outputs.write_summaries(ingested.account.proposed, folder)
     print(json.dumps({"seconds": time.perf_counter() - began, "decoded": ingested.decoded}))
     ledger.commit(ingested.plan.root, ingested.account.proposed)

@@ -3,16 +3,15 @@
 import sys
 
 from benchmarks.speed.contenders.turns import serve
-from components.model_card import Architecture
-from components.train.native import use_onednn
-from components.train.settings import TrainSettings
-from components.train.timed_job import timed_job
+from components.artifacts.model_card import Architecture
+from components.config.train import TrainSettings
+from components.train.environment import use_onednn
 
 
 def main(name: str, batch: str, precision: str) -> None:
     use_onednn()
-    from components.train.bench import stepper
-    from components.train.devices import Devices
+    from components.train.bench import stepper, timed_job
+    from components.train.fit.devices import Devices
 
     size, channels = (28, 1) if name == "mnist" else (224, 3)
     shown = Architecture(name=name, image_size=size, channels=channels, view="whole")

@@ -10,12 +10,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 from PIL import Image
 
-SIDE = 256
+SHORT_SIDE = 256
 
 
 def shrink(draft: bool, target: pathlib.Path, file: pathlib.Path) -> None:
     image = Image.open(file)
-    size = tuple(round(length * SIDE / min(image.size)) for length in image.size)
+    size = tuple(round(length * SHORT_SIDE / min(image.size)) for length in image.size)
     if draft:
         image.draft(None, size)
     image.resize(size).save(target / file.name, quality=92)

@@ -10,12 +10,11 @@ import os
 import sys
 
 from benchmarks.speed.contenders.turns import serve
-from components.dataset import Shard, Split
-from components.model_card import Architecture
+from components.artifacts.dataset import Shard, Split
+from components.artifacts.model_card import Architecture
+from components.config.train import TrainSettings
 from components.train.data_service import managed_service
-from components.train.native import use_onednn
-from components.train.settings import TrainSettings
-from components.train.timed_job import timed_job
+from components.train.environment import use_onednn
 
 
 def main(work: str, place: str, folder: str, precision: str) -> None:
@@ -26,8 +25,8 @@ def main(work: str, place: str, folder: str, precision: str) -> None:
     with managed_service(1) if place == "service" else contextlib.nullcontext() as address:
         os.sched_setaffinity(0, {trainer_core})
         from benchmarks.speed.contenders import tf_input
-        from components.train.bench import stepper
-        from components.train.devices import Devices
+        from components.train.bench import stepper, timed_job
+        from components.train.fit.devices import Devices
 
         files = tf_input.record_files(folder)
         if work == "input":

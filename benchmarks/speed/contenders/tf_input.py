@@ -6,7 +6,7 @@ import sys
 import tensorflow as tf
 
 from benchmarks.speed.contenders.turns import serve
-from components import records
+from components.artifacts import records
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 

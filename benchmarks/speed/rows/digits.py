@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures, alternate
-from components.ingest.sources import idx
+from components.sources import idx
 
 _ONE_EPOCH = "train.epochs=1"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures
-from components import records
-from components.ingest import record_files
+from components.artifacts import records
+from components.io import record_files
 
 _SECONDS = 3
 

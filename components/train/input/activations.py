@@ -7,28 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from components import records, storage
+from components.artifacts import records
+from components.io import storage
+from components.io.record_files import example
+from components.io.storage.disk import appearing_whole
 from components.train.input import views
 from components.train.input.config import DatasetConfig
-from components.train.input.sources import FEATURES
+from components.train.input.readers import FEATURES
 
 _BATCH = 8
 
 
-def _record(output: np.ndarray, label: int, identity: int) -> bytes:
-    features = {
-        records.ENCODED: {"bytes_list": {"value": [output.tobytes()]}},
-        records.LABEL: {"int64_list": {"value": [label]}},
-        records.ID: {"int64_list": {"value": [identity]}},
-    }
-    return tf.train.Example(features={"feature": features}).SerializeToString()
-
-
 class Activations:
-    """Each record file gets a twin in a local `folder`, with `function`'s output in the image's place.
+    """Each record file gets a file in a local `folder`, with `function`'s output in the image's place.
 
     `function` takes a uint8 batch in the evaluation view, and `digest` stands for all that its output
-    depends on. Record files never change and their names are unique, so a twin serves later runs too.
+    depends on. Record files never change and their names are unique, so later runs reuse the output.
     """
 
     def __init__(
@@ -38,7 +32,7 @@ class Activations:
         square = tf.TensorSpec([None, config.image_size, config.image_size, config.channels], tf.uint8)
         self._function = tf.function(function).get_concrete_function(square)
 
-    def twin(self, file: str) -> str:
+    def file_for(self, file: str) -> str:
         return os.path.join(self._folder, f"{file.rpartition('/')[2]}.{self._digest}")
 
     def decode(self, content: tf.Tensor) -> tf.Tensor:
@@ -49,10 +43,10 @@ class Activations:
         return tf.reshape(values, output.shape[1:])
 
     def fill(self, files: Sequence[str], on_progress: Callable[[int], None] = lambda done: None) -> None:
-        """Writes these files' twins. Each appears whole, so a killed run keeps the finished ones."""
+        """Writes these files' outputs. Each appears whole, so a killed run keeps the finished ones."""
         if not files:
             return
-        # Twins for other weights would never be read again.
+        # Outputs of other weights would never be read again.
         shards = {file.rpartition("/")[2] for file in files}
         for name in storage.list_names(self._folder):
             shard, _, digest = name.rpartition(".")
@@ -60,10 +54,11 @@ class Activations:
                 storage.remove(os.path.join(self._folder, name))
         done = itertools.count(1)
         for number, rows in itertools.groupby(self._outputs(files), key=lambda row: row[0]):
-            twin = self.twin(files[number])
-            with storage.appearing_whole(twin) as draft, tf.io.TFRecordWriter(draft) as writer:
+            target = self.file_for(files[number])
+            with appearing_whole(target) as draft, tf.io.TFRecordWriter(draft) as writer:
                 for _, output, label, identity in rows:
-                    writer.write(_record(output, label, identity))
+                    features = {records.LABEL: int(label), records.ID: int(identity)}
+                    writer.write(example({records.ENCODED: output.tobytes(), **features}))
                     on_progress(next(done))
 
     def _outputs(self, files: Sequence[str]) -> Iterator[tuple[int, np.ndarray, int, int]]:

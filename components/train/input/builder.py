@@ -13,7 +13,7 @@ from components.train.input import views
 from components.train.input.activations import Activations
 from components.train.input.augmentation import Batch, batch_augmenter
 from components.train.input.config import DatasetConfig
-from components.train.input.sources import read_examples
+from components.train.input.readers import read_examples
 
 AUTOTUNE = tf.data.AUTOTUNE
 _SHUFFLE_BYTES = 256 << 20
@@ -24,8 +24,11 @@ _SEED_STRIDE = 8
 class DatasetBuilder:
     """Gives batches: dicts of `image`, `label` (a class's position, or one-hot) and `id`.
 
-    With `frozen`, filled for `config.files`, the stored activations take the image's place. Under the
-    `crop` view, training then sees random windows of them.
+    Args:
+        config: What to read, and how to augment and batch it.
+        frozen: For Everlens's own training. Its stored activations take the image's place.
+    Example:
+        batches = DatasetBuilder(DatasetConfig(data_dir="records", num_classes=5)).build()
     """
 
     def __init__(self, config: DatasetConfig, frozen: Activations | None = None) -> None:
@@ -51,7 +54,10 @@ class DatasetBuilder:
         return self.config.batch_size // replicas
 
     def build(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """The split's batches. Pass this to `strategy.distribute_datasets_from_function`."""
+        """Returns the split's batches, for the host that `context` names, or else for a single host.
+
+        Example: `strategy.distribute_datasets_from_function(builder.build)`.
+        """
         config = self.config
         if not config.training:
             return self.single_pass(context)
@@ -63,7 +69,10 @@ class DatasetBuilder:
         return self._finish(self._through_service(self._training_batches(whole)))
 
     def single_pass(self, context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """Each example once, in the evaluation view, never through a service. The last batch may be short."""
+        """Returns each example of `context`'s host once, in the evaluation view, never through a service.
+
+        The last batch may be short. Example: `for batch in builder.single_pass(): model(batch["image"])`.
+        """
         context = context or tf.distribute.InputContext()
         examples = self._in_evaluation_view(self._read(context, shuffle=False))
         # A training split's cache belongs to `build`.
@@ -75,7 +84,9 @@ class DatasetBuilder:
     def _read(self, context: tf.distribute.InputContext, *, shuffle: bool) -> tf.data.Dataset:
         config = self.config
         if self._frozen:
-            config = config.model_copy(update={"files": [self._frozen.twin(file) for file in config.files]})
+            config = config.model_copy(
+                update={"files": [self._frozen.file_for(file) for file in config.files]}
+            )
         return read_examples(config, context.input_pipeline_id, context.num_input_pipelines, shuffle=shuffle)
 
     def _in_evaluation_view(self, examples: tf.data.Dataset) -> tf.data.Dataset:
@@ -163,11 +174,9 @@ class DatasetBuilder:
         return batch | {"image": views.shift_and_flip(batch["image"], margin, self.config.flip, seed)}
 
     def _encode_labels(self, batch: Batch) -> Batch:
-        return (
-            batch | {"label": tf.one_hot(batch["label"], self.config.num_classes)}
-            if self.config.one_hot
-            else batch
-        )
+        if not self.config.one_hot:
+            return batch
+        return batch | {"label": tf.one_hot(batch["label"], self.config.num_classes)}
 
     def _through_service(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         service, address = tf.data.experimental.service, self.config.tf_data_service

@@ -5,14 +5,20 @@ from typing import Literal
 import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from components import records
-from components.model_card import View
-from components.section import Section
-from components.train import catalogue
-from components.train.settings import ServiceSharding, Share, check_service_address
+from components.artifacts import records
+from components.config import networks
+from components.config.networks import View
+from components.config.section import Section
+from components.config.train import ServiceSharding, Share, check_service_address
 
 
 class DatasetConfig(Section):
+    """DatasetBuilder's arguments, checked and frozen. docs/training.md describes them.
+
+    Example:
+        DatasetConfig(data_dir="records", split="validation", num_classes=5, image_size=160)
+    """
+
     builder: Literal["records", "tfds", "synthetic"] = "records"
     # `train` is shuffled, augmented and repeated. Any other split is read once, in the evaluation view.
     split: str = records.TRAIN
@@ -35,8 +41,8 @@ class DatasetConfig(Section):
     one_hot: bool = False
     mean_subtract: bool = False
     standardize: bool = False
-    mean: list[float] = catalogue.IMAGENET_MEAN
-    deviation: list[pydantic.PositiveFloat] = catalogue.IMAGENET_DEVIATION
+    mean: list[float] = networks.IMAGENET_MEAN
+    deviation: list[pydantic.PositiveFloat] = networks.IMAGENET_DEVIATION
 
     repeat: bool = True
     shuffle_buffer: PositiveInt = 10_000

@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from components.model_card import View
-from components.train.catalogue import LUMINANCE
+from components.config.networks import LUMINANCE, View
 from components.train.input.config import DatasetConfig
 
 
@@ -37,11 +36,11 @@ def evaluation_view(
     """The one view that validation, the Evaluator and the served model all use."""
     if view == "crop":
         shape = tf.shape(pixels)[:2]
-        side = tf.maximum(
+        length = tf.maximum(
             tf.cast(tf.cast(tf.reduce_min(shape), tf.float32) * crop_fraction + 0.5, tf.int32), 1
         )
-        top, left = tf.unstack((shape - side) // 2)
-        pixels = pixels[top : top + side, left : left + side]
+        top, left = tf.unstack((shape - length) // 2)
+        pixels = pixels[top : top + length, left : left + length]
     square = tf.cond(
         tf.reduce_all(tf.shape(pixels)[:2] == size),
         lambda: pixels,
@@ -112,8 +111,8 @@ def shift_and_flip(images: tf.Tensor, margin: int, flip: bool, seed: tf.Tensor) 
 def random_windows(features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Half the area of each feature map of a batch. It acts as a random crop does, and halves the work."""
     count, size = tf.shape(features)[0], features.shape[1]
-    side = round(size * 0.7)
-    offsets = tf.random.stateless_uniform([2, count, 1], seed, 0, size - side + 1, dtype=tf.int32)
-    rows, columns = tf.unstack(tf.range(side) + offsets)
+    length = round(size * 0.7)
+    offsets = tf.random.stateless_uniform([2, count, 1], seed, 0, size - length + 1, dtype=tf.int32)
+    rows, columns = tf.unstack(tf.range(length) + offsets)
     windows = tf.gather(tf.gather(features, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
-    return tf.ensure_shape(windows, [features.shape[0], side, side, features.shape[-1]])
+    return tf.ensure_shape(windows, [features.shape[0], length, length, features.shape[-1]])

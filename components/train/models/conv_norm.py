@@ -45,11 +45,11 @@ class ConvNorm(keras.layers.Layer):
     """
 
     def __init__(
-        self, filters: int, size: int, stride: int = 1, *, starts_silent: bool = False, **kwargs: Any
+        self, filters: int, size: int, stride: int = 1, *, zero_gamma: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.filters, self.size, self.stride = filters, size, stride
-        self.starts_silent = starts_silent
+        self.zero_gamma = zero_gamma
         self.fixed_statistics = False
         self.kernels = Kernels()
 
@@ -58,14 +58,14 @@ class ConvNorm(keras.layers.Layer):
             return self.add_weight(name=name, shape=shape, initializer=start, autocast=False, **options)
 
         self.kernel = weight("kernel", "he_normal", (self.size, self.size, input_shape[-1], self.filters))
-        self.gamma = weight("gamma", "zeros" if self.starts_silent else "ones")
+        self.gamma = weight("gamma", "zeros" if self.zero_gamma else "ones")
         self.beta = weight("beta", "zeros")
         self.mean = weight("mean", "zeros", trainable=False)
         self.variance = weight("variance", "ones", trainable=False)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        sides = (side and -(-side // self.stride) for side in input_shape[1:3])
-        return input_shape[0], *sides, self.filters
+        lengths = (length and -(-length // self.stride) for length in input_shape[1:3])
+        return input_shape[0], *lengths, self.filters
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         learns = training and self.trainable

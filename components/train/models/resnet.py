@@ -4,12 +4,17 @@ A network is a sequence of stages, so that the early ones can be frozen. Layers 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
-from components.train.models.conv_norm import ConvNorm, Tensor
+from components.errors import EverlensError
+from components.train.models.conv_norm import ConvNorm, Tensor, conv_norms
+
+_NORM_TENSORS = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
 def _projection(features: Tensor, filters: int, stride: int, name: str) -> Tensor:
@@ -28,14 +33,14 @@ def _zero_padding(features: Tensor, filters: int, stride: int, name: str) -> Ten
 
 def _basic(features: Tensor, width: int, stride: int, name: str, thin: bool = False) -> Tensor:
     branch = ops.relu(ConvNorm(width, 3, stride, name=f"{name}.conv1")(features))
-    branch = ConvNorm(width, 3, starts_silent=not thin, name=f"{name}.conv2")(branch)
+    branch = ConvNorm(width, 3, zero_gamma=not thin, name=f"{name}.conv2")(branch)
     return ops.relu(branch + (_zero_padding if thin else _projection)(features, width, stride, name))
 
 
 def _bottleneck(features: Tensor, width: int, stride: int, name: str) -> Tensor:
     branch = ops.relu(ConvNorm(width, 1, name=f"{name}.conv1")(features))
     branch = ops.relu(ConvNorm(width, 3, stride, name=f"{name}.conv2")(branch))
-    branch = ConvNorm(4 * width, 1, starts_silent=True, name=f"{name}.conv3")(branch)
+    branch = ConvNorm(4 * width, 1, zero_gamma=True, name=f"{name}.conv3")(branch)
     return ops.relu(branch + _projection(features, 4 * width, stride, name))
 
 
@@ -79,3 +84,32 @@ def resnet(name: str, image_size: int, classes: int) -> keras.Sequential:
         layers.Dense(classes, dtype="float32", name="fc"),
     ]
     return keras.Sequential(stack, name=name)
+
+
+def _body_variables(network: keras.Model) -> Iterator[tuple[str, Any]]:
+    for layer in conv_norms(network):
+        if layer.name.endswith("downsample"):
+            convolution, norm = f"{layer.name}.0", f"{layer.name}.1"
+        else:
+            convolution, norm = layer.name, layer.name.replace("conv", "bn")
+        yield f"{convolution}.weight", layer.kernel
+        for ours, theirs in _NORM_TENSORS.items():
+            yield f"{norm}.{theirs}", getattr(layer, ours)
+
+
+def load_timm_weights(network: keras.Model, tensors: Mapping[str, np.ndarray], *, head: bool = False) -> None:
+    """The head is ImageNet's, so it is loaded only on request."""
+    variables = dict(_body_variables(network))
+    # A deeper ResNet holds every tensor of a shallower one, in the same shapes.
+    for name in tensors:
+        if name.startswith("layer") and name.endswith("weight") and name not in variables:
+            raise EverlensError(f"The weights are not those of {network.name}, which has no {name}.")
+    if head:
+        variables |= {"fc.weight": network.layers[-1].kernel, "fc.bias": network.layers[-1].bias}
+    for name, variable in variables.items():
+        value = tensors.get(name)
+        if value is not None:
+            value = value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
+        if value is None or value.shape != tuple(variable.shape):
+            raise EverlensError(f"The weights are not those of {network.name}: {name} does not fit.")
+        variable.assign(value.astype("float32"))

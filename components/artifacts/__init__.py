@@ -1,0 +1,1 @@
+"""What passes between stages, each with its reader and writer."""

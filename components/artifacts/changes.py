@@ -1,0 +1,60 @@
+"""What changed between two ledgers."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.artifacts.dataset import DataChanges
+from components.artifacts.ledger import SCHEMA, Ledger
+from components.config.data import DataSettings
+from components.io import tables
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Each picture's class before and after, as a place in `names`. It is -1 where it is not in use."""
+
+    names: list[str]
+    before: np.ndarray
+    after: np.ndarray
+
+    def sizes(self, classes: np.ndarray) -> np.ndarray:
+        return np.bincount(classes[classes >= 0], minlength=len(self.names))
+
+    @property
+    def is_relabelled(self) -> np.ndarray:
+        return (self.before >= 0) & (self.after >= 0) & (self.before != self.after)
+
+
+def compare(accepted: Ledger | None, proposed: Ledger, data: DataSettings) -> Comparison:
+    """What `data.rename` and `data.retire` ask for is no change: they apply to the old data too."""
+    old, new = accepted.pictures if accepted else SCHEMA.empty_table(), proposed.pictures
+    after = pc.if_else(new["live"], new["label"], "")
+    kept_class = pc.equal(old["label"], after[: len(old)])
+    before = pc.if_else(old["live"], pc.if_else(kept_class, old["label"], classes_of(old["given"], data)), "")
+    places, names = tables.codes(pa.chunked_array([[""], *before.chunks, *after.chunks], pa.string()))
+    unknown = np.full(len(new) - len(old), -1)
+    return Comparison(names[1:], np.append(places[1 : len(old) + 1] - 1, unknown), places[len(old) + 1 :] - 1)
+
+
+def summarise(comparison: Comparison, retired: int) -> DataChanges:
+    before, after = comparison.before, comparison.after
+    sizes = list(zip(comparison.names, comparison.sizes(before), comparison.sizes(after), strict=True))
+    return DataChanges(
+        added=int(((before < 0) & (after >= 0)).sum()),
+        removed=int(((before >= 0) & (after < 0)).sum()),
+        relabelled=int(comparison.is_relabelled.sum()),
+        retired_from_test=retired,
+        new_classes=[name for name, old, new in sizes if new and not old],
+        removed_classes=[name for name, old, new in sizes if old and not new],
+    )
+
+
+def classes_of(given: pa.ChunkedArray, data: DataSettings) -> pa.Array:
+    """The class of each label. A retired one gives the empty name."""
+    renamed, retired = data.rename, set(data.retire)
+    places, labels = tables.codes(given)
+    names = ["" if {label, renamed.get(label)} & retired else renamed.get(label, label) for label in labels]
+    return pa.array(names, pa.string()).take(places)

@@ -1,0 +1,51 @@
+"""The index of one run's records, as ExampleGen's `examples` artifact holds it."""
+
+import pydantic
+
+from components.io import storage
+from components.io.documents import Document
+
+DATASET_FILE = "dataset.json"
+# What can become of a listed file.
+USED, DUPLICATE, IGNORED, REJECTED = "used", "duplicate", "ignored", "rejected"
+
+
+class Shard(pydantic.BaseModel):
+    location: str
+    count: int
+
+
+class Split(pydantic.BaseModel):
+    shards: list[Shard] = []
+    class_counts: dict[str, int] = {}
+
+    @property
+    def count(self) -> int:
+        return sum(shard.count for shard in self.shards)
+
+
+class DataChanges(pydantic.BaseModel):
+    """Counts of images, against the last accepted data."""
+
+    added: int = 0
+    removed: int = 0
+    relabelled: int = 0
+    retired_from_test: int = 0
+    new_classes: list[str] = []
+    removed_classes: list[str] = []
+
+
+class Dataset(Document):
+    fingerprint: str
+    # Names the split ledger. Only models trained under the same ledger may be compared or continued.
+    ledger: str
+    # The classes that have training images, in the order of their ids.
+    class_ids: dict[str, int]
+    splits: dict[str, Split]
+    changes: DataChanges = DataChanges()
+    # Where the table lies that gives each example's source file.
+    catalog: str = ""
+
+    @classmethod
+    def from_artifact(cls, uri: str) -> "Dataset":
+        return cls.load(storage.join(uri, DATASET_FILE))

@@ -1,0 +1,136 @@
+"""The gate's verdict with all that the report shows. It lies in the blessing and in the run's folder."""
+
+from typing import Literal
+
+import pydantic
+
+from components.artifacts.dataset import DataChanges
+from components.artifacts.training import Epoch
+from components.io.documents import Document
+from components.io.wording import counted, percent, points
+
+Status = Literal["passed", "harm", "unsure"]
+GateOutcome = Literal["promoted", "rejected", "inconclusive"]
+
+EVALUATION_FILE = "evaluation.json"
+
+
+class Finding(pydantic.BaseModel):
+    """One rule's answer."""
+
+    rule: str
+    status: Status
+    text: str
+    # The classes at fault, the worst first.
+    classes: list[str] = []
+    more_images: int | None = None
+
+
+class Comparison(pydantic.BaseModel):
+    """The candidate against a published version, on the classes that both know."""
+
+    version: int
+    images: int
+    accuracy: float
+    candidate_accuracy: float
+    lost: int
+    gained: int
+    difference: float
+    lower: float
+    upper: float
+
+    def sentence(self) -> str:
+        return (
+            f"{percent(self.candidate_accuracy)} against {percent(self.accuracy)} for version {self.version} "
+            f"on {counted(self.images, 'test image')}: {points(self.difference)} points "
+            f"(90% interval {points(self.lower)} to {points(self.upper)})."
+        )
+
+
+class Verdict(pydantic.BaseModel):
+    outcome: GateOutcome
+    reason: str
+    findings: list[Finding]
+    warnings: list[str] = []
+    test_images: int
+    accuracy: float
+    balanced_accuracy: float
+    served: Comparison | None = None
+    anchor: Comparison | None = None
+    # Classes with too few test images for a test of their own, and new ones not yet shown to be learnt.
+    unprotected: list[str] = []
+    provisional: list[str] = []
+    # The published version that beats the candidate on this test set, and so stays the anchor.
+    better_version: int | None = None
+
+    def metrics(self) -> dict[str, float]:
+        figures = self.model_dump(include={"accuracy", "balanced_accuracy", "test_images"})
+        if self.served:
+            figures |= {
+                "served_accuracy": self.served.accuracy,
+                "difference": self.served.difference,
+                "difference_lower": self.served.lower,
+                "difference_upper": self.served.upper,
+            }
+        return figures
+
+
+class ClassRow(pydantic.BaseModel):
+    name: str
+    training_images: int
+    images: int
+    right: int
+    # None for a class that the served model or the candidate does not know.
+    served_right: int | None = None
+
+
+class Confusion(pydantic.BaseModel):
+    label: str
+    predicted: str
+    images: int
+
+
+class CalibrationBin(pydantic.BaseModel):
+    images: int
+    confidence: float
+    accuracy: float
+
+
+class Picture(pydantic.BaseModel):
+    path: str
+    label: str
+    predicted: str
+    confidence: float
+    # A data URL, or empty if the image could not be had.
+    thumbnail: str
+
+
+class Details(pydantic.BaseModel):
+    classes: list[ClassRow] = []
+    # The matrix covers all classes, or the most confused if they are many.
+    matrix_classes: list[str] = []
+    matrix: list[list[int]] = []
+    confusions: list[Confusion] = []
+    calibration: list[CalibrationBin] = []
+    temperature: float = 1.0
+    epochs: list[Epoch] = []
+    best_epoch: int = 0
+    stopped_because: str = ""
+    splits: dict[str, int] = {}
+    changes: DataChanges = DataChanges()
+    suspects: list[Picture] = []
+    regressions: list[Picture] = []
+    regression_count: int = 0
+
+
+class Evaluation(Document):
+    verdict: Verdict
+    name: str
+    model: str
+    source: str = ""
+    margin: float
+    # The newest ingest generation among the test images.
+    generation: int
+    # Where the per-image results lie.
+    per_image: str
+    details: Details

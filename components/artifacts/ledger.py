@@ -1,0 +1,166 @@
+"""The split ledger: every picture ever accepted, with its split and its appearance.
+
+ExampleGen only proposes a ledger. It counts once the data check has accepted it.
+"""
+
+import dataclasses
+
+import pyarrow as pa
+
+from components.artifacts import records
+from components.errors import EverlensError
+from components.images.appearance import SKETCH_SIZE
+from components.io import storage, tables
+from components.io.documents import ConflictError, Document, Journal
+from components.io.root import Root
+
+# A retired picture was in the test set until a link to training appeared. It is used for nothing.
+SPLIT_CODES = ("", records.TRAIN, records.VALIDATION, records.TEST, "retired")
+
+NONE, TRAIN, VALIDATION, TEST, RETIRED = range(len(SPLIT_CODES))
+
+APPEARANCE_COLUMNS = {
+    "width": pa.int32(),
+    "height": pa.int32(),
+    "origin": pa.int64(),
+    "moments": pa.binary(24),
+    "sketch": pa.binary(SKETCH_SIZE**2),
+}
+
+SCHEMA = pa.schema(
+    {
+        "id": pa.int64(),
+        # An index into `SPLIT_CODES`.
+        "split": pa.int8(),
+        # Equal for near-duplicates.
+        "family": pa.int64(),
+        "group": pa.int64(),
+        # The generation that gave it its split.
+        "added": pa.int32(),
+        # Whether the data uses it. Then `given` is the source's label, and `label` its class.
+        "live": pa.bool_(),
+        "given": pa.string(),
+        "label": pa.string(),
+        **APPEARANCE_COLUMNS,
+    }
+)
+STORED_NAMES = {"split": "side"}
+TABLE_FILE = "ledger.parquet"
+_START_AFRESH = (
+    "Without it, an image that a model trained on could be used to test it. Restore {root}/state from a "
+    "backup. Or start afresh: choose a new root, or move both `state` and `serving` out of this one."
+)
+
+# From this size on, a class appears in every split.
+ENOUGH_IMAGES = 3
+
+
+class Entry(Document):
+    """One accepted state of the data."""
+
+    # The same from the first entry on.
+    ledger: str
+    generation: int
+    # Names this entry's files.
+    name: str
+    # Every class there ever was.
+    class_ids: dict[str, int]
+    # Files that were not ignored, and how many of them were rejected.
+    files: int
+    rejected: int
+
+    def file(self, root: Root, name: str) -> str:
+        return root.state("ledger", f"{self.generation:08d}-{self.name}-{name}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    entry: Entry
+    # A later ledger starts with the same pictures in the same order.
+    pictures: pa.Table
+
+
+def _journal(root: Root) -> Journal[Entry]:
+    return Journal(root.state("data"), Entry)
+
+
+def exists(root: Root) -> bool:
+    return bool(_journal(root).numbers())
+
+
+def load(root: Root, generation: int | None = None) -> Ledger | None:
+    """The last accepted ledger, or a given one. Generation 0 is none."""
+    if generation is None:
+        generation = max(_journal(root).numbers(), default=0)
+    if not generation:
+        return None
+    entry = _journal(root).read(generation)
+    location = entry.file(root, TABLE_FILE)
+    try:
+        return Ledger(entry, tables.read(location, STORED_NAMES).cast(SCHEMA))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        problem = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
+        advice = _START_AFRESH.format(root=root.location)
+        raise EverlensError(f"The split ledger {location} {problem}. {advice}") from error
+
+
+def require_for_served_model(root: Root, accepted: Ledger | None, served_ledger: str) -> None:
+    """`served_ledger` is the ledger that the served model's card names."""
+    if accepted is None or served_ledger not in ("", accepted.entry.ledger):
+        advice = _START_AFRESH.format(root=root.location)
+        raise EverlensError(f"A model is served, but the split ledger it was trained under is gone. {advice}")
+
+
+def is_committed(root: Root, entry: Entry) -> bool:
+    journal = _journal(root)
+    return entry.generation in journal.numbers() and journal.read(entry.generation).name == entry.name
+
+
+def commit(root: Root, proposed: Ledger, companions: dict[str, bytes] | None = None) -> None:
+    """Accepts a ledger, provided that none was accepted since it was proposed. Safe to repeat."""
+    entry = proposed.entry
+    if not is_committed(root, entry):
+        tables.write(proposed.pictures, entry.file(root, TABLE_FILE), STORED_NAMES)
+        for name, content in (companions or {}).items():
+            storage.write_bytes(entry.file(root, name), content)
+        try:
+            _journal(root).append(entry, after=entry.generation - 1)
+        except ConflictError:
+            if not is_committed(root, entry):
+                raise
+    # Each table holds all of the earlier ones. The one before stays, for a run that is comparing with it.
+    for name in storage.list_names(root.state("ledger")):
+        if name[:8].isdigit() and int(name[:8]) < entry.generation - 1:
+            storage.remove(root.state("ledger", name))
+
+
+class Proposal(Document):
+    """What ExampleGen leaves for the data check."""
+
+    entry: Entry
+    warnings: list[str]
+
+    def table(self, root: Root) -> str:
+        return root.store("proposals", f"{self.entry.name}.parquet")
+
+    @staticmethod
+    def location(examples_uri: str) -> str:
+        return storage.join(examples_uri, "proposal.json")
+
+
+def split_counts(pictures: pa.Table) -> dict[str, dict[str, int]]:
+    """The pictures in use, by split and class."""
+    is_live, codes = tables.column(pictures, "live"), tables.column(pictures, "split")
+    return {
+        split: tables.counts(pictures["label"].filter(is_live & (codes == SPLIT_CODES.index(split))))
+        for split in records.SPLITS
+    }
+
+
+def why_untrainable(counts: dict[str, dict[str, int]]) -> str | None:
+    if empty := [split for split in records.SPLITS if not counts[split]]:
+        return (
+            f"No image is left for {' or '.join(empty)}. A class needs {ENOUGH_IMAGES} or more images "
+            "that are not near-duplicates or of one group. Add images, and see `everlens check`."
+        )
+    return None

@@ -1,0 +1,51 @@
+"""The tf.Examples that ExampleGen writes, and their reader. Record files are not compressed."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from components.errors import EverlensError
+from components.io import record_files, storage
+
+TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
+
+# The Model Garden's names.
+ENCODED = "image/encoded"  # An upright 8-bit JPEG or PNG, grey or RGB.
+FORMAT = "image/format"
+LABEL = "image/class/label"  # The class id. Ids count from 1, as in the Model Garden.
+TEXT = "image/class/text"
+HEIGHT = "image/height"
+WIDTH = "image/width"
+
+ID = "image/id"  # A non-negative int64 that stays with the picture through renames and relabelling.
+
+# Summaries hold no image bytes. They add these, three floats each, of RGB values in 0..255.
+PIXEL_MEAN = "pixels/mean"
+PIXEL_MEAN_SQUARE = "pixels/mean_square"
+
+
+class StoredImage(NamedTuple):
+    id: int
+    label: str
+    content: bytes
+
+    @classmethod
+    def parse(cls, serialised: bytes) -> "StoredImage":
+        features = record_files.parse_example(serialised).features.feature
+        return cls(
+            features[ID].int64_list.value[0],
+            features[TEXT].bytes_list.value[0].decode(),
+            features[ENCODED].bytes_list.value[0],
+        )
+
+
+def read_shard(location: str) -> Iterator[bytes]:
+    try:
+        with storage.open_binary(location) as file:
+            yield from record_files.read_records(file)
+    except record_files.DamagedRecords as error:
+        raise EverlensError(f"Cannot read {location}: {error}. Delete it, and run again.") from None
+
+
+def label_features(label: str, class_id: int) -> dict[str, Any]:
+    """A spare record, whose label is empty, has neither."""
+    return {TEXT: label.encode(), LABEL: class_id} if label else {TEXT: None, LABEL: None}

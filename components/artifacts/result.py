@@ -1,0 +1,46 @@
+"""How a run ended: the Pusher's artifact, and the JSON that `everlens run` prints."""
+
+import datetime
+from typing import Literal
+
+import pydantic
+
+from components.io.documents import Document, now
+
+Outcome = Literal[
+    "promoted", "unchanged", "submitted", "failed", "invalid", "bad-data", "rejected", "inconclusive", "held"
+]
+EXIT_STATUS: dict[Outcome, int] = {
+    "promoted": 0,
+    "unchanged": 0,
+    "submitted": 0,
+    "failed": 1,
+    "invalid": 2,
+    "bad-data": 3,
+    "rejected": 4,
+    "inconclusive": 4,
+    "held": 4,
+}
+REFUSALS: tuple[Outcome, ...] = ("rejected", "inconclusive", "held")
+RESULT_FILE = "result.json"
+
+
+class RunResult(Document):
+    outcome: Outcome
+    reason: str
+    run: str | None = None
+    # The model that is served afterwards.
+    version: int | None = None
+    model_dir: str | None = None
+    # The candidate's.
+    accuracy: float | None = None
+    test_images: int | None = None
+    report: str | None = None
+    stages: dict[str, float] = {}
+    warnings: list[str] = []
+    key: str | None = None
+    finished: datetime.datetime = pydantic.Field(default_factory=now)
+
+    @property
+    def reached_gate(self) -> bool:
+        return self.outcome == "promoted" or self.outcome in REFUSALS

@@ -1,0 +1,36 @@
+"""The layout of `store/`. All of its files can be rebuilt."""
+
+import contextlib
+import secrets
+import time
+
+import pydantic
+
+from components.errors import EverlensError
+from components.io.documents import Document
+from components.io.root import Root
+
+FACTS_FILE, PLACES_FILE, IN_USE_FILE = INDEX_FILES = "facts.parquet", "places.parquet", "in-use.json"
+# Finished records, freshly decoded ones, and what finished decoding tasks found.
+SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
+# What the Trainer computed from a shard, under the shard's name and one more suffix.
+ACTIVATIONS = "activations"
+# What the last evaluation's models said about the test shards.
+PREDICTIONS_FILE = "predictions.npz"
+
+
+class InUse(Document):
+    """The files of records that hold the latest data, relative to `store/`."""
+
+    record_files: list[str] = pydantic.Field([], alias="holders")
+
+    @classmethod
+    def of(cls, root: Root) -> "InUse":
+        with contextlib.suppress(OSError, EverlensError):
+            return cls.load(root.store(IN_USE_FILE))
+        return cls()
+
+
+def new_name() -> str:
+    """Unique, and starts with the time."""
+    return f"{int(time.time())}-{secrets.token_hex(6)}"

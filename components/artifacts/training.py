@@ -1,0 +1,39 @@
+"""How training went, as the Trainer's `model_run` artifact holds it."""
+
+import pydantic
+
+from components.io.documents import Document
+
+SUMMARY_FILE = "training.json"
+SCHEDULE_ENDED = "the schedule ended"
+
+
+class Epoch(pydantic.BaseModel):
+    epoch: int
+    loss: float
+    accuracy: float
+    validation_loss: float | None = None
+    validation_accuracy: float | None = None
+    images_per_second: float
+
+
+class Suspect(pydantic.BaseModel):
+    """A training or validation image that the model kept putting in another class."""
+
+    id: int
+    split: str
+    label: str
+    predicted: str
+    confidence: float
+
+
+class TrainingSummary(Document):
+    epochs: list[Epoch]
+    # The epoch whose weights were kept. 0 is the starting point.
+    best_epoch: int
+    steps: int
+    stopped_because: str
+    temperature: float = 1.0
+    resumed_from_step: int = 0
+    # The most confident first.
+    suspects: list[Suspect] = []

@@ -1,0 +1,1 @@
+"""The configuration's sections, one module each. `components.settings` puts them together."""

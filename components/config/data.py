@@ -1,0 +1,50 @@
+"""The `data` section of the configuration."""
+
+import codecs
+import re
+from typing import Annotated
+
+import pydantic
+
+from components.config.section import Auto, Section, absolute, reachable
+from components.io.text import class_name
+
+# YAML reads the class `7` as a number.
+ClassName = Annotated[
+    str, pydantic.Field(min_length=1, coerce_numbers_to_str=True), pydantic.AfterValidator(class_name)
+]
+Share = Annotated[float, pydantic.Field(gt=0, le=0.5)]
+
+
+class DataSettings(Section):
+    source: Annotated[str, pydantic.BeforeValidator(absolute)]
+    encoding: str | None = None
+    stored_size: pydantic.PositiveInt | Auto = "auto"
+    test_share: Share | Auto = "auto"
+    validation_share: Share | Auto = "auto"
+    group_pattern: str | None = None
+    rename: dict[ClassName, ClassName] = {}
+    retire: list[ClassName] = []
+
+    @pydantic.field_validator("source")
+    @classmethod
+    def _in_reach(cls, source: str) -> str:
+        return source if source.startswith("tfds://") else reachable(source)
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("should name a text encoding, such as utf-8, cp1250 or shift_jis") from None
+        return encoding and codecs.lookup(encoding).name
+
+    @pydantic.field_validator("group_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression: {error}") from None
+        return pattern

@@ -1,0 +1,20 @@
+"""The `gate` section of the configuration."""
+
+from typing import Annotated
+
+import pydantic
+
+from components.config.data import ClassName
+from components.config.section import Auto, Location, Section
+
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+class GateSettings(Section):
+    min_accuracy: Share | Auto = "auto"
+    margin: float = pydantic.Field(0.02, gt=0, lt=1)
+    max_recall_loss: Share = 0.1
+    # By class name, for classes that need another limit than `max_recall_loss`.
+    class_limits: dict[ClassName, Share] = {}
+    min_new_class_recall: Share = 0.5
+    must_pass: Location | None = None

@@ -1,0 +1,45 @@
+"""The base and the value types of the configuration's sections."""
+
+import os
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from components.errors import InvalidError
+from components.io import storage
+
+Auto = Literal["auto"]
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+    )
+
+
+class FileText(str):
+    """A value from a configuration file. It knows the folder that a relative path starts from."""
+
+    folder: str
+
+
+def absolute(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    if not text.strip():
+        raise ValueError("the path is empty")
+    if storage.has_scheme(text):
+        return text.rstrip("/")
+    return os.path.abspath(os.path.join(getattr(value, "folder", ""), os.path.expanduser(text)))
+
+
+def reachable(location: str) -> str:
+    try:
+        storage.backend_for(location)
+    except InvalidError as error:
+        raise ValueError(str(error)) from None
+    return location
+
+
+Location = Annotated[str, pydantic.BeforeValidator(absolute), pydantic.AfterValidator(reachable)]

@@ -1,0 +1,121 @@
+"""One candidate's evaluation, from its export to the verdict."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import apache_beam as beam
+
+from components.artifacts import catalog, records, store
+from components.artifacts.dataset import Dataset, Split
+from components.artifacts.evaluation import Evaluation
+from components.artifacts.model_card import ModelCard
+from components.artifacts.plan import RunPlan
+from components.artifacts.records import StoredImage, read_shard
+from components.artifacts.training import TrainingSummary
+from components.errors import EverlensError
+from components.evaluate import serving_check
+from components.evaluate.gate import decision, per_image
+from components.evaluate.report import details, pictures, tfma
+from components.evaluate.scoring import ScoredModel, model_digest, score
+from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
+from components.io import progress, storage
+from components.registry import serving
+from components.registry.publishing import require_still_served
+from components.registry.versions import VersionRecord, damage, describe_files
+from components.sources import must_pass
+
+
+def baseline_versions(plan: RunPlan, ledger: str) -> list[int]:
+    """The served version, then the anchor if that is another one."""
+    root = plan.root
+    _, served = serving.current(root)
+    require_still_served(served, plan.served_version)
+    if served is None:
+        return []
+    serving.require_whole(served.model_dir, read_content=True)
+    if ModelCard.of(served.model_dir).ledger != ledger:
+        raise EverlensError(
+            f"Version {served.version} was trained under another split ledger, so it may have seen today's "
+            f"test images and cannot be compared. Restore {root.state()} from a backup. To start afresh, "
+            "set `root` to a new folder, or move both state/ and serving/ out of this one."
+        )
+    if served.anchor == served.version:
+        return [served.version]
+    anchor_dir = root.serving(served.anchor)
+    problem = damage(anchor_dir, read_content=True)
+    if problem is None and ModelCard.of(anchor_dir).ledger != ledger:
+        problem = "it was trained under another split ledger"
+    if problem:
+        progress.warn(f"The anchor {anchor_dir} cannot be used: {problem}. The served model takes its place.")
+        return [served.version]
+    return [served.version, served.anchor]
+
+
+def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[SampleImage]:
+    """The first images of shards spread over the split. Classes are mixed within a shard."""
+    shards = test.shards[:: max(1, math.ceil(len(test.shards) / SAMPLE_SIZE))]
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*(read_shard(s.location) for s in shards)))
+    sample = []
+    for image in map(StoredImage.parse, itertools.islice(filter(None, in_turns), SAMPLE_SIZE)):
+        entry = entries[image.id]
+        sample.append(SampleImage(image.id, entry.path, entry.path if entry.is_file else None, image.content))
+    return sample
+
+
+def evaluate(
+    pipeline: beam.Pipeline,
+    plan: RunPlan,
+    dataset: Dataset,
+    model_dir: str,
+    training: TrainingSummary,
+    folder: str,
+) -> Evaluation:
+    """Writes the per-image results and the TFMA evaluation to `folder`."""
+    root, settings, test = plan.root, plan.settings.gate, dataset.splits[records.TEST]
+    renamed = {old: new for old, new in plan.settings.data.rename.items() if old not in dataset.class_ids}
+
+    def scored_model(folder: str, version: int | None = None) -> ScoredModel:
+        card = ModelCard.of(folder)
+        classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
+        # `baseline_versions` has checked each version's files against its record.
+        files = VersionRecord.of(folder).files if version else describe_files(folder)
+        return ScoredModel(folder, classes, card.architecture.image_size, model_digest(files), version)
+
+    candidate = scored_model(model_dir)
+    baselines = [
+        scored_model(root.serving(version), version) for version in baseline_versions(plan, dataset.ledger)
+    ]
+    entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
+    sample = _sample(test, entries)
+    expected = must_pass.expected_labels(settings.must_pass, renamed, plan.settings.data.encoding)
+
+    with serving_check.started(model_dir, sample, list(expected)) as wait_for_answers:
+        added = {image: entry.added for image, entry in entries.items()}
+        scratch, predictions_file = storage.join(folder, "scratch"), root.store(store.PREDICTIONS_FILE)
+        results = score(pipeline, test, added, candidate, baselines, scratch, predictions_file)
+        shown = details.gather(results, dataset, training)
+        shown.suspects = pictures.suspects(dataset, training)
+        shown.regressions = pictures.regressions(dataset, results)
+        answers = wait_for_answers()
+    others = [serving_check.agreement(results, sample, answers.sample)]
+    if expected:
+        others.append(serving_check.must_pass_finding(expected, answers.must_pass, answers.unreadable))
+    served_generation = VersionRecord.of(baselines[0].model_dir).generation if baselines else 0
+    verdict = decision.decide(results, settings, served_generation=served_generation, others=others)
+
+    location = storage.join(folder, per_image.FILE_NAME)
+    results.save(location)
+    model_dirs = [each.model_dir for each in (candidate, *baselines)]
+    roles = dict(zip(("candidate", "baseline", "anchor"), model_dirs, strict=False))
+    tfma.write(folder, results, roles, blessed=verdict.outcome == "promoted")
+    return Evaluation(
+        verdict=verdict,
+        name=plan.settings.name,
+        model=f"{plan.architecture.name} at {plan.architecture.image_size} px",
+        source=plan.settings.data.source,
+        margin=settings.margin,
+        generation=max(added.values(), default=0),
+        per_image=location,
+        details=shown,
+    )

@@ -1,0 +1,1 @@
+"""The rules that a candidate must pass. They read only per-image results."""

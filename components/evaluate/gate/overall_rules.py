@@ -1,0 +1,127 @@
+"""The gate's rules about the test set as a whole. Each is a pure function of the per-image results."""
+
+import math
+
+import numpy as np
+from scipy.stats import hypergeom
+
+from components.artifacts.evaluation import Finding
+from components.evaluate.gate.per_image import Baseline, PerImage
+from components.evaluate.gate.statistics import ALPHA, Pairs, Z, images_to_settle, loss_p_value, lower_bound
+from components.io.wording import counted, percent, points
+
+# The `auto` floor lies this share of the way from chance to perfection.
+_CLEARLY = 0.1
+_ENOUGH_RECENT_IMAGES = 50
+
+
+def fixed_floor(results: PerImage, minimum: float) -> Finding:
+    accuracy = results.accuracy(results.predicted)
+    if accuracy < minimum:
+        text = f"Accuracy {percent(accuracy)} is below gate.min_accuracy, {percent(minimum)}."
+        return Finding(rule="floor", status="harm", text=text)
+    text = f"Accuracy {percent(accuracy)} meets the floor of {percent(minimum)}."
+    return Finding(rule="floor", status="passed", text=text)
+
+
+def auto_floor(results: PerImage) -> Finding:
+    """Balanced accuracy must beat chance, both significantly and by a useful amount."""
+    images = results.by_class()
+    tested = images > 0
+    if tested.sum() < 2:
+        text = "The test images are all of one class, which cannot show that the model tells classes apart."
+        return Finding(rule="floor", status="unsure", text=text)
+    chance = 1 / int(tested.sum())
+    floor = chance + _CLEARLY * (1 - chance)
+    balanced = results.balanced_accuracy()
+    # The spread for a model that names each class as often as the candidate does, but without looking.
+    named = np.bincount(results.predicted, minlength=len(images))[tested] / len(results)
+    luck = Z * chance * math.sqrt(np.sum(named * (1 - named) / images[tested]))
+
+    def passes(factor: float) -> bool:
+        return balanced >= floor and balanced - luck / math.sqrt(factor) > chance
+
+    def fails(factor: float) -> bool:
+        return balanced <= chance or balanced + luck / math.sqrt(factor) < floor
+
+    start, end = f"Balanced accuracy {percent(balanced)} is", f"above chance ({percent(chance)})"
+    if passes(1):
+        return Finding(rule="floor", status="passed", text=f"{start} clearly {end}.")
+    if fails(1):
+        return Finding(
+            rule="floor", status="harm", text=f"{start} not clearly {end}: the model has not learnt."
+        )
+    return Finding(
+        rule="floor",
+        status="unsure",
+        text=f"{start} {end}, but on so few images that could be luck.",
+        more_images=images_to_settle(len(results), lambda factor: passes(factor) or fails(factor)),
+    )
+
+
+def within_margin(pairs: Pairs, margin: float) -> bool:
+    return lower_bound(pairs) > -margin
+
+
+def clearly_worse(pairs: Pairs, margin: float) -> bool:
+    """On a huge test set even two seeds of one recipe differ significantly, so the size counts too."""
+    return pairs.difference < -margin / 4 and loss_p_value(pairs) <= ALPHA
+
+
+def paired(pairs: Pairs, margin: float, *, rule: str, baseline: str) -> Finding:
+    if not pairs.images:
+        text = f"No test image is of a class that both the candidate and {baseline} know."
+        return Finding(rule=rule, status="unsure", text=text)
+    if clearly_worse(pairs, margin):
+        text = f"It is significantly worse than {baseline}, by {points(-pairs.difference)[1:]} points."
+        return Finding(rule=rule, status="harm", text=text)
+    bound = f"its lower bound is {points(lower_bound(pairs))} points, and the margin allows {points(-margin)}"
+    if within_margin(pairs, margin):
+        return Finding(rule=rule, status="passed", text=f"It holds up against {baseline}: {bound}.")
+
+    def settled(factor: float) -> bool:
+        return within_margin(pairs.scaled(factor), margin) or clearly_worse(pairs.scaled(factor), margin)
+
+    return Finding(
+        rule=rule,
+        status="unsure",
+        text=f"It may be worse than {baseline}: {bound}.",
+        more_images=images_to_settle(int(pairs.images), settled),
+    )
+
+
+def recent_images(added: np.ndarray, served_generation: int) -> np.ndarray:
+    """Flags what arrived since the served model was trained, and earlier arrivals if that is little."""
+    generations, counts = np.unique(added, return_counts=True)
+    cutoff, taken = math.inf, 0
+    # The first generation is never recent: there would be nothing older.
+    for generation, count in zip(generations[:0:-1], counts[:0:-1], strict=True):
+        if generation <= served_generation and taken >= _ENOUGH_RECENT_IMAGES:
+            break
+        cutoff, taken = generation, taken + count
+    return added >= cutoff
+
+
+def on_recent(pairs: Pairs, margin: float) -> Finding:
+    text = (
+        f"On the {counted(int(pairs.images), 'test image')} added most recently "
+        f"the difference is {points(pairs.difference)} points"
+    )
+    if clearly_worse(pairs, margin):
+        return Finding(rule="recent", status="harm", text=f"{text}, which is significantly worse.")
+    return Finding(rule="recent", status="passed", text=f"{text}.")
+
+
+def drift_warning(results: PerImage, served: Baseline, recent: np.ndarray) -> str | None:
+    """Fisher's exact test that the served model does worse on recent images than on older ones."""
+    known = served.shared[results.labels]
+    right = served.predicted == results.labels
+    new, old = right[known & recent], right[known & ~recent]
+    if not (new.size and old.size):
+        return None
+    if hypergeom.cdf(new.sum(), new.size + old.size, new.sum() + old.sum(), new.size) > ALPHA:
+        return None
+    return (
+        f"Version {served.version} gets {percent(new.mean())} of the {new.size:,} newest test images right, "
+        f"and {percent(old.mean())} of the older ones. The images or their labels may have drifted."
+    )

@@ -1,0 +1,88 @@
+"""What each model said about each test image. The gate's rules read nothing else."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from components.evaluate.gate.statistics import Pairs
+from components.io.arrays import save_arrays
+
+FILE_NAME = "per_image.npz"
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    """A published version that the candidate is compared with."""
+
+    version: int
+    # One flag a class: whether both this version and the candidate can name it.
+    shared: np.ndarray
+    predicted: np.ndarray
+    # This version's and the candidate's best among the shared classes.
+    choice: np.ndarray
+    candidate_choice: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class PerImage:
+    """Arrays hold one value a test image. Labels and predictions are indices into `classes`."""
+
+    # The candidate's classes come first, then those that only a baseline or the test set has.
+    classes: list[str]
+    candidate_classes: int
+    ids: np.ndarray
+    labels: np.ndarray
+    # The ingest generation that first saw the image.
+    added: np.ndarray
+    predicted: np.ndarray
+    # The candidate's highest and second highest probability.
+    confidence: np.ndarray
+    runner_up: np.ndarray
+    served: Baseline | None = None
+    # None also when the served version is the anchor.
+    anchor: Baseline | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    @property
+    def regressed(self) -> np.ndarray:
+        """Flags the images that the served model gets right and the candidate wrong."""
+        return ~self.right & (self.served.predicted == self.labels if self.served else False)
+
+    def accuracy(self, predicted: np.ndarray) -> float:
+        return float(np.mean(predicted == self.labels)) if len(self) else 0.0
+
+    def balanced_accuracy(self) -> float:
+        """The candidate's mean recall over the classes that have test images."""
+        images = self.by_class()
+        recalls = self.by_class(self.right)[images > 0] / images[images > 0]
+        return float(recalls.mean()) if len(self) else 0.0
+
+    def by_class(self, among: np.ndarray | None = None) -> np.ndarray:
+        """How many images of each class there are, among the flagged ones."""
+        labels = self.labels if among is None else self.labels[among]
+        return np.bincount(labels, minlength=len(self.classes))
+
+    def flips(self, baseline: Baseline) -> tuple[np.ndarray, np.ndarray]:
+        """Flags the images that only the baseline gets right, and those that only the candidate does."""
+        theirs, ours = baseline.choice == self.labels, baseline.candidate_choice == self.labels
+        return theirs & ~ours, ours & ~theirs
+
+    def pairs(self, baseline: Baseline, among: np.ndarray | bool = True) -> Pairs:
+        compared = baseline.shared[self.labels] & among
+        lost, gained = self.flips(baseline)
+        return Pairs(*(int(np.count_nonzero(flags & compared)) for flags in (True, lost, gained)))
+
+    def save(self, location: str) -> None:
+        arrays: dict[str, Any] = {"format": FORMAT, **vars(self)}
+        for role in ("served", "anchor"):
+            if baseline := arrays.pop(role):
+                arrays |= {f"{role}_{name}": value for name, value in vars(baseline).items()}
+        save_arrays(location, arrays)

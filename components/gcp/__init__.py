@@ -1,0 +1,1 @@
+"""Google Cloud's API clients and machine types."""

@@ -1,0 +1,239 @@
+"""Reads an image file as a viewer shows it. `in_graph` applies the same rules in TensorFlow."""
+
+import contextlib
+import functools
+import io
+import struct
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from components.errors import EverlensError
+from components.images.file_kinds import MAX_FILE_BYTES, TOO_LARGE
+
+# A 200-megapixel phone photo has 16,320 x 12,240 pixels.
+MAX_PIXELS = 256_000_000
+JPEG_FORMATS = ("JPEG", "MPO")
+
+# Pillow knows more, but those run other programs or take any bytes for a picture.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
+_ORIENTATION_TAG, _TIFF_BITS_TAG = 0x0112, 258
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_COLOUR_SPACE_MARKER = b"\xee"
+_LARGE_PIXELS = 50_000_000
+_one_large_image = threading.Lock()
+
+
+class UnreadableImage(EverlensError):
+    """The message says what is wrong with the file."""
+
+
+class Picture(NamedTuple):
+    image: Image.Image  # Upright and opaque, in mode L or RGB.
+    size: tuple[int, int]  # Upright, before any shrinking.
+    format: str
+    orientation: int
+    # Whether a plain decoder gives these pixels from the file's own bytes.
+    plain: bool
+    # What the camera or program chose when it wrote the file.
+    encoding: str
+
+
+@functools.cache
+def _formats() -> list[str]:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    Image.init()
+    # Pillow's own limit would refuse a phone's largest photos.
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _why_unknown(content: bytes) -> str:
+    if not content:
+        return "the file is empty"
+    if content[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return "it holds a web page or other markup, not an image"
+    return "it is damaged, or not in an image format that Everlens reads"
+
+
+@contextlib.contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """The file with only its header read. Any failure inside the block becomes `UnreadableImage`."""
+    too_large = f"its header claims more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    if len(content) > MAX_FILE_BYTES:
+        raise UnreadableImage(TOO_LARGE)
+    try:
+        image = Image.open(io.BytesIO(content), formats=_formats())
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImage(too_large)
+        yield image
+    except (UnreadableImage, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableImage(too_large) from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(_why_unknown(content)) from None
+    except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+        raise UnreadableImage(f"it is cut short or damaged ({str(error).strip()})") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    """From EXIF alone, as in browsers. Pillow has already turned a TIFF, and libheif a HEIC."""
+    if image.format in ("TIFF", "HEIF") or not image.info.get("exif"):
+        return 1
+    tags = Image.Exif()
+    try:
+        tags.load(image.info["exif"])
+        orientation = tags.get(_ORIENTATION_TAG)
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return 1
+    return orientation if isinstance(orientation, int) and orientation in _TURNS else 1
+
+
+def _eight_bit(image: Image.Image, bits: int) -> Image.Image:
+    """Scales by the file's range and not the picture's, so that brightness stays comparable."""
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 2**bits - 1
+    if (bits > 16 and image.mode != "F") or not (values.min() >= 0 and values.max() <= white):
+        # Measurements with no stated range.
+        values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+        scaled = np.rint((values - values.min()) * (255 / (np.ptp(values) or 1)))
+    else:
+        scaled = np.rint(values * 255) if image.mode == "F" else values >> (bits - 8)
+    if "transparency" in image.info:
+        scaled = np.where(values == image.info["transparency"], 255, scaled)
+    return Image.fromarray(scaled.astype(np.uint8))
+
+
+def _scale_transparent_colour(image: Image.Image, content: bytes) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but leaves its transparent colour as the file has it."""
+    colour, bits = image.info["transparency"], content[24]
+    if image.mode == "L" and bits < 8 and colour < 2**bits:
+        image.info["transparency"] = colour * 255 // (2**bits - 1)
+    elif image.mode == "RGB" and bits == 16:
+        image.info["transparency"] = tuple(value >> 8 for value in colour)
+
+
+def _opaque(image: Image.Image, content: bytes) -> Image.Image:
+    if image.mode[0] in "IF":
+        [bits, *_] = getattr(image, "tag_v2", {}).get(_TIFF_BITS_TAG, [16])
+        return _eight_bit(image, bits if bits > 8 else 16)
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if not image.has_transparency_data:
+        return image if image.mode == mode else image.convert(mode)
+    if image.format == "PNG" and "transparency" in image.info:
+        _scale_transparent_colour(image, content)
+    layer = image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, "white")
+    canvas.paste(layer, mask=layer)
+    return canvas.convert(mode)
+
+
+def jpeg_parts(content: bytes) -> Iterator[bytes]:
+    """A JPEG's segments without its metadata. The last is the compressed picture."""
+    position = 2
+    while content[position : position + 1] == b"\xff" and content[position + 1 : position + 2] != b"\xda":
+        marker = content[position + 1 : position + 2]
+        length = 1 if marker == b"\xff" else 2 + int.from_bytes(content[position + 2 : position + 4], "big")
+        if marker < b"\xe0" or marker == _COLOUR_SPACE_MARKER:
+            yield content[position : position + length]
+        position += length
+    end = content.find(b"\xff\xd9", position)
+    yield content[position : None if end < 0 else end + 2]
+
+
+def _has_jpeg_end(content: bytes) -> bool:
+    return list(jpeg_parts(content))[-1].endswith(b"\xff\xd9")
+
+
+def shrunk_size(size: tuple[int, int], short_side: int) -> tuple[int, int]:
+    """The size whose short side is at most `short_side`."""
+    scale = min(1, short_side / min(size))
+    return round(size[0] * scale), round(size[1] * scale)
+
+
+def shrink(image: Image.Image, size: tuple[int, int], box: Any = None) -> Image.Image:
+    return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
+
+
+def read(content: bytes, short_side: int | None = None) -> Picture:
+    """Decodes the first frame. With `short_side`, shrinks it to that short side, a JPEG while decoding."""
+    with opened(content) as image:
+        size, box = image.size, None
+        # A download that reserves its space first. The decoder would take the zeros for a picture.
+        if image.format in JPEG_FORMATS and content.endswith(bytes(256)) and not _has_jpeg_end(content):
+            raise UnreadableImage("it is cut short: its end is filled with zeros")
+        if short_side and image.format in JPEG_FORMATS:
+            # A partial last block makes a whole pixel. The box leaves the excess out.
+            _, box = image.draft(None, shrunk_size(size, short_side)) or (None, None)
+        encoding = f"{image.format} {image.mode} {getattr(image, 'quantization', '')}"
+        with _one_large_image if image.width * image.height > _LARGE_PIXELS else contextlib.nullcontext():
+            image.load()
+            size = size if box else image.size
+            orientation = _orientation(image)
+            pixels = _opaque(image, content)
+            if short_side and min(size) > short_side:
+                pixels = shrink(pixels, shrunk_size(size, short_side), box)
+        if orientation != 1:
+            pixels = pixels.transpose(_TURNS[orientation])
+        plain = pixels is image and image.format in ("JPEG", "PNG")
+        if image.format == "PNG":
+            plain = plain and content[24] == 8 and not getattr(image, "is_animated", False)
+        upright = (size[1], size[0]) if orientation > 4 else size
+        return Picture(pixels, upright, image.format or "", orientation, plain, encoding)
+
+
+def encode(image: Image.Image, format: str, **options: int) -> bytes:
+    bare = image.copy()
+    # Otherwise a colour profile or a transparent colour of the source would come along.
+    bare.info = {}
+    buffer = io.BytesIO()
+    bare.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def for_serving(content: bytes) -> bytes:
+    """Bytes that an exported model reads as a viewer shows them: the same ones, or else a PNG."""
+    with opened(content) as image:
+        is_jpeg = image.format in JPEG_FORMATS
+    # A JPEG is only checked, and its smallest scale is enough for that.
+    picture = read(content, 1 if is_jpeg else None)
+    if is_jpeg and decodes_strictly(content):
+        return content
+    if picture.format == "PNG" and picture.orientation == 1 and decodes_strictly(content):
+        return content
+    return encode(read(content).image if is_jpeg else picture.image, "PNG", compress_level=1)
+
+
+def decodes_strictly(content: bytes) -> bool:
+    """Whether TensorFlow will take a JPEG or PNG that Pillow took. Pillow forgives more."""
+    if content.startswith(b"\xff\xd8"):
+        return _has_jpeg_end(content)
+    try:
+        with opened(content) as image:
+            image.verify()
+    except UnreadableImage:
+        return False
+    return content.endswith(b"IEND\xaeB`\x82")
+
+
+def thumbnail(content: bytes, size: int) -> bytes:
+    """A JPEG that fits in a square of `size` pixels."""
+    image = read(content, size).image
+    image.thumbnail((size, size))
+    return encode(image, "JPEG", quality=80)

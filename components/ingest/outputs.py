@@ -1,0 +1,49 @@
+"""Writes the files in ExampleGen's two artifacts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import catalog, ledger, records
+from components.artifacts.dataset import DATASET_FILE, Dataset
+from components.artifacts.ledger import SPLIT_CODES, STORED_NAMES, Proposal
+from components.ingest.ingestion import Ingested
+from components.io import record_files, storage, tables
+
+_SUMMARIES_A_FILE = 100_000
+
+
+def write_examples(ingested: Ingested, index: Dataset, uri: str) -> None:
+    proposal = Proposal(entry=ingested.account.proposed.entry, warnings=ingested.warnings)
+    tables.write(ingested.account.proposed.pictures, proposal.table(ingested.plan.root), STORED_NAMES)
+    proposal.save(Proposal.location(uri))
+    location = storage.join(uri, catalog.CATALOG_FILE)
+    tables.write(ingested.catalog, location)
+    index.model_copy(update={"catalog": location}).save(storage.join(uri, DATASET_FILE))
+
+
+def _summaries(pictures: pa.Table, class_ids: dict[str, int]) -> Iterator[bytes]:
+    for label, width, height, moments in tables.rows(pictures, "label", "width", "height", "moments"):
+        values = np.frombuffer(moments, "<f4").tolist()
+        features = {
+            **records.label_features(label, class_ids[label]),
+            records.WIDTH: width,
+            records.HEIGHT: height,
+            records.PIXEL_MEAN: values[:3],
+            records.PIXEL_MEAN_SQUARE: values[3:],
+        }
+        yield record_files.frame(record_files.example(features))
+
+
+def write_summaries(proposed: ledger.Ledger, uri: str) -> None:
+    """One small tf.Example for each image. Its size is the source's, before any shrinking."""
+    pictures = proposed.pictures.select(["label", "width", "height", "moments"])
+    is_live, codes = tables.column(proposed.pictures, "live"), tables.column(proposed.pictures, "split")
+    for split in records.SPLITS:
+        members = pictures.filter(is_live & (codes == SPLIT_CODES.index(split)))
+        for number, start in enumerate(range(0, len(members), _SUMMARIES_A_FILE)):
+            content = b"".join(_summaries(members.slice(start, _SUMMARIES_A_FILE), proposed.entry.class_ids))
+            storage.write_bytes(
+                storage.join(uri, f"Split-{split}", f"summaries-{number:05d}.tfrecord"), content
+            )

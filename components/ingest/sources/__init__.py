@@ -1,1 +1,0 @@
-"""The kinds of source, each turned into the rows of one listing."""

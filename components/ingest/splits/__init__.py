@@ -1,0 +1,1 @@
+"""Which split each new image joins."""

@@ -1,0 +1,124 @@
+"""The store's two tables: what each file's content turned out to be, and where each picture's record lies."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import store
+from components.artifacts.ledger import APPEARANCE_COLUMNS
+from components.errors import EverlensError
+from components.io import record_files, storage, tables
+from components.io.root import Root
+from components.io.tables import equal_runs
+
+_FORMAT = {"format": "1"}
+# By the digest of a file's content. `error` says why it is no image.
+FACTS = pa.schema(
+    {"digest": pa.int64(), "id": pa.int64(), **APPEARANCE_COLUMNS, "error": pa.string()}, metadata=_FORMAT
+)
+# A record file's rows lie together, in the file's order.
+PLACES = pa.schema(
+    {
+        "id": pa.int64(),
+        "record_file": pa.string(),
+        "offset": pa.int64(),
+        "length": pa.int64(),
+        "short_side": pa.int32(),
+        # As the record has them. A pack's records have none yet.
+        "split": pa.string(),
+        "label": pa.string(),
+        "class_id": pa.int64(),
+    },
+    metadata=_FORMAT,
+)
+_STORED_NAMES = {"record_file": "holder", "short_side": "side"}
+DECODED = pa.schema([*FACTS, *list(PLACES)[1:]], metadata=_FORMAT)
+
+
+def _in_whole_files(root: Root, places: pa.Table) -> pa.Table:
+    sizes = {
+        f"{folder}/{file.path}": file.size
+        for folder in (store.SHARDS, store.PACKS)
+        if storage.is_folder(root.store(folder))
+        for file in storage.walk(root.store(folder))
+    }
+    ends = tables.column(places, "offset") + tables.column(places, "length")
+    whole, seen = np.zeros(len(places), bool), set()
+    for record_file, rows in equal_runs(places, "record_file"):
+        whole[rows] = sizes.get(record_file) == ends[rows.stop - 1] and record_file not in seen
+        seen.add(record_file)
+    return places.filter(whole)
+
+
+@dataclasses.dataclass
+class Index:
+    root: Root
+    facts: pa.Table
+    places: pa.Table
+    # Results of decoding tasks that the saved tables do not hold yet.
+    absorbed: list[str] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def load(cls, root: Root) -> "Index":
+        """Takes in what an interrupted run had decoded, and forgets records that are gone."""
+        facts = tables.read_cache(root.store(store.FACTS_FILE), FACTS)
+        index = cls(root, facts, tables.read_cache(root.store(store.PLACES_FILE), PLACES, _STORED_NAMES))
+        index.absorb_decoded()
+        return index
+
+    def absorb_decoded(self) -> None:
+        folder = self.root.store(store.DECODED)
+        locations = [storage.join(folder, name) for name in storage.list_names(folder) if name[0] != "."]
+        fresh = [location for location in locations if location not in self.absorbed]
+        decoded = pa.concat_tables([DECODED.empty_table(), *(tables.read_cache(at, DECODED) for at in fresh)])
+        self.absorbed += fresh
+        self.facts = pa.concat_tables([decoded.select(FACTS.names), self.facts])
+        placed = decoded.select(PLACES.names).filter(tables.equals(decoded, "error", ""))
+        self.places = _in_whole_files(self.root, pa.concat_tables([placed, self.places]))
+
+    def place_of(self, pictures: pa.Table, short_side: int) -> np.ndarray:
+        """For each picture, a row of `places` that holds it at the right size, or -1."""
+        wanted = np.minimum(tables.column(pictures, "width"), tables.column(pictures, "height")).clip(
+            max=short_side
+        )
+        # Ids are random, so adding the short side keeps them apart.
+        among = tables.column(self.places, "id") + tables.column(self.places, "short_side")
+        return tables.positions(pa.array(tables.column(pictures, "id") + wanted), pa.array(among))
+
+    def usable_facts(self, short_side: int) -> pa.Table:
+        """The facts of contents that need no decoding: they are no images, or their record is there."""
+        has_record = self.place_of(self.facts, short_side) >= 0
+        return tables.where(self.facts, has_record | ~tables.equals(self.facts, "error", ""))
+
+    def save(self, digests: pa.ChunkedArray, in_use: list[str]) -> None:
+        """Keeps the facts of the files that are listed, or whose record is still there."""
+        facts = self.facts
+        is_first = tables.positions(facts["digest"], facts["digest"]) == np.arange(len(facts))
+        is_needed = tables.contains(facts["digest"], digests) | tables.contains(
+            facts["id"], self.places["id"]
+        )
+        tables.write(tables.where(facts, is_first & is_needed), self.root.store(store.FACTS_FILE))
+        tables.write(self.places, self.root.store(store.PLACES_FILE), _STORED_NAMES)
+        store.InUse(record_files=in_use).save(self.root.store(store.IN_USE_FILE))
+        for location in self.absorbed:
+            storage.remove(location)
+        self.absorbed = []
+
+
+def read_placed(root: Root, places: pa.Table) -> Iterator[tuple[int, bytes]]:
+    """The id and the record of each row, in the order in which they lie."""
+    places = places.sort_by([("record_file", "ascending"), ("offset", "ascending")])
+    wanted = list(tables.rows(places, "id", "offset", "length"))
+    for record_file, rows in equal_runs(places, "record_file"):
+        try:
+            with storage.open_binary(root.store(record_file)) as file:
+                for identity, offset, length in wanted[rows]:
+                    file.seek(offset)
+                    yield identity, record_files.unframe(file.read(length))
+        except (record_files.DamagedRecords, FileNotFoundError):
+            storage.remove(root.store(record_file))
+            raise EverlensError(
+                f"{root.store(record_file)} is damaged or gone. Run again to rebuild it."
+            ) from None

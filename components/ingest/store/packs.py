@@ -1,0 +1,142 @@
+"""Decodes the files that the store does not know yet, into packs of records that have no label."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import records, store
+from components.images import appearance, decoding
+from components.images.appearance import Appearance
+from components.ingest.store.index import DECODED, Index
+from components.ingest.tasks import Runner, run_batches
+from components.io import record_files, storage, tables
+from components.io.root import Root
+from components.io.tables import equal_runs
+from components.io.text import readable
+from components.sources import entry, idx, listing, tfrecords
+from components.sources.survey import Survey
+
+_PACK_BYTES = 16 << 20
+_PACK_IMAGES = 8192
+_NO_APPEARANCE = Appearance(0, 0, 0, 0, bytes(24), bytes(appearance.SKETCH_SIZE**2), b"")
+
+# An image, or why it is none. None says that the file is not what was listed, which may pass.
+Outcome = Appearance | str | None
+
+
+def _pack_length(sizes: np.ndarray, short_side: int) -> int:
+    """How many images fill a pack. A stored one takes about half a byte a pixel."""
+    return int(np.clip(_PACK_BYTES // max(1, min(sizes.mean(), short_side * short_side)), 16, _PACK_IMAGES))
+
+
+def _in_lists(items: Iterable[Any], length: int) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while some := list(islice(remaining, length)):
+        yield some
+
+
+def _record(image: Appearance, short_side: int) -> bytes:
+    width, height = decoding.shrunk_size((image.width, image.height), short_side)
+    features: dict[str, Any] = {
+        records.ENCODED: image.stored,
+        records.FORMAT: b"JPEG" if image.stored[0] == 0xFF else b"PNG",
+        records.WIDTH: width,
+        records.HEIGHT: height,
+        records.ID: image.id,
+    }
+    return record_files.frame(record_files.example(features))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Decoder:
+    root: Root
+    kind: str
+    folder: str
+    short_side: int
+
+    def __call__(self, batch: pa.Table) -> None:
+        sizes = tables.column(batch, "size")
+        threads = storage.thread_count(self.folder, sizes)
+        with ThreadPoolExecutor(threads) as pool:
+            each: Callable[..., Iterable[Outcome]] = pool.map if threads > 1 else map
+            digests = tables.column(batch, "digest").tolist()
+            if self.kind in ("folders", "manifest"):
+                self._save(digests, each(self._from_file, batch["path"].to_pylist(), digests))
+                return
+            location = storage.locate(self.folder, os.fsdecode(batch["path"][0].as_py()))
+            wanted = dict(zip(tables.column(batch, "record").tolist(), digests, strict=True))
+            length = int(np.clip(4 * _PACK_BYTES // max(1, sizes.mean()), 1, _PACK_IMAGES))
+            if self.kind == "idx":
+                self._from_idx(location, wanted, length)
+                return
+            found = enumerate(tfrecords.read_images(location, listing.records_layout(self.kind, self.folder)))
+            for some in _in_lists(((item[0], wanted[at]) for at, item in found if at in wanted), length):
+                contents, listed = zip(*some, strict=True)
+                self._save(listed, each(self._from_content, contents, listed))
+
+    def _from_idx(self, location: str, wanted: dict[int, int], length: int) -> None:
+        found = enumerate(idx.read_images(location))
+        listed = ((*image, wanted[at]) for at, image in found if wanted.get(at) == idx.digest(*image))
+        for some in _in_lists(listed, length):
+            sizes, pixels, digests = zip(*some, strict=True)
+            self._save(digests, appearance.of_grey_pixels(sizes[0], list(pixels), self.short_side))
+
+    def _from_file(self, path: bytes, digest: int) -> Outcome:
+        try:
+            content = storage.read_bytes(storage.locate(self.folder, os.fsdecode(path)))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+            return None
+        return self._from_content(content, digest)
+
+    def _from_content(self, content: bytes, digest: int) -> Outcome:
+        if entry.content_digest(content) != digest:
+            return None
+        try:
+            return appearance.of_file(content, self.short_side)
+        except decoding.UnreadableImage as error:
+            return readable(str(error))
+
+    def _save(self, digests: Iterable[int], outcomes: Iterable[Outcome]) -> None:
+        name = store.new_name()
+        record_file, pack, rows = f"{store.PACKS}/{name}.tfrecord", bytearray(), []
+        for digest, outcome in zip(digests, outcomes, strict=True):
+            if isinstance(outcome, str):
+                rows.append((digest, *_NO_APPEARANCE[:-1], outcome, "", 0, 0, 0, "", "", 0))
+            elif outcome is not None:
+                record = _record(outcome, self.short_side)
+                short_side = min(outcome.width, outcome.height, self.short_side)
+                place = (record_file, len(pack), len(record), short_side)
+                rows.append((digest, *outcome[:-1], "", *place, "", "", 0))
+                pack += record
+        if pack:
+            storage.write_bytes(self.root.store(record_file), bytes(pack))
+        tables.write(tables.from_rows(rows, DECODED), self.root.store(store.DECODED, f"{name}.parquet"))
+
+
+def _undecoded(files: pa.Table, index: Index, short_side: int) -> pa.Table:
+    """One row for each content that is new, or whose record is gone or has another size."""
+    files = files.filter(~tables.contains(files["digest"], index.usable_facts(short_side)["digest"]))
+    return files.filter(tables.positions(files["digest"], files["digest"]) == np.arange(len(files)))
+
+
+def decode_new(files: pa.Table, surveyed: Survey, index: Index, short_side: int, runner: Runner) -> int:
+    """Brings the index up to date with the listed files, and says how many it took decoding."""
+    new = _undecoded(files.select(["path", "record", "size", "digest"]), index, short_side)
+    if not len(new):
+        return 0
+    if surveyed.kind in ("folders", "manifest"):
+        # Shards follow the digests too, so each will draw on few packs.
+        new = new.sort_by("digest")
+        length = min(_pack_length(tables.column(new, "size"), short_side), 2048)
+        batches = [new.slice(start, length) for start in range(0, len(new), length)]
+    else:
+        batches = [new[rows] for _, rows in equal_runs(new, "path")]
+    run_batches(index.root, runner, _Decoder(index.root, surveyed.kind, surveyed.folder, short_side), batches)
+    index.absorb_decoded()
+    return len(new)

@@ -1,0 +1,135 @@
+"""Keeps the shards that are still right, and writes the other pictures into new ones without decoding."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.artifacts import records, store
+from components.artifacts.dataset import Shard
+from components.ingest.store.index import PLACES, Index, read_placed
+from components.ingest.tasks import Runner, run_batches
+from components.io import record_files, storage, tables
+from components.io.root import Root
+from components.io.tables import equal_runs
+
+# Readable pictures that are in no split. They are kept, so that mending them takes no decoding.
+SPARE = "spare"
+_SHARD_BYTES = 64 << 20
+# A tf.data service deals out whole shards, so training wants many.
+_TRAIN_SHARDS, _OTHER_SHARDS = 16, 4
+_FEWEST_IMAGES = 8
+_MOST_SMALL_SHARDS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Writer:
+    root: Root
+
+    def __call__(self, members: pa.Table) -> None:
+        found = dict(read_placed(self.root, members))
+        target = members["target"][0].as_py()
+        shard, rows = bytearray(), []
+        # Ids are random, so their order mixes the classes.
+        columns = ("id", "short_side", "split", "label", "class_id")
+        for identity, *traits in tables.rows(members.sort_by("id"), *columns):
+            labelled = record_files.example(records.label_features(*traits[2:]), base=found.pop(identity))
+            record = record_files.frame(labelled)
+            rows.append((identity, target, len(shard), len(record), *traits))
+            shard += record
+        storage.write_bytes(self.root.store(target), bytes(shard))
+        tables.write(tables.from_rows(rows, PLACES), _receipt(self.root, target))
+
+
+def _receipt(root: Root, record_file: str) -> str:
+    return root.store("tasks", f"{record_file.rpartition('/')[2]}.parquet")
+
+
+def _reusable(wanted: pa.Table, index: Index) -> dict[str, np.ndarray]:
+    """Shards that hold only what is wanted and share no picture, each with its rows of `wanted`."""
+    places = index.places
+    row = tables.positions(places["id"], wanted["id"])
+    is_right = row >= 0
+    for name in ("short_side", "split", "label", "class_id"):
+        is_right &= np.asarray(pc.equal(places[name], wanted[name].take(row.clip(0))), dtype=bool)
+    intact = {
+        record_file: row[rows]
+        for record_file, rows in equal_runs(places, "record_file")
+        if is_right[rows].all()
+    }
+    latest = [record_file for record_file in store.InUse.of(index.root).record_files if record_file in intact]
+
+    covered = np.zeros(len(wanted), bool)
+    for record_file in latest:
+        covered[intact[record_file]] = True
+    # When deleted files come back, so do their old shards, in which they were well mixed.
+    revived = [record_file for record_file, rows in intact.items() if not covered[rows].all()]
+    covered[:], kept = False, {}
+    for record_file in (*sorted(revived, reverse=True), *latest):
+        if not covered[intact[record_file]].any():
+            covered[intact[record_file]], kept[record_file] = True, intact[record_file]
+    return kept
+
+
+def _shard_length(split: str, lengths: np.ndarray) -> int:
+    by_count = math.ceil(len(lengths) / (_TRAIN_SHARDS if split == records.TRAIN else _OTHER_SHARDS))
+    return max(_FEWEST_IMAGES, min(by_count, int(_SHARD_BYTES / lengths.mean())))
+
+
+def plan(wanted: pa.Table, index: Index) -> tuple[list[str], list[pa.Table]]:
+    """The shards to keep, and the members of each shard to write."""
+    reusable, kept, batches = _reusable(wanted, index), [], []
+    for split in (*records.SPLITS, SPARE):
+        is_loose = tables.equals(wanted, "split", split)
+        if not is_loose.any():
+            continue
+        length = _shard_length(split, tables.column(wanted, "length")[is_loose])
+        own = {record_file: rows for record_file, rows in reusable.items() if is_loose[rows[0]]}
+        # Each run adds a small shard or two. Now and then they are merged.
+        small = {record_file for record_file, rows in own.items() if len(rows) < length / 4}
+        for record_file, rows in own.items():
+            if len(small) <= _MOST_SMALL_SHARDS or record_file not in small:
+                is_loose[rows] = False
+                kept.append(record_file)
+        loose = wanted.filter(is_loose).sort_by("digest")
+        bounds = np.linspace(0, len(loose), math.ceil(len(loose) / length) + 1).astype(int)
+        for start, end in zip(bounds, bounds[1:], strict=False):
+            target = f"{store.SHARDS}/{store.new_name()}-{split}.tfrecord"
+            batches.append(loose[start:end].append_column("target", pa.repeat(target, end - start)))
+    return kept, batches
+
+
+def with_places(pictures: pa.Table, index: Index, short_side: int) -> pa.Table:
+    """Adds where each picture's record lies now."""
+    now = index.places.take(index.place_of(pictures, short_side))
+    columns = {name: now[name] for name in ("record_file", "offset", "length", "short_side")}
+    return tables.with_columns(pictures, **columns)
+
+
+def write(wanted: pa.Table, index: Index, runner: Runner) -> list[str]:
+    """Makes shards that hold each wanted picture once, and gives their names."""
+    kept, batches = plan(wanted, index)
+    run_batches(index.root, runner, _Writer(index.root), batches)
+    written = [batch["target"][0].as_py() for batch in batches]
+    receipts = [_receipt(index.root, record_file) for record_file in written]
+    index.places = pa.concat_tables([*map(tables.read, receipts), index.places])
+    for receipt in receipts:
+        storage.remove(receipt)
+    return [*kept, *written]
+
+
+def by_split(file_names: list[str], index: Index) -> dict[str, list[Shard]]:
+    """In an order that depends on the pictures alone, so that one seed gives one result."""
+    chosen, ids = set(file_names), tables.column(index.places, "id")
+    found = sorted(
+        (ids[rows.start], record_file, rows)
+        for record_file, rows in equal_runs(index.places, "record_file")
+        if record_file in chosen
+    )
+    shards: dict[str, list[Shard]] = {split: [] for split in (*records.SPLITS, SPARE)}
+    for _, record_file, rows in found:
+        shard = Shard(location=index.root.store(record_file), count=rows.stop - rows.start)
+        shards[index.places["split"][rows.start].as_py()].append(shard)
+    return shards

@@ -1,0 +1,1 @@
+"""Storage, file formats, child processes and messages: what every other package stands on."""

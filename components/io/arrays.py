@@ -1,0 +1,28 @@
+"""Named NumPy arrays in an .npz file, on a local path or in a bucket."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+
+import numpy as np
+
+from components.io import storage
+
+
+def save_arrays(location: str, arrays: Mapping[str, np.ndarray]) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    storage.write_bytes(location, buffer.getvalue())
+
+
+def load_arrays(location: str) -> dict[str, np.ndarray]:
+    """Raises ValueError for a torn file. The archive holds a checksum of each array."""
+    content = storage.read_bytes(location)
+    try:
+        # NumPy trusts an array's header, and may stop reading before the checksum is compared.
+        if name := zipfile.ZipFile(io.BytesIO(content)).testzip():
+            raise ValueError(f"{location} is damaged: the checksum of {name} does not hold")
+        with np.load(io.BytesIO(content)) as archive:
+            return dict(archive)
+    except (zipfile.BadZipFile, EOFError, NotImplementedError) as error:
+        raise ValueError(f"{location} is damaged: {error}") from error

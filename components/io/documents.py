@@ -1,0 +1,96 @@
+"""Stored JSON files, each with the version of its format, and numbered journals of them."""
+
+import datetime
+import json
+import re
+from collections.abc import Iterator
+from typing import ClassVar, Generic, TypeVar
+
+import pydantic
+
+from components.errors import EverlensError
+from components.io import storage
+
+AnyDocument = TypeVar("AnyDocument", bound="Document")
+
+_ENTRY_NAME = re.compile(r"(\d{8})\.json")
+
+
+class NewerFormatError(EverlensError):
+    """A file was written by a later release."""
+
+
+class Document(pydantic.BaseModel):
+    """Readers ignore fields they do not know, so adding an optional one needs no new format."""
+
+    model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=(), populate_by_name=True)
+
+    FORMAT: ClassVar[int] = 1
+
+    def to_bytes(self) -> bytes:
+        # An alias is a field's stored name, which never changes.
+        fields = self.model_dump(mode="json", by_alias=True)
+        return json.dumps({"format": self.FORMAT, **fields}, indent=1).encode()
+
+    def save(self, location: str) -> None:
+        storage.write_bytes(location, self.to_bytes())
+
+    @classmethod
+    def load(cls: type[AnyDocument], location: str) -> AnyDocument:
+        content = storage.read_bytes(location)
+        try:
+            fields = json.loads(content)
+            version = fields["format"]
+            if version > cls.FORMAT:
+                raise NewerFormatError(
+                    f"{location} has format {version}, and this Everlens reads up to {cls.FORMAT}. "
+                    "Upgrade Everlens to use this root."
+                )
+            del fields["format"]
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise EverlensError(f"{location} is damaged. Restore it from a backup. ({error})") from error
+
+
+class ConflictError(EverlensError):
+    """Someone else wrote the next entry first."""
+
+
+class Journal(Generic[AnyDocument]):
+    """Numbered, immutable entries under `state/`, changed by compare-and-swap."""
+
+    def __init__(self, folder: str, entry_type: type[AnyDocument]) -> None:
+        self.folder = folder
+        self._entry_type = entry_type
+
+    def numbers(self) -> list[int]:
+        matches = map(_ENTRY_NAME.fullmatch, storage.list_names(self.folder))
+        return [int(match[1]) for match in matches if match]
+
+    def read(self, number: int) -> AnyDocument:
+        return self._entry_type.load(self._location(number))
+
+    def head(self) -> tuple[int, AnyDocument | None]:
+        """The newest entry with its number, or (0, None)."""
+        numbers = self.numbers()
+        return (numbers[-1], self.read(numbers[-1])) if numbers else (0, None)
+
+    def newest_first(self) -> Iterator[AnyDocument]:
+        return map(self.read, reversed(self.numbers()))
+
+    def append(self, entry: AnyDocument, *, after: int) -> int:
+        """Adds an entry, provided that entry `after` is still the newest."""
+        try:
+            storage.create_if_absent(self._location(after + 1), entry.to_bytes())
+        except FileExistsError:
+            raise ConflictError(
+                f"Another run or command changed {self.folder} at the same moment. Try again."
+            ) from None
+        return after + 1
+
+    def _location(self, number: int) -> str:
+        return storage.join(self.folder, f"{number:08d}.json")
+
+
+def now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.timezone.utc)

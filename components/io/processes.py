@@ -1,0 +1,75 @@
+"""Child processes that end with their parent, even if it is killed outright."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from typing import NoReturn
+
+_GRACE_SECONDS = 20
+# As `-m`, but without the current folder, which may hold another package of the same name.
+_RUN_MODULE = (
+    "import runpy, sys; sys.path = [*filter(None, sys.path)]; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+)
+
+
+Child = subprocess.Popen
+_started_early: dict[str, Child] = {}
+
+
+def start_early(module: str, environment: Mapping[str, str] | None = None) -> None:
+    """Starts a module that waits for a line of input. Its imports are done when `start_module` asks."""
+    _started_early[module] = start_module(module, environment=environment)
+
+
+def start_module(module: str, *arguments: str, environment: Mapping[str, str] | None = None) -> Child:
+    """Runs `python -m module` on this process's import path, holding its standard input open."""
+    if (ready := _started_early.pop(module, None)) and ready.poll() is None:
+        return ready
+    return subprocess.Popen(
+        [sys.executable, "-c", _RUN_MODULE, module, *arguments],
+        stdin=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
+    )
+
+
+def send(process: Child, text: str) -> None:
+    """Gives the child its line of input. If it has died, its exit status will say so."""
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError):
+        process.stdin.write(json.dumps(text).encode() + b"\n")
+        process.stdin.flush()
+
+
+def exit_now(status: int) -> NoReturn:
+    """Unloading TensorFlow takes seconds, and its threads wait for as long as a peer or a service is gone."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def exit_with_parent() -> None:
+    """In the child: exits as soon as standard input closes, which the parent's death does."""
+
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def stop(process: Child) -> None:
+    process.terminate()
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    if process.stdin:
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()

@@ -1,0 +1,144 @@
+"""Every read and write of our own, on a disk or in a bucket. A new scheme is one entry in `_BUCKETS`."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from components.errors import InvalidError
+from components.io.storage.backend import Backend, File
+from components.io.storage.disk import Disk, appearing_whole
+from components.io.storage.gcs import GoogleCloudStorage
+
+_DISK = Disk()
+_BUCKETS: dict[str, Backend] = {"gs://": GoogleCloudStorage()}
+SCHEMES = tuple(_BUCKETS)
+# With one slash missing, an address would otherwise become a local folder.
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://|(gs|s3):/", re.IGNORECASE)
+_REQUESTS_AT_ONCE = 16
+_SMALL_FILE_BYTES = 4096
+
+
+def has_scheme(location: str) -> bool:
+    return _SCHEME.match(location) is not None
+
+
+def backend_for(location: str) -> Backend:
+    """Raises InvalidError for an address of an unknown scheme."""
+    scheme = _SCHEME.match(location)
+    if scheme and scheme[0] not in _BUCKETS:
+        raise InvalidError(
+            f"Everlens cannot reach {scheme[0]} addresses such as {location}. "
+            f"Use a local path or {' or '.join(SCHEMES)}."
+        )
+    return _BUCKETS[scheme[0]] if scheme else _DISK
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(SCHEMES)
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def locate(folder: str, path: str) -> str:
+    """A listed path in full. Those from a manifest are in full already."""
+    return path if path.startswith(("/", *SCHEMES)) else join(folder, path)
+
+
+def exists(location: str) -> bool:
+    return backend_for(location).exists(location)
+
+
+def is_folder(location: str) -> bool:
+    return backend_for(location).is_folder(location)
+
+
+def total_size(location: str) -> int:
+    """The bytes of a file, or of all in a folder. Links are not followed."""
+    return backend_for(location).total_size(location)
+
+
+def list_names(folder: str) -> list[str]:
+    """The sorted names directly inside a folder; none if it is missing."""
+    return backend_for(folder).list_names(folder)
+
+
+def list_files(folder: str) -> list[str]:
+    """The sorted relative paths of all files below a folder. Links are not followed."""
+    return backend_for(folder).list_files(folder)
+
+
+def walk(folder: str, skip: str = "") -> list[File]:
+    """Every file below a folder but not below `skip`, in a fixed order. Links are followed."""
+    return backend_for(folder).walk(folder, skip)
+
+
+def open_binary(location: str) -> IO[bytes]:
+    return backend_for(location).open_binary(location)
+
+
+def read_bytes(location: str) -> bytes:
+    return backend_for(location).read_bytes(location)
+
+
+def sha256(location: str) -> str:
+    digest = hashlib.sha256()
+    with open_binary(location) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def write_bytes(location: str, content: bytes) -> None:
+    """Creates or replaces a file. Readers see the old content or the new, never a part."""
+    backend_for(location).write_bytes(location, content)
+
+
+def create_if_absent(location: str, content: bytes) -> None:
+    """Creates a whole file, or raises FileExistsError: of several writers exactly one wins."""
+    backend_for(location).create_if_absent(location, content)
+
+
+def copy_file(source: str, target: str) -> None:
+    """Copies without holding the file in memory. The target appears whole."""
+    if is_remote(target) or not is_remote(source):
+        backend_for(target).copy_file(source, target)
+        return
+    with open_binary(source) as reader, appearing_whole(target) as draft, open(draft, "wb") as writer:
+        shutil.copyfileobj(reader, writer)
+
+
+def copy_folder(source: str, target: str) -> None:
+    for name in list_files(source):
+        copy_file(join(source, name), join(target, name))
+
+
+def remove(location: str) -> None:
+    """Removes a file, or a folder with all in it. A link is removed, never followed."""
+    with contextlib.suppress(FileNotFoundError):
+        backend_for(location).remove(location)
+
+
+@contextlib.contextmanager
+def local_folder(folder: str) -> Iterator[str]:
+    """The folder as a local path, for libraries that open files themselves."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="everlens-") as copy:
+        copy_folder(folder, copy)
+        yield copy
+
+
+def thread_count(folder: str, sizes: Any) -> int:
+    """Threads for files of these sizes. On tiny local files they would only queue for the interpreter."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if is_remote(folder):
+        return max(cores, _REQUESTS_AT_ONCE)
+    return cores if sum(sizes) > _SMALL_FILE_BYTES * len(sizes) else 1

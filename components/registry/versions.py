@@ -1,0 +1,77 @@
+"""What a published model says about its origin, in its `assets.extra` folder."""
+
+import datetime
+from typing import Any
+
+import pydantic
+
+from components.artifacts.model_card import EXTRA_ASSETS, ModelCard
+from components.io import storage
+from components.io.documents import Document, now
+
+GRAPH_FILE = "saved_model.pb"
+RECORD_FILE = f"{EXTRA_ASSETS}/version.json"
+
+
+class FileRecord(pydantic.BaseModel):
+    size: int
+    sha256: str
+
+
+class VersionRecord(Document):
+    run: str
+    labels: list[str]
+    configuration: dict[str, Any]
+    data_fingerprint: str
+    code_version: str
+    metrics: dict[str, float]
+    # The newest ingest generation among the test images. Later ones are recent to this model.
+    generation: int = 0
+    files: dict[str, FileRecord]
+    trained: datetime.datetime = pydantic.Field(default_factory=now)
+
+    @classmethod
+    def of(cls, model_dir: str) -> "VersionRecord":
+        return cls.load(storage.join(model_dir, RECORD_FILE))
+
+
+def describe_files(model_dir: str) -> dict[str, FileRecord]:
+    return {
+        file.path: FileRecord(size=file.size, sha256=storage.sha256(storage.join(model_dir, file.path)))
+        for file in storage.walk(model_dir)
+    }
+
+
+def damage(model_dir: str, *, read_content: bool = False) -> str | None:
+    """What is wrong with a stored model, if anything. By default only the files' sizes are checked."""
+    files = storage.walk(model_dir) if storage.is_folder(model_dir) else []
+    sizes = {file.path: file.size for file in files}
+    if not sizes:
+        return "the folder is missing"
+    if RECORD_FILE not in sizes:
+        return f"{RECORD_FILE} is missing"
+    for name, recorded in VersionRecord.of(model_dir).files.items():
+        if name not in sizes:
+            return f"{name} is missing"
+        location = storage.join(model_dir, name)
+        if sizes[name] != recorded.size or (read_content and storage.sha256(location) != recorded.sha256):
+            return f"{name} has changed"
+    ModelCard.of(model_dir)
+    return None
+
+
+def copy_model(source: str, target: str, record: VersionRecord) -> None:
+    """The graph goes last: a model server takes it as the sign that the rest is there."""
+    record.save(storage.join(target, RECORD_FILE))
+    for name in sorted(record.files, key=lambda name: name == GRAPH_FILE):
+        storage.copy_file(storage.join(source, name), storage.join(target, name))
+
+
+def remove_model(model_dir: str) -> None:
+    """The graph goes first, so that what a kill leaves behind is not taken for a model."""
+    storage.remove(storage.join(model_dir, GRAPH_FILE))
+    storage.remove(model_dir)
+
+
+def has_graph(model_dir: str) -> bool:
+    return storage.exists(storage.join(model_dir, GRAPH_FILE))

@@ -1,0 +1,81 @@
+"""Records how each run ended, also one that was killed before it could say so."""
+
+import contextlib
+
+from components.artifacts.plan import PLAN_FILE, RunPlan
+from components.artifacts.result import RESULT_FILE, Outcome, RunResult
+from components.errors import EverlensError
+from components.io.documents import ConflictError, Journal
+from components.io.root import Root
+from components.registry.publishing import finish_interrupted
+from components.registry.serving import own_publication, served_model
+from components.runs import webhook
+
+
+def run_history(root: Root) -> Journal[RunResult]:
+    """Every run's result. It lies under `state/`, so it outlives the run folders."""
+    return Journal(root.state("runs"), RunResult)
+
+
+def _record(root: Root, result: RunResult) -> bool:
+    """Says whether the result is new."""
+    journal = run_history(root)
+    while True:
+        numbers = journal.numbers()
+        # Other runs may have ended between a node's two tries.
+        recent = map(journal.read, reversed(numbers[-10:]))
+        if next((entry.outcome for entry in recent if entry.run == result.run), None) == result.outcome:
+            return False
+        try:
+            journal.append(result, after=max(numbers, default=0))
+            return True
+        except ConflictError:
+            continue
+
+
+def finish(root: Root, result: RunResult) -> None:
+    """Records the result and tells the webhook, once. A retried node may call this again."""
+    assert result.run is not None
+    is_new = True
+    try:
+        is_new = _record(root, result)
+        result.save(root.runs(result.run, RESULT_FILE))
+    finally:
+        # Also when the disk is full, which is when the owner most needs to hear.
+        if is_new:
+            # Chat services show `text`.
+            text = f"Everlens run {result.run}: {result.outcome}. {result.reason}"
+            webhook.send({**result.model_dump(mode="json"), "root": root.location, "text": text})
+
+
+def unfinished_result(root: Root, run: str, outcome: Outcome, reason: str) -> RunResult:
+    """It has that outcome, unless it had already published its model."""
+    ending = RunResult(outcome=outcome, reason=reason, run=run)
+    # The served model may be the very thing that is broken.
+    with contextlib.suppress(EverlensError, OSError):
+        finish_interrupted(root)
+        if served := served_model(root):
+            ending.version, ending.model_dir = served.version, served.model_dir
+        plan = RunPlan.load(root.runs(run, PLAN_FILE))
+        if event := own_publication(root, run, after=plan.served_version):
+            ending.outcome, ending.reason, ending.warnings = "promoted", event.reason, [reason]
+            ending.accuracy, ending.key = event.accuracy, plan.key
+    return ending
+
+
+def stored_result(root: Root, run: str) -> RunResult | None:
+    """The one in the run's own folder."""
+    with contextlib.suppress(FileNotFoundError):
+        return RunResult.load(root.runs(run, RESULT_FILE))
+    return None
+
+
+def recorded_result(root: Root, run: str) -> RunResult | None:
+    _, newest = run_history(root).head()
+    return newest if newest and newest.run == run else stored_result(root, run)
+
+
+def close_dead_run(root: Root, run: str) -> None:
+    if recorded_result(root, run) is None:
+        reason = "The run was killed, or the machine stopped, before it ended."
+        finish(root, unfinished_result(root, run, "failed", reason))

@@ -1,0 +1,221 @@
+"""The listing: one row for each file or record of a source, with a digest of its content."""
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.artifacts import records
+from components.artifacts.changes import classes_of
+from components.artifacts.dataset import IGNORED, REJECTED
+from components.config.data import DataSettings
+from components.errors import InvalidError
+from components.images import file_kinds
+from components.io import storage, tables
+from components.io.storage import disk
+from components.io.storage.backend import File
+from components.io.text import TextDecoder, class_name
+from components.sources import entry, folders, idx, tfds, tfrecords
+from components.sources.detect import Source
+from components.sources.entry import NOT_AN_IMAGE, Entry
+
+SCHEMA = pa.schema(
+    {
+        "path": pa.binary(),
+        "record": pa.int64(),
+        "row": pa.int64(),
+        "size": pa.int64(),
+        # Stands for the path and the file's stamp together. Zero proves nothing.
+        "stamp": pa.int64(),
+        "digest": pa.int64(),
+        # The label and the split as the source gives them.
+        "given": pa.string(),
+        "split": pa.string(),
+        "group": pa.string(),
+        "status": pa.string(),
+        "reason": pa.string(),
+    },
+    metadata={"format": "1"},
+)
+_VANISHED = "it vanished while the source was listed"
+
+
+def _stamp(folder: str, file: File) -> int:
+    if file.stamp in ("", disk.UNSETTLED):
+        return 0
+    return tables.key(os.fsencode(f"{folder}\0{file.path}\0{file.size} {file.stamp}"))
+
+
+def _table(folder: str, entries: Iterable[Entry]) -> pa.Table:
+    def rows() -> Iterator[tuple[object, ...]]:
+        file, path, stamp = None, b"", 0
+        for item in entries:
+            if item.file is not file:
+                file, path, stamp = item.file, os.fsencode(item.file.path), _stamp(folder, item.file)
+            size = file.size if item.record == entry.WHOLE_FILE else item.size
+            labelling = (item.label, item.split, item.group, item.status, item.reason)
+            yield path, item.record, item.row, size, stamp, item.digest, *labelling
+
+    return tables.from_rows(rows(), SCHEMA)
+
+
+def _inspect(folder: str, file: File) -> tuple[int, str]:
+    """A file's digest, or else why it has none."""
+    is_named_image = file_kinds.has_image_name(file.path)
+    if file_kinds.is_camera_raw(file.path):
+        return 0, "a camera's raw file; export it as JPEG or TIFF"
+    if is_named_image and file.size > file_kinds.MAX_FILE_BYTES:
+        return 0, file_kinds.TOO_LARGE
+    if is_named_image and file.md5:
+        return entry.digest_from(base64.b64decode(file.md5)), ""
+    try:
+        with storage.open_binary(storage.locate(folder, file.path)) as reader:
+            head = reader.read(file_kinds.HEAD_BYTES)
+            if not is_named_image and not file_kinds.starts_like_image(head):
+                return 0, NOT_AN_IMAGE
+            digest = entry.new_hash(head)
+            while block := reader.read(1 << 20):
+                digest.update(block)
+    except FileNotFoundError:
+        return 0, _VANISHED
+    except OSError as error:
+        if storage.is_remote(folder) and not isinstance(error, PermissionError):
+            raise
+        return 0, f"{disk.UNREADABLE} ({error.strerror})"
+    return entry.digest_from(digest.digest()), ""
+
+
+def _with_digests(source: Source, table: pa.Table, previous: pa.Table) -> pa.Table:
+    """Reads the files whose stamp is new. The table has a row for each of the source's files."""
+    previous = previous.filter(
+        (tables.column(previous, "stamp") != 0) & (tables.column(previous, "digest") != 0)
+    )
+    place = tables.positions(table["stamp"], previous["stamp"])
+    wanted = tables.equals(table, "status", "")
+    digests = np.where(wanted, np.append(tables.column(previous, "digest"), 0)[place], 0)
+    problems = {}
+
+    def inspect(rows: np.ndarray) -> None:
+        for row in rows.tolist():
+            digests[row], problem = _inspect(source.folder, source.files[row])
+            if problem:
+                problems[row] = problem
+
+    unread = np.flatnonzero(wanted & (place < 0))
+    threads = storage.thread_count(source.folder, tables.column(table, "size")[unread])
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(inspect, np.array_split(unread, threads * 8)))
+
+    failed = np.zeros(len(table), bool)
+    failed[list(problems)] = True
+    reasons = [problems[row] for row in sorted(problems)]
+    # A manifest says that its files are images.
+    statuses = [IGNORED if why == NOT_AN_IMAGE and source.kind == "folders" else REJECTED for why in reasons]
+    return tables.with_columns(
+        table,
+        digest=digests,
+        status=tables.replaced(table["status"], failed, statuses),
+        reason=tables.replaced(table["reason"], failed, reasons),
+    )
+
+
+def is_settled(listing: pa.Table) -> bool:
+    """False if a file could not be read, which may pass without a change to its stamp."""
+    return not any(why.startswith((disk.UNREADABLE, _VANISHED)) for why in tables.counts(listing["reason"]))
+
+
+def records_layout(kind: str, folder: str) -> tfrecords.Layout:
+    return tfds.layout(folder) if kind == "tfds" else tfrecords.Layout()
+
+
+def _record_tables(source: Source, previous: pa.Table) -> Iterator[pa.Table]:
+    layout = records_layout(source.kind, source.folder)
+    stamps, starts, counts = np.unique(
+        tables.column(previous, "stamp"), return_index=True, return_counts=True
+    )
+    known = {
+        stamp: previous.slice(*rows) for stamp, *rows in zip(stamps, starts, counts, strict=True) if stamp
+    }
+    for file in source.files:
+        ignored = file_kinds.why_ignored(file.path)
+        if ignored or not tfrecords.is_records_file(file.path) or ".array_record" in file.path:
+            yield _table(source.folder, [Entry(file, status=IGNORED, reason=ignored or "no TFRecord file")])
+        elif file.problem or not file.size:
+            yield _table(
+                source.folder, [Entry(file, status=REJECTED, reason=file.problem or "the file is empty")]
+            )
+        elif (stamp := _stamp(source.folder, file)) in known:
+            yield known[stamp]
+        else:
+            yield _table(source.folder, tfrecords.entries(source.folder, file, layout, source.decoder))
+
+
+def build(source: Source, previous: pa.Table) -> pa.Table:
+    """Lists a source. What `previous` says about an untouched file is not read again."""
+    if source.kind == "idx":
+        return _table(source.folder, idx.entries(source.folder, source.files))
+    if source.kind in ("tfrecords", "tfds"):
+        return pa.concat_tables(_record_tables(source, previous))
+    entries = (
+        source.entries
+        if source.kind == "manifest"
+        else folders.entries(source.folder, source.files, source.decoder)
+    )
+    return _with_digests(source, _table(source.folder, entries), previous)
+
+
+def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:
+    """A number for each row's group, or 0. A manifest's column wins over the pattern."""
+    names = listing["group"]
+    if data.group_pattern:
+        pattern, prefix = re.compile(data.group_pattern), storage.join(folder, "")
+        decoder = TextDecoder(data.encoding)
+
+        def from_path(path: bytes) -> str:
+            names = os.fsdecode(path).removeprefix(prefix).split("/")
+            match = pattern.search(class_name("/".join(map(decoder.name, names))))
+            return "/".join(filter(None, match.groups() or [match[0]])) if match else ""
+
+        matched = pa.array((from_path(path) for (path,) in tables.rows(listing, "path")), pa.string())
+        names = pc.if_else(pc.equal(names, ""), matched, names)
+    return tables.keys(names) * np.asarray(pc.not_equal(names, ""), dtype=bool)
+
+
+def _refuse_case_clashes(names: list[str]) -> None:
+    first_spelling: dict[str, str] = {}
+    for name in names:
+        other = first_spelling.setdefault(name.casefold(), name)
+        if other != name:
+            raise InvalidError(
+                f"The classes {other!r} and {name!r} differ only in letter case. To merge them, spell them "
+                f"alike in the source, or set data.rename to {{{other!r}: {name!r}}}."
+            )
+
+
+def labelled(listing: pa.Table, data: DataSettings) -> pa.Table:
+    """Adds `label`, sets retired classes aside, and makes a lone held-out split the test set."""
+    listing = tables.with_columns(listing, label=classes_of(listing["given"], data))
+    retired = tables.equals(listing, "label", "") & ~tables.equals(listing, "given", "")
+    retired &= ~tables.equals(listing, "status", IGNORED)
+    listing = tables.with_columns(
+        listing,
+        status=tables.replaced(listing["status"], retired, IGNORED),
+        reason=tables.replaced(listing["reason"], retired, "its class is in data.retire"),
+    )
+    usable = listing.select(["label", "split"]).filter(tables.equals(listing, "status", ""))
+    _refuse_case_clashes(list(tables.counts(usable["label"])))
+    if records.TEST in tables.counts(usable["split"]):
+        return listing
+    splits = pc.replace_substring(listing["split"], records.VALIDATION, records.TEST)
+    return tables.with_columns(listing, split=splits)
+
+
+def unknown_names(listing: pa.Table, data: DataSettings, former: Iterable[str]) -> list[str]:
+    """Names in `rename` and `retire` that no image has and no class had. They may be mistyped."""
+    present = {*tables.counts(listing["given"]), *tables.counts(listing["label"]), *former}
+    return [name for name in (*data.rename, *data.retire) if name not in present]

@@ -1,0 +1,47 @@
+"""The optional folder of images that every model must get right, one subfolder a class."""
+
+from collections.abc import Mapping
+
+from components.errors import InvalidError
+from components.images import file_kinds
+from components.io import storage
+from components.io.text import TextDecoder, UndecodableText, class_name
+
+
+def file_names(folder: str) -> list[str]:
+    """Links are followed, as in a source."""
+    files = [file for file in storage.walk(folder) if not file_kinds.why_ignored(file.path)]
+    for file in files:
+        if file.problem:
+            raise InvalidError(f"gate.must_pass: {folder}/{file.path}: {file.problem}. Mend or remove it.")
+    return [file.path for file in files]
+
+
+def _is_image(folder: str, name: str) -> bool:
+    if file_kinds.has_image_name(name):
+        return True
+    with storage.open_binary(storage.join(folder, name)) as file:
+        return file_kinds.starts_like_image(file.read(file_kinds.HEAD_BYTES))
+
+
+def expected_labels(
+    folder: str | None, renamed: Mapping[str, str], encoding: str | None = None
+) -> dict[str, str]:
+    """Each image's location with its class."""
+    if folder is None:
+        return {}
+    labels = {}
+    for name in file_names(folder):
+        parts = name.split("/")
+        if not _is_image(folder, name):
+            continue
+        if len(parts) == 1:
+            raise InvalidError(f"gate.must_pass: {name} has no class. Move it to {folder}/<class name>/.")
+        try:
+            label = class_name(TextDecoder(encoding).name(parts[0]))
+        except UndecodableText as error:
+            raise InvalidError(f"gate.must_pass: a name, at {error}. Rename it.") from None
+        labels[storage.join(folder, name)] = renamed.get(label, label)
+    if not labels:
+        raise InvalidError(f"gate.must_pass: {folder} holds no images. Add some, or remove the key.")
+    return labels

@@ -1,0 +1,69 @@
+"""Checkpoints of unfinished training, one file each."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pydantic
+
+from components.artifacts.training import Epoch, Suspect
+from components.io import progress, storage
+from components.io.arrays import load_arrays, save_arrays
+
+_NAME = re.compile(r"step-(\d+)\.npz")
+_KEPT = 2
+_BEST = "best:"
+
+
+class TrainingState(pydantic.BaseModel):
+    """All that the loop knows, apart from tensors."""
+
+    # The data, the settings and the recipe that this state belongs to.
+    identity: str
+    step: int = 0
+    seconds: float = 0.0
+    epochs: list[Epoch] = []
+    best_epoch: int = 0
+    best_loss: float | None = None
+    temperature: float = 1.0
+    validation_suspects: list[Suspect] = []
+    stopped_because: str | None = None
+
+
+class Checkpoint(NamedTuple):
+    state: TrainingState
+    variables: dict[str, np.ndarray]
+    best_weights: dict[str, np.ndarray]
+
+
+def _newest_first(folder: str) -> list[str]:
+    return [
+        storage.join(folder, name) for name in reversed(storage.list_names(folder)) if _NAME.fullmatch(name)
+    ]
+
+
+def save_checkpoint(folder: str, checkpoint: Checkpoint) -> None:
+    location = storage.join(folder, f"step-{checkpoint.state.step:09d}.npz")
+    state = np.frombuffer(checkpoint.state.model_dump_json().encode(), np.uint8)
+    best = {_BEST + name: array for name, array in checkpoint.best_weights.items()}
+    save_arrays(location, {"state": state, **checkpoint.variables, **best})
+    # Any with a higher step are torn, or another recipe's.
+    locations = _newest_first(folder)
+    position = locations.index(location)
+    for other in locations[:position] + locations[position + _KEPT :]:
+        storage.remove(other)
+
+
+def latest_checkpoint(folder: str, identity: str) -> Checkpoint | None:
+    for location in _newest_first(folder):
+        try:
+            arrays = load_arrays(location)
+            state = TrainingState.model_validate_json(arrays.pop("state").tobytes())
+        except (ValueError, KeyError, OSError):
+            progress.warn(f"Skipped the damaged checkpoint {location}.")
+            continue
+        if state.identity == identity:
+            best = {name[len(_BEST) :]: arrays.pop(name) for name in list(arrays) if name.startswith(_BEST)}
+            return Checkpoint(state, arrays, best)
+        progress.warn(f"Skipped {location}, a checkpoint of other data or of another batch or precision.")
+    return None

@@ -1,0 +1,213 @@
+"""A network under a strategy, with the compiled functions that train it and score with it."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from components.train.fit.devices import Devices
+from components.train.fit.fused_kernels import use_fused_kernels
+from components.train.fit.optimizer import Optimizer
+from components.train.fit.recipe import Recipe
+from components.train.input.augmentation import Batch
+from components.train.job_spec import TrainingJob
+from components.train.models.build import build_network
+from components.train.models.conv_norm import conv_norms
+from components.train.models.weights import by_name
+
+Forward = Callable[[tf.Tensor], tf.Tensor]
+_PADDING_LABEL = -1
+
+
+class StepResults(NamedTuple):
+    """The mean loss over all hosts, and one entry in the others for each example that this host saw."""
+
+    loss: Any
+    ids: Any
+    labels: Any
+    predicted: Any
+    confidence: Any
+
+
+class Scores(NamedTuple):
+    outputs: np.ndarray
+    labels: np.ndarray
+    ids: np.ndarray
+
+
+def _padded(batches: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Full batches without end: shapes stay static, and no host runs out before another."""
+
+    def pad(batch: Batch) -> Batch:
+        def fill(name: str, values: tf.Tensor) -> tf.Tensor:
+            amounts = [[0, size - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1)
+            filled = tf.pad(values, amounts, constant_values=_PADDING_LABEL if name == "label" else 0)
+            return tf.ensure_shape(filled, [size, *values.shape[1:]])
+
+        return {name: fill(name, values) for name, values in batch.items()}
+
+    empty = {name: tf.zeros([0, *spec.shape[1:]], spec.dtype) for name, spec in batches.element_spec.items()}
+    return batches.map(pad).concatenate(tf.data.Dataset.from_tensors(pad(empty)).repeat())
+
+
+class Learner:
+    def __init__(self, job: TrainingJob, recipe: Recipe, devices: Devices) -> None:
+        self._job, self._recipe, self._devices = job, recipe, devices
+        self._strategy = devices.strategy
+        keras.config.set_dtype_policy(
+            "float32" if recipe.precision == "float32" else f"mixed_{recipe.precision}"
+        )
+        with self._strategy.scope():
+            self.network = build_network(job.architecture, len(job.class_ids), job.data_format)
+            use_fused_kernels(self.network, on_cpu=devices.hardware.kind == "CPU")
+            for layer in conv_norms(self.network):
+                layer.fixed_statistics = recipe.fixed_statistics
+            for stage in self.network.layers[: recipe.frozen_stages]:
+                stage.trainable = False
+            self.optimizer = Optimizer(
+                recipe.optimizer,
+                {name: own.value for name, own in by_name(self.network.weights).items() if own.trainable},
+                recipe.weight_decay,
+                scales_loss=recipe.precision == "float16",
+            )
+        # XLA is slower than oneDNN on a CPU, and a TPU compiles every replica function anyway.
+        self._compiled = (
+            functools.partial(tf.function, jit_compile=True) if devices.hardware.kind == "GPU" else None
+        )
+
+    def _normalised(self, pixels: tf.Tensor) -> tf.Tensor:
+        normalisation = self._job.normalisation
+        return (tf.cast(pixels, tf.float32) - normalisation.mean) / normalisation.deviation
+
+    def _through(self, features: tf.Tensor, layers: slice, training: bool = False) -> tf.Tensor:
+        for layer in self.network.layers[layers]:
+            features = (
+                layer(features, training=training) if isinstance(layer, keras.Model) else layer(features)
+            )
+        return features
+
+    def frozen(self, pixels: tf.Tensor) -> tf.Tensor:
+        """The frozen stages' output, in 16 bits, for the builder to cache."""
+        features = self._through(self._normalised(pixels), slice(self._recipe.frozen_stages))
+        return tf.cast(features, tf.bfloat16)
+
+    def frozen_digest(self) -> str:
+        """Stands for all that `frozen` makes of an image file."""
+        job, recipe = self._job, self._recipe
+        inputs = f"{job.training_version} {job.architecture} {job.normalisation} {recipe.precision}"
+        digest = hashlib.sha256(inputs.encode())
+        for stage in self.network.layers[: recipe.frozen_stages]:
+            for weights in stage.get_weights():
+                digest.update(weights.tobytes())
+        return digest.hexdigest()[:16]
+
+    def pooled(self, inputs: tf.Tensor) -> tf.Tensor:
+        """What a ResNet's head sees. `inputs` are pixels, or the output of `frozen`."""
+        if inputs.dtype == tf.uint8:
+            return self._through(self._normalised(inputs), slice(-1))
+        return self._through(
+            tf.cast(inputs, self.network.compute_dtype), slice(self._recipe.frozen_stages, -1)
+        )
+
+    def logits(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if inputs.dtype == tf.uint8:
+            return tf.cast(self.network(self._normalised(inputs), training=training), tf.float32)
+        features = tf.cast(inputs, self.network.compute_dtype)
+        return self._through(features, slice(self._recipe.frozen_stages, None), training)
+
+    def _gradients(
+        self, inputs: tf.Tensor, targets: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+        recipe, weights = self._recipe, self.optimizer.weights
+        smoothed = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / targets.shape[-1]
+        with tf.GradientTape() as tape:
+            logits = self.logits(inputs, training=True)
+            losses = tf.nn.softmax_cross_entropy_with_logits(smoothed, logits)
+            if recipe.class_weights:
+                losses *= tf.reduce_sum(targets * recipe.class_weights, -1)
+            loss = tf.reduce_sum(losses) / recipe.global_batch
+            if penalties := self.network.losses:
+                loss += tf.nn.scale_regularization_loss(tf.add_n(penalties))
+            scaled = self.optimizer.scaled(loss)
+        gradients = tape.gradient(scaled, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        return loss, logits, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def replica_step(self, inputs: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """One update. Gives this replica's share of the loss, then each label, guess and confidence."""
+        targets = labels if labels.shape.rank == 2 else tf.one_hot(labels, len(self._job.class_ids))
+        compute = self._compiled(self._gradients) if self._compiled else self._gradients
+        loss, logits, gradients = compute(inputs, targets)
+        self.optimizer.apply(gradients, rate)
+        label, guess = (tf.argmax(values, -1, output_type=tf.int32) for values in (targets, logits))
+        return loss, label, guess, tf.reduce_max(tf.nn.softmax(logits), -1)
+
+    @tf.function(reduce_retracing=True)
+    def train(self, batches: Iterator[Batch], rates: tf.Tensor) -> StepResults:
+        """One step for each learning rate, without returning to Python."""
+        strategy, steps = self._strategy, tf.size(rates)
+        total = tf.constant(0.0)
+        columns = [tf.TensorArray(dtype, steps) for dtype in (tf.int64, tf.int32, tf.int32, tf.float32)]
+        for step in tf.range(steps):
+            tf.autograph.experimental.set_loop_options(parallel_iterations=1)
+            batch = next(batches)
+            loss, *values = strategy.run(self.replica_step, (batch["image"], batch["label"], rates[step]))
+            total += strategy.reduce("SUM", loss, axis=None)
+            local = [
+                tf.concat(strategy.experimental_local_results(value), 0) for value in (batch["id"], *values)
+            ]
+            columns = [column.write(step, value) for column, value in zip(columns, local)]  # noqa: B905
+        return StepResults(total / tf.cast(steps, tf.float32), *(column.concat() for column in columns))
+
+    def distribute(self, build: Callable[[tf.distribute.InputContext], tf.data.Dataset]) -> Any:
+        return self._strategy.distribute_datasets_from_function(build)
+
+    def scorer(
+        self, forward: Forward, build: Callable[[tf.distribute.InputContext], tf.data.Dataset], count: int
+    ) -> Callable[..., Scores]:
+        """A function that applies `forward` once to each of `count` examples. Every host gets it all."""
+        dataset = self.distribute(lambda context: _padded(build(context), self._recipe.replica_batch))
+        strategy, forward = self._strategy, self._compiled(forward) if self._compiled else forward
+
+        @tf.function
+        def step(batches: Iterator[Batch]) -> list[tf.Tensor]:
+            batch = next(batches)
+            outputs = strategy.run(forward, (batch["image"],))
+            return [strategy.gather(values, axis=0) for values in (outputs, batch["label"], batch["id"])]
+
+        def score(on_progress: Callable[[int], None] = lambda seen: None) -> Scores:
+            parts, seen, batches = [], 0, iter(dataset)
+            # A cache is kept only once its input has ended, so a full last batch is followed by padding.
+            while True:
+                outputs, labels, ids = (values.numpy() for values in step(batches))
+                real = labels != _PADDING_LABEL
+                parts.append((outputs[real], labels[real], ids[real]))
+                seen += int(real.sum())
+                on_progress(min(seen, count))
+                if not real.any() or seen > count or (seen == count and not real.all()):
+                    return Scores(*(np.concatenate(column)[:count] for column in zip(*parts, strict=True)))
+
+        return score
+
+    def average_statistics(self) -> None:
+        """Each replica keeps its own batch-norm averages. This makes them one."""
+        if self._devices.hardware.replicas > 1 and self._statistics():
+            self._average()
+
+    def _statistics(self) -> list[tf.Variable]:
+        return [weight.value for weight in self.network.non_trainable_weights if weight.dtype == "float32"]
+
+    @tf.function
+    def _average(self) -> None:
+        def replica() -> None:
+            variables = self._statistics()
+            means = tf.distribute.get_replica_context().all_reduce(
+                "MEAN", [tf.identity(v) for v in variables]
+            )
+            for variable, mean in zip(variables, means):  # noqa: B905
+                variable.assign(mean)
+
+        self._strategy.run(replica)

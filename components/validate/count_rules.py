@@ -1,0 +1,123 @@
+"""Rules on how many images each class has, and on what became of those that were known."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from components.artifacts import ledger
+from components.artifacts.dataset import REJECTED
+from components.io import tables
+from components.io.wording import listed
+from components.validate.findings import Evidence, Finding, some_paths
+
+SIZEABLE_CLASS = 10
+COLLAPSE_SHARE = 0.5
+REJECT_RISE = 0.10
+# The share of all images that would have to change class to restore the old mix.
+MIX_SHIFT = 0.25
+RELABELLED_SHARE, MOSTLY_RELABELLED_SHARE = 0.25, 0.6
+# Fewer images than this are never a pattern.
+FEWEST = 5
+
+
+def lost_classes(evidence: Evidence) -> Iterator[Finding]:
+    comparison = evidence.comparison
+    sizes = zip(comparison.sizes(comparison.before), comparison.sizes(comparison.after), strict=True)
+    classes = dict(zip(comparison.names, sizes, strict=True))
+    gone = {name: old for name, (old, new) in classes.items() if old and not new}
+    if names := [f"{name!r} ({old:,} images)" for name, old in gone.items() if old >= SIZEABLE_CLASS]:
+        advice = "If that is meant, name it in data.retire or data.rename."
+        yield Finding("class-vanished", f"A class has vanished: {listed(names)}. {advice}")
+    if names := [repr(name) for name, old in gone.items() if old < SIZEABLE_CLASS]:
+        yield Finding("tiny-class-vanished", f"A tiny class has vanished: {listed(names)}.", stops=False)
+    if names := [
+        f"{name!r} from {old:,} images to {new:,}"
+        for name, (old, new) in classes.items()
+        if old >= SIZEABLE_CLASS and 0 < new < old * COLLAPSE_SHARE
+    ]:
+        yield Finding("class-collapsed", f"A class has collapsed: {listed(names)}.")
+
+
+def reject_jump(evidence: Evidence) -> Iterator[Finding]:
+    old, new = evidence.accepted.entry, evidence.proposed.entry
+    before, after = old.rejected / max(old.files, 1), new.rejected / max(new.files, 1)
+    if after - before > REJECT_RISE and new.rejected - old.rejected >= FEWEST:
+        rows = np.flatnonzero(tables.equals(evidence.catalog, "status", REJECTED))
+        yield Finding(
+            "rejects-jumped",
+            f"The share of rejected files jumped from {before:.0%} to {after:.0%} "
+            f"({new.rejected:,} files), {some_paths(evidence.catalog, rows)}.",
+        )
+
+
+def mix_shift(evidence: Evidence) -> Iterator[Finding]:
+    comparison = evidence.comparison
+    old, new = comparison.sizes(comparison.before), comparison.sizes(comparison.after)
+    # A class that is new or was still tiny may grow as it likes. One that has vanished has its own rule.
+    shared = np.flatnonzero((old >= SIZEABLE_CLASS) & (new > 0))
+    if not len(shared):
+        return
+    before, after = old[shared] / old[shared].sum(), new[shared] / new[shared].sum()
+    shift = np.abs(after - before)
+    if shift.sum() / 2 > MIX_SHIFT:
+        names = (
+            f"{comparison.names[shared[at]]!r} from {before[at]:.0%} to {after[at]:.0%}"
+            for at in np.argsort(-shift)[:3]
+        )
+        yield Finding("class-mix-shifted", f"The class mix has shifted sharply: {listed(names)}.")
+
+
+def _with_predecessors(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """Each picture's earlier class and generation. A near-duplicate takes those of the one it replaced."""
+    comparison, pictures = evidence.comparison, evidence.proposed.pictures
+    before, added = comparison.before.copy(), tables.column(pictures, "added").copy()
+    gone = np.flatnonzero((before >= 0) & (comparison.after < 0))
+    place = tables.positions(pictures["family"], pictures["family"].take(gone))
+    replaces = (before < 0) & (comparison.after >= 0) & (place >= 0)
+    before[replaces], added[replaces] = before[gone[place[replaces]]], added[gone[place[replaces]]]
+    return before, added
+
+
+def relabelling(evidence: Evidence) -> Iterator[Finding]:
+    """Two folders swapped would fool the gate, since the test labels are swapped too."""
+    comparison = evidence.comparison
+    before, added = _with_predecessors(evidence)
+    is_known = (before >= 0) & (comparison.after >= 0)
+    is_moved = is_known & (before != comparison.after)
+    if not is_moved.any():
+        return
+    # Correcting the last batch is how its owner mends a mistake, so it counts for less.
+    is_settled = is_known & (added < added[before >= 0].max())
+    known, moved = comparison.sizes(before[is_known]), comparison.sizes(before[is_moved])
+    settled = comparison.sizes(before[is_settled])
+    settled_moved = comparison.sizes(before[is_settled & is_moved])
+    is_suspect = np.where(
+        settled >= FEWEST,
+        (settled_moved >= RELABELLED_SHARE * settled) | (moved >= MOSTLY_RELABELLED_SHARE * known),
+        moved >= RELABELLED_SHARE * known,
+    )
+    names = []
+    for label in np.flatnonzero(is_suspect & (moved >= FEWEST)):
+        commonest = np.bincount(comparison.after[is_moved & (before == label)]).argmax()
+        names.append(
+            f"{moved[label]:,} of {known[label]:,} in {comparison.names[label]!r} "
+            f"(now {comparison.names[commonest]!r})"
+        )
+    if names:
+        yield Finding(
+            "labels-changed", f"Many known images changed label: {listed(names)}. Were folders swapped?"
+        )
+
+
+def retirement(evidence: Evidence) -> Iterator[Finding]:
+    """Retiring cannot be undone, and one wrong `data.group_pattern` could do it to the whole test set."""
+    old = evidence.accepted.pictures
+    was_test = tables.equals(old, "split", ledger.TEST) & tables.column(old, "live")
+    is_retired = tables.equals(evidence.proposed.pictures, "split", ledger.RETIRED)[: len(old)]
+    retired = (was_test & is_retired).sum()
+    if retired >= SIZEABLE_CLASS and retired > was_test.sum() * COLLAPSE_SHARE:
+        yield Finding(
+            "test-set-retired",
+            f"New near-duplicates or groups would retire {retired:,} of the {was_test.sum():,} test images "
+            "for good.",
+        )

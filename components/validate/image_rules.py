@@ -1,0 +1,125 @@
+"""Rules on how the new images look beside the old."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from components.images.appearance import SKETCH_SIZE
+from components.io import tables
+from components.io.wording import listed
+from components.validate.count_rules import FEWEST
+from components.validate.findings import Evidence, Finding, some_paths
+
+# Nearly flat: the pixels' standard deviation is below this many of the 255 levels.
+FLAT_DEVIATION = 5.0
+UNLIKE_SHARE, BLANK_SHARE = 0.25, 0.05
+_MOST_COMPARED = 20_000
+_ENOUGH_TO_COMPARE = 10
+
+
+def _traits(pictures: pa.Table) -> dict[str, np.ndarray]:
+    moments = tables.matrix(pictures, "moments", np.float32)
+    means, squares = moments[:, :3], moments[:, 3:]
+    return {
+        "brightness": means.mean(axis=1),
+        "contrast": np.sqrt(np.maximum(squares - means**2, 0).mean(axis=1)),
+        "colour": means[:, 0] - means[:, 2],
+        "tint": means[:, 1] - (means[:, 0] + means[:, 2]) / 2,
+    }
+
+
+def flat_images(pictures: pa.Table, catalog: pa.Table) -> Iterator[Finding]:
+    picture = tables.column(catalog, "picture")
+    is_flat = (_traits(pictures)["contrast"] < FLAT_DEVIATION)[picture]
+    if len(rows := np.flatnonzero(is_flat & (picture >= 0))):
+        yield Finding(
+            "nearly-flat",
+            f"Images that come out nearly flat: {len(rows):,}, {some_paths(catalog, rows)}. If they hold "
+            "12-bit values in 16-bit files, scale them to the full range.",
+            stops=False,
+        )
+
+
+def unlike_images(evidence: Evidence) -> Iterator[Finding]:
+    """Counts files and not pictures, since a hundred black frames are one picture."""
+    comparison, catalog = evidence.comparison, evidence.catalog
+    is_old, picture = comparison.before >= 0, tables.column(catalog, "picture")
+    if is_old.sum() < _ENOUGH_TO_COMPARE:
+        return
+    traits = _traits(evidence.proposed.pictures)
+    is_outside = {}
+    for name, values in traits.items():
+        low, high = np.quantile(values[is_old], [0.005, 0.995])
+        slack = 8 + (high - low) / 4
+        is_outside[name] = (values < low - slack) | (values > high + slack)
+    is_flat = traits["contrast"] < FLAT_DEVIATION
+    is_blank = is_flat & (is_flat[is_old].mean() < BLANK_SHARE)
+
+    label = tables.positions(catalog["label"], pa.array(comparison.names, pa.string()))
+    is_new = picture >= len(evidence.accepted.pictures)
+    in_old_class = np.append(comparison.sizes(comparison.before) >= FEWEST, False)[label]
+    blank = is_new & is_blank[picture]
+    # A new class may well look different.
+    unlike = blank | (is_new & in_old_class & np.any(list(is_outside.values()), axis=0)[picture])
+    if not unlike.any():
+        return
+    new_sizes, unlike_sizes = comparison.sizes(label[is_new]), comparison.sizes(label[unlike])
+    stops = (
+        blank.sum() >= max(FEWEST, BLANK_SHARE * is_new.sum())
+        or unlike.sum() >= max(FEWEST, UNLIKE_SHARE * is_new.sum())
+        or (unlike_sizes >= np.maximum(2 * FEWEST, 2 * UNLIKE_SHARE * new_sizes)).any()
+    )
+    commonest = max(is_outside, key=lambda name: is_outside[name][picture[unlike]].sum())
+    how = "they are blank" if 2 * blank.sum() >= unlike.sum() else f"they differ in {commonest}"
+    names = listed(repr(comparison.names[at]) for at in np.argsort(-unlike_sizes) if unlike_sizes[at])
+    yield Finding(
+        "new-images-unlike-old",
+        f"{unlike.sum():,} of {is_new.sum():,} new images are unlike the old: {how}. "
+        f"They are in {names or 'a new class'}, {some_paths(catalog, np.flatnonzero(unlike))}.",
+        stops=bool(stops),
+    )
+
+
+def _nearest_class(sketches: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    scores = (
+        part.astype(np.float32) @ centres.T - np.square(centres).sum(axis=1) / 2
+        for part in np.array_split(sketches, len(sketches) // 2048 + 1)
+    )
+    return np.concatenate([score.argmax(axis=1) for score in scores])
+
+
+def swapped_arrivals(evidence: Evidence) -> Iterator[Finding]:
+    """New images of two classes that look like the other. It takes classes that sketches tell apart."""
+    comparison, pictures = evidence.comparison, evidence.proposed.pictures
+    ids, sketches = tables.column(pictures, "id"), tables.matrix(pictures, "sketch", np.uint8)
+
+    def sample(chosen: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(chosen)
+        return rows[np.argsort(ids[rows])[:_MOST_COMPARED]]
+
+    old = sample((comparison.before >= 0) & (comparison.before == comparison.after))
+    new = sample((comparison.after >= 0) & (np.arange(len(ids)) >= len(evidence.accepted.pictures)))
+    sizes = comparison.sizes(comparison.after[old])
+    known = np.flatnonzero(sizes >= 2 * _ENOUGH_TO_COMPARE)
+    if len(known) < 2 or not len(new):
+        return
+    sums = np.zeros((len(sizes), SKETCH_SIZE**2), np.float32)
+    np.add.at(sums, comparison.after[old], sketches[old])
+    centres = sums[known] / sizes[known, None].astype(np.float32)
+    old_guess, new_guess = (known[_nearest_class(sketches[rows], centres)] for rows in (old, new))
+
+    taken_for = {}
+    for label in known:
+        usual, guesses = old_guess[comparison.after[old] == label], new_guess[comparison.after[new] == label]
+        if len(guesses) >= FEWEST:
+            other = np.bincount(guesses).argmax()
+            if other != label and (guesses == other).mean() >= 0.5 and (usual == other).mean() <= 0.1:
+                taken_for[label] = other
+    names = comparison.names
+    if pairs := [
+        f"{names[a]!r} and {names[b]!r}" for a, b in taken_for.items() if a < b and taken_for.get(b) == a
+    ]:
+        yield Finding(
+            "new-labels-swapped", f"The new images of {listed(pairs)} look like each other's old ones."
+        )

@@ -1,0 +1,105 @@
+"""What `everlens check` writes: one HTML page, and a CSV with a row for each file."""
+
+import base64
+import csv
+import io
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+
+from components.artifacts import ledger, records
+from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
+from components.artifacts.model_card import Architecture
+from components.images import decoding
+from components.ingest.ingestion import Ingested
+from components.ingest.store.index import read_placed
+from components.io import pages, record_files, tables
+from components.validate.findings import Finding
+
+LIST_COLUMNS = ("path", "status", "label", "split", "reason")
+_MOST_ROWS, _MOST_PICTURES, _GRID = 200, 28, 42
+_THUMBNAIL_SIZE = 128
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"[+-]?[0-9]+", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def file_list(catalog: pa.Table) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(LIST_COLUMNS)
+    writer.writerows(map(_as_text, row) for row in tables.rows(catalog, *LIST_COLUMNS))
+    return text.getvalue().encode()
+
+
+def _model_view(image: Image.Image, architecture: Architecture) -> Image.Image:
+    """The evaluation view."""
+    width, height = image.size
+    if architecture.view == "crop":
+        width = height = round(min(image.size) * architecture.crop_fraction) or 1
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    size = (architecture.image_size, architecture.image_size)
+    view = image.crop((left, top, left + width, top + height)).resize(size, Image.Resampling.BICUBIC)
+    return view.convert("L") if architecture.channels == 1 else view
+
+
+def _pictures(ingested: Ingested, rows: pa.Table, *, as_model_sees: bool = False) -> list[dict[str, Any]]:
+    plan, index = ingested.plan, ingested.index
+    chosen = ingested.account.proposed.pictures.take(pc.unique(rows["picture"]))
+    sources = {}
+    for identity, record in read_placed(
+        plan.root, index.places.take(index.place_of(chosen, plan.stored_size))
+    ):
+        [content] = record_files.parse_example(record).features.feature[records.ENCODED].bytes_list.value
+        image = decoding.read(content).image
+        image = _model_view(image, plan.architecture) if as_model_sees else image
+        image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+        sources[identity] = base64.b64encode(decoding.encode(image, "JPEG", quality=85)).decode()
+    return [row | {"jpeg": sources[row["id"]]} for row in rows.to_pylist()]
+
+
+def _grid_rows(catalog: pa.Table) -> pa.Table:
+    """A few of each class, as far as there is room."""
+    used = catalog.filter(
+        tables.equals(catalog, "status", USED) & tables.equals(catalog, "split", records.TRAIN)
+    )
+    used = used.sort_by([("label", "ascending"), ("id", "ascending")])
+    label, _ = tables.codes(used["label"])
+    rank = np.arange(len(used)) - np.searchsorted(label, label)
+    return used.take(np.sort(np.argsort(rank, kind="stable")[:_GRID]))
+
+
+def _listing(catalog: pa.Table, chosen: np.ndarray) -> dict[str, Any]:
+    rows = np.flatnonzero(chosen)
+    return {"count": len(rows), "rows": catalog.take(rows[:_MOST_ROWS]).to_pylist()}
+
+
+def render(ingested: Ingested, findings: list[Finding], summary: dict[str, Any]) -> str:
+    catalog, proposed = ingested.catalog, ingested.account.proposed
+    is_rejected = tables.equals(catalog, "status", REJECTED)
+    # Only a conflict rejects a file that is a picture.
+    is_conflict = is_rejected & (tables.column(catalog, "picture") >= 0)
+    is_duplicate = tables.equals(catalog, "status", DUPLICATE)
+    conflicts = catalog.filter(is_conflict).sort_by("id").slice(0, _MOST_PICTURES)
+    return pages.render(
+        "pipeline.check",
+        "check.html",
+        source=ingested.plan.settings.data.source,
+        architecture=ingested.plan.architecture,
+        summary=summary,
+        stops=[finding.text for finding in findings if finding.stops],
+        by_split=ledger.split_counts(proposed.pictures),
+        grid=_pictures(ingested, _grid_rows(catalog), as_model_sees=True),
+        conflict_pictures=_pictures(ingested, conflicts),
+        conflicts=_listing(catalog, is_conflict),
+        rejects=_listing(catalog, is_rejected & ~is_conflict),
+        duplicates=_listing(catalog, is_duplicate),
+        ignored=_listing(catalog, tables.equals(catalog, "status", IGNORED)),
+    )

@@ -1,0 +1,72 @@
+"""Runs ingest and the data check, and sums up what they found."""
+
+from typing import Any
+
+from components.artifacts import ledger
+from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
+from components.config.gate import GateSettings
+from components.evaluate.gate.statistics import smallest_margin
+from components.ingest import ingestion
+from components.ingest.tasks import Runner
+from components.io import storage, tables
+from components.plan.planning import make_plan, new_run_id
+from components.settings import Settings
+from components.validate import verdict
+from pipeline.check import page
+
+PAGE_NAME = "check.html"
+
+
+def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:
+    catalog = ingested.catalog
+    statuses = tables.counts(catalog["status"])
+    by_split = ledger.split_counts(ingested.account.proposed.pictures)
+    splits = {split: sum(counts.values()) for split, counts in by_split.items()}
+    fields = {"used": USED, "duplicates": DUPLICATE, "ignored": IGNORED, "rejected": REJECTED}
+    return {
+        "seen": len(catalog),
+        **{field: statuses.get(status, 0) for field, status in fields.items()},
+        "classes": tables.counts(catalog["label"].filter(tables.equals(catalog, "status", USED))),
+        "splits": splits,
+        "retired": ingested.account.retired,
+        "smallest_margin": smallest_margin(splits["test"]),
+    }
+
+
+def _margin_warnings(margin: float, supported: float) -> list[str]:
+    """`init` gives a small folder a wide margin, which the data then outgrows."""
+    enough = max(supported, GateSettings().margin)
+    text = (
+        f"gate.margin is {margin:g}, and the test set now supports {enough:g}. Lower it for a stricter gate."
+    )
+    return [text] if margin >= 2 * enough else []
+
+
+def check_data(
+    settings: Settings, runner: Runner, *, accept: bool = False, list_file: str | None = None
+) -> dict[str, Any]:
+    """The command's JSON document. Only `accept` changes `state/`."""
+    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), runner)
+    ingestion.keep_decoded(ingested)
+    proposed = ingested.account.proposed
+    findings = verdict.judge(ingested.accepted, proposed, ingested.catalog, settings.data)
+    stop = verdict.reason_to_stop(findings)
+    outcome, reason = ("bad-data", stop) if stop else ("ok", "A run would accept this data.")
+    if accept and verdict.can_be_accepted(findings):
+        ledger.commit(ingested.plan.root, proposed)
+        outcome = "accepted"
+        reason = " ".join([*(it.text for it in findings if it.stops), "Runs now compare with this data."])
+    counts = _counts(ingested)
+    warnings = [*ingested.warnings, *(finding.text for finding in findings if not finding.stops)]
+    summary = {
+        "outcome": outcome,
+        "reason": reason,
+        **counts,
+        "encodings": ingested.encodings,
+        "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
+        "report": storage.join(settings.root, PAGE_NAME),
+    }
+    storage.write_bytes(summary["report"], page.render(ingested, findings, summary).encode())
+    if list_file:
+        storage.write_bytes(list_file, page.file_list(ingested.catalog))
+    return summary

@@ -1,0 +1,1 @@
+"""Compiles the DAG for Kubeflow Pipelines and Vertex AI, and submits it."""

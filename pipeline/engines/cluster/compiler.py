@@ -1,0 +1,181 @@
+"""Compiles the one DAG with TFX's own compiler, then mends what a cluster would refuse or misread."""
+
+import json
+from typing import Any
+
+import yaml
+from google.protobuf import json_format
+from kfp.pipeline_spec import pipeline_spec_pb2 as pb
+from tfx.orchestration.data_types import RuntimeParameter
+from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner
+
+from components.config.cloud import CloudSettings
+from components.gcp import clients
+from components.io.root import Root
+from components.runs import webhook
+from components.settings import Settings
+from pipeline import dag
+from pipeline.engines.cluster import preflight
+from pipeline.engines.cluster.conditions import nest_conditions
+from pipeline.engines.cluster.interface import ClusterEngine, Spec, cluster_name
+from pipeline.engines.cluster.task import PLANNER, VERDICT_OUTPUT, Task, inert_json
+
+_ENTRYPOINT = ["python", "-m", "pipeline.engines.entrypoint"]
+_MAY_END_A_RUN = (PLANNER, "DataCheck", "Evaluator", "Pusher")
+# CPUs, and memory in GB.
+_SMALL = (1.0, 4.0)
+_LARGER = {"ExampleGen": (4.0, 8.0), "Trainer": (4.0, 16.0), "Evaluator": (4.0, 8.0), "Pusher": (2.0, 8.0)}
+_TRAINER_THAT_WAITS = (2.0, 8.0)
+
+
+def _run_parameters(settings: Settings) -> dict[str, tuple[str | int, str]]:
+    """Each one's default and description. Empty text leaves the configuration's value in force."""
+    source = settings.data.source
+    return {
+        # A default cannot be escaped, so one that a cluster would expand stays in the configuration.
+        "source": (source if inert_json(source) == source else "", "The labelled images."),
+        "root": (settings.root, "Where all is written. Served models are in its serving folder."),
+        "epochs": (str(settings.train.epochs), "A number, or auto."),
+        "force": (0, "1 trains even if nothing changed."),
+        "run_id": ("", "Names the run's folder under runs. Leave it empty to have one made."),
+    }
+
+
+def _compile_with_tfx(settings: Settings) -> Any:
+    parameters = {
+        name: RuntimeParameter(name, ptype=type(default))
+        for name, (default, _) in _run_parameters(settings).items()
+    }
+    pipeline = dag.build_pipeline(
+        settings, name=cluster_name(settings.name), pipeline_root=settings.root, parameters=parameters
+    )
+    config = kubeflow_v2_dag_runner.KubeflowV2DagRunnerConfig(
+        default_image=settings.cloud.image, default_commands=_ENTRYPOINT, use_pipeline_spec_2_1=True
+    )
+    job = kubeflow_v2_dag_runner.KubeflowV2DagRunner(config).run(pipeline, write_out=False)
+    return json_format.ParseDict(job["pipelineSpec"], pb.PipelineSpec())
+
+
+def _shorten_schemas(component: Any) -> None:
+    """TFX embeds each type's whole YAML file, comments and all."""
+    for artifact in [
+        *component.input_definitions.artifacts.values(),
+        *component.output_definitions.artifacts.values(),
+    ]:
+        schema = yaml.safe_load(artifact.artifact_type.instance_schema)
+        artifact.artifact_type.instance_schema = yaml.safe_dump(schema, sort_keys=False)
+
+
+def _set_policies(task: Any, retries: int, engine: ClusterEngine) -> None:
+    task.caching_options.SetInParent()
+    task.caching_options.enable_cache = False
+    if retries:
+        policy = task.retry_policy
+        policy.max_retry_count, policy.backoff_factor = retries, 2
+        policy.backoff_duration.seconds = 30
+        # Vertex AI caps each delay with this. Argo takes it as a deadline for all tries, from the first.
+        policy.backoff_max_duration.seconds = 600 if engine == "vertex" else 30 * 24 * 3600
+
+
+def _set_resources(resources: Any, node: Any, cloud: CloudSettings, engine: ClusterEngine) -> None:
+    """Sets each value under its old name and its new one, as kfp does, since backends read either."""
+    cpus, memory = _TRAINER_THAT_WAITS if node == "Trainer" and cloud.training else _LARGER.get(node, _SMALL)
+    cpus, memory = cloud.cpus.get(node, cpus), cloud.memory_gb.get(node, memory)
+    resources.memory_limit, resources.resource_memory_limit = memory, f"{memory:g}G"
+    if engine == "vertex":
+        # Vertex AI picks a machine by the limits.
+        resources.cpu_limit, resources.resource_cpu_limit = cpus, f"{cpus:g}"
+        return
+    # A limit would only throttle the task while its node has cores to spare.
+    resources.cpu_request, resources.resource_cpu_request = cpus, f"{cpus:g}"
+    resources.memory_request, resources.resource_memory_request = memory, f"{memory:g}G"
+    if node == "Trainer" and cloud.gpus:
+        gpus = resources.accelerator
+        gpus.type = gpus.resource_type = "nvidia.com/gpu"
+        gpus.count, gpus.resource_count = cloud.gpus, str(cloud.gpus)
+
+
+def _arguments(
+    tfx_arguments: list[str], node: str, component: Any, cloud: CloudSettings, engine: ClusterEngine
+) -> list[str]:
+    # TFX gives three flags with their values, then Beam's flags.
+    flags, beam_args = dict(zip(tfx_arguments[:6:2], tfx_arguments[1:6:2], strict=True)), tfx_arguments[6:]
+    task = Task(node=node, engine=engine, tries=1 + cloud.retries, beam_args=beam_args)
+    task.webhook_secret = cloud.webhook_secret
+    if engine == "vertex" and cloud.webhook_secret:
+        task.webhook_secret = f"projects/{cloud.project}/secrets/{cloud.webhook_secret}/versions/latest"
+        task.secrets_endpoint = cloud.endpoint if clients.is_stand_in(cloud.endpoint) else None
+    inputs = json_format.MessageToDict(component.input_definitions)
+    flags["--json_serialized_inputs_spec_args"] = json.dumps(inputs, sort_keys=True)
+    flags["--task"] = inert_json(json.dumps(task.model_dump(exclude_defaults=True)))
+    return [word for flag in flags.items() for word in flag]
+
+
+def _platform(cloud: CloudSettings, executors: list[str]) -> dict[str, Any]:
+    """Names go under their old key and their new one, as kfp-kubernetes writes them."""
+    pod: dict[str, Any] = {}
+    if cloud.volume:
+        claim = {"constant": cloud.volume, "pvcNameParameter": {"runtimeValue": {"constant": cloud.volume}}}
+        pod["pvcMount"] = [{**claim, "mountPath": cloud.mount_path}]
+    if cloud.webhook_secret:
+        pod["secretAsEnv"] = [
+            {
+                "secretName": cloud.webhook_secret,
+                "secretNameParameter": {"runtimeValue": {"constant": cloud.webhook_secret}},
+                "keyToEnv": [{"secretKey": "url", "envVar": webhook.URL_VARIABLE}],
+                # A webhook never fails a run.
+                "optional": True,
+            }
+        ]
+    deployment = {"deploymentSpec": {"executors": dict.fromkeys(executors, pod)}}
+    return {"platforms": {"kubernetes": deployment}} if pod else {}
+
+
+def _with_training_endpoint(settings: Settings) -> Settings:
+    """Under the vertex engine, `cloud.endpoint` is Vertex AI's, so the training job goes there too."""
+    cloud = settings.cloud
+    if cloud.training is None or cloud.training.endpoint:
+        return settings
+    training = cloud.training.model_copy(update={"endpoint": cloud.endpoint})
+    return settings.model_copy(update={"cloud": cloud.model_copy(update={"training": training})})
+
+
+def compile_spec(settings: Settings, engine: ClusterEngine) -> Spec:
+    """Needs no credentials, and reads neither the source nor the root."""
+    preflight.check(settings, engine)
+    if engine == "vertex":
+        settings = _with_training_endpoint(settings)
+    spec, cloud = _compile_with_tfx(settings), settings.cloud
+
+    for name, (default, description) in _run_parameters(settings).items():
+        parameter = spec.root.input_definitions.parameters[name]
+        json_format.ParseDict(default, parameter.default_value)
+        parameter.is_optional, parameter.description = True, description
+    configuration = spec.root.dag.tasks[PLANNER].inputs.parameters["settings"].runtime_value.constant
+    configuration.string_value = inert_json(json.dumps(json.loads(configuration.string_value), indent=1))
+
+    components = {
+        node: spec.components[task.component_ref.name] for node, task in spec.root.dag.tasks.items()
+    }
+    for node, component in components.items():
+        _set_policies(spec.root.dag.tasks[node], cloud.retries, engine)
+        _shorten_schemas(component)
+        if node in _MAY_END_A_RUN:
+            verdict = component.output_definitions.artifacts[VERDICT_OUTPUT].artifact_type
+            verdict.schema_title, verdict.schema_version = "system.Metrics", "0.0.1"
+    nest_conditions(spec)
+
+    deployment = json_format.ParseDict(
+        json_format.MessageToDict(spec.deployment_spec), pb.PipelineDeploymentConfig()
+    )
+    for node, component in components.items():
+        container = deployment.executors[component.executor_label].container
+        container.args[:] = _arguments(list(container.args), node, component, cloud, engine)
+        _set_resources(container.resources, node, cloud, engine)
+    spec.deployment_spec.Clear()
+    spec.deployment_spec.update(json_format.MessageToDict(deployment))
+
+    if engine == "vertex":
+        spec.default_pipeline_root = Root(settings.root).tfx("vertex")
+    platform = _platform(cloud, sorted(deployment.executors)) if engine == "kubeflow" else {}
+    return Spec(json_format.MessageToDict(spec), platform)

@@ -1,0 +1,80 @@
+"""Refuses a configuration that a cluster could not run, before anything is compiled or sent."""
+
+import re
+
+from components.config.train import MANAGED, WEIGHTS_BY_NAME
+from components.errors import InvalidError
+from components.io import storage
+from components.settings import Settings
+from pipeline.engines.cluster.interface import ClusterEngine
+
+_ON_EVERY_MACHINE = re.compile(r"grpc://(localhost|127\.[\d.]+|\[::1\]):\d+")
+
+
+def check_root(root: str) -> None:
+    """The root is part of every artifact's address, where nothing can be escaped."""
+    if special := re.search(r"[][*?\\%{}$]", root):
+        raise InvalidError(
+            f"root: on a cluster, the {special[0]} in {root} would be read as a pattern or a placeholder. "
+            "Choose a root without [ ] * ? % { } $ or a backslash."
+        )
+
+
+def _locations(settings: Settings) -> dict[str, str]:
+    if settings.data.source.startswith("tfds://"):
+        raise InvalidError(
+            f"data.source: {settings.data.source} would be downloaded into one task's own disk. "
+            "Prepare the data set in a bucket or on the volume, and name its version's folder."
+        )
+    locations = {"root": settings.root, "data.source": settings.data.source}
+    if settings.model.weights not in WEIGHTS_BY_NAME:
+        locations["model.weights"] = settings.model.weights
+    if settings.gate.must_pass:
+        locations["gate.must_pass"] = settings.gate.must_pass
+    return locations
+
+
+def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
+    cloud = settings.cloud
+    mount = cloud.mount_path.rstrip("/")
+    for key, location in _locations(settings).items():
+        if storage.is_remote(location):
+            if not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9](/.*)?", location, re.DOTALL):
+                raise InvalidError(f"{key}: {location} names no valid bucket. Write gs://BUCKET/FOLDER.")
+            continue
+        if engine == "vertex":
+            raise InvalidError(f"{key}: Vertex AI cannot reach {location}. Use a gs:// address.")
+        if key == "root" and cloud.training:
+            raise InvalidError(
+                f"root: the Vertex AI training job cannot reach {location}. Use a gs:// address."
+            )
+        if key in ("root", "data.source") and "dataflow" in settings.beam_runner:
+            raise InvalidError(f"{key}: Dataflow's workers cannot reach {location}. Use a gs:// address.")
+        if not cloud.volume or not f"{location}/".startswith(f"{mount}/"):
+            volume = "" if cloud.volume else ", with a ReadWriteMany claim in cloud.volume"
+            raise InvalidError(
+                f"{key}: the cluster cannot reach {location}. "
+                f"Use a gs:// address, or a path under {mount}{volume}."
+            )
+
+
+def check(settings: Settings, engine: ClusterEngine) -> None:
+    cloud = settings.cloud
+    if cloud.image is None:
+        raise InvalidError(
+            "cloud.image: not set. Build the Dockerfile, push the image to a registry, and name it."
+        )
+    _check_locations(settings, engine)
+    check_root(settings.root)
+    service = settings.train.tf_data_service
+    if service not in (None, MANAGED) and _ON_EVERY_MACHINE.fullmatch(str(service)):
+        raise InvalidError(
+            f"train.tf_data_service: on a cluster, {service} is the task's own machine. "
+            "Give the dispatcher's address there, or `managed`."
+        )
+    if engine == "vertex" and cloud.gpus:
+        raise InvalidError(
+            "cloud.gpus is for Kubeflow. On Vertex AI, describe the machine under cloud.training."
+        )
+    if engine == "vertex" and cloud.webhook_secret and cloud.project is None:
+        raise InvalidError("cloud.project: not set, and cloud.webhook_secret is looked up in it.")

@@ -1,0 +1,141 @@
+"""One task on a cluster: what the compiler tells it, its secret, and the result that a failed try leaves."""
+
+import contextlib
+import os
+import re
+import traceback
+from types import TracebackType
+from typing import Any
+
+import pydantic
+
+from components.artifacts.plan import PLAN_FILE, RunPlan
+from components.artifacts.result import RESULT_FILE, Outcome
+from components.errors import EverlensError, InvalidError
+from components.gcp import clients
+from components.io import api_calls, progress, storage
+from components.io.documents import now
+from components.io.root import Root
+from components.plan.planning import check_run_id
+from components.runs import outcomes, webhook
+from components.runs.clean import clean_after_run
+from pipeline.engines.cluster.interface import ClusterEngine
+
+PLANNER = "Plan"
+# The output that the cluster's pages show as metrics.
+VERDICT_OUTPUT = "verdict"
+
+
+def inert_json(text: str) -> str:
+    """The same JSON, holding nothing that KFP, Argo, Kubernetes or Vertex AI would expand."""
+    # Neither `{{` nor `$` occurs outside a JSON string.
+    return re.sub(r"\{(?=\{)|\$", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def property_parameter(output: str, custom_property: str) -> str:
+    """Names the output parameter that repeats an artifact's property, for a condition to read."""
+    return f"{output}-{custom_property}"
+
+
+class Task(pydantic.BaseModel):
+    # Also keeps the tasks' arguments distinct: KFP takes two with equal arguments for one component.
+    node: str
+    engine: ClusterEngine
+    tries: int = 1
+    beam_args: list[str] = []
+    webhook_secret: str | None = None
+    secrets_endpoint: str | None = None
+
+
+def _from_secret_manager(name: str, endpoint: str) -> str:
+    from google.cloud import secretmanager_v1
+
+    client = clients.connect(secretmanager_v1.SecretManagerServiceClient, endpoint)
+    service = clients.service("Secret Manager", endpoint, "roles/secretmanager.secretAccessor")
+    secret = service.call(
+        lambda: client.access_secret_version(name=name, retry=None, timeout=api_calls.REQUEST_SECONDS)
+    )
+    return secret.payload.data.decode(errors="replace").replace("\0", "")
+
+
+def load_webhook_secret(task: Task) -> None:
+    """Puts the webhook's URL in the environment. It only warns when it cannot: a webhook fails no run."""
+    if task.webhook_secret is None or os.environ.get(webhook.URL_VARIABLE):
+        return
+    if task.engine == "kubeflow":
+        # Kubernetes sets the variable itself.
+        progress.warn(f"No webhook is called: there is no secret {task.webhook_secret} with a key `url`.")
+        return
+    try:
+        endpoint = task.secrets_endpoint or "https://secretmanager.googleapis.com"
+        os.environ[webhook.URL_VARIABLE] = _from_secret_manager(task.webhook_secret, endpoint)
+    except EverlensError as error:
+        progress.warn(f"No webhook is called: {task.webhook_secret} cannot be read. {error}")
+
+
+_FAILURES = ("failed", "invalid")
+
+
+def is_taken(root: Root, run: str) -> bool:
+    """Whether a run of this id has got further than Plan's own tries."""
+    check_run_id(run)
+    ending = outcomes.stored_result(root, run)
+    has_verdict = ending is not None and ending.outcome not in _FAILURES
+    return has_verdict or bool(set(storage.list_names(root.tfx(run))) - {PLANNER})
+
+
+class TaskAttempt:
+    """A failure is written to the run's folder at once, and withdrawn when the next try starts.
+
+    Only one that no retry will follow enters the history and reaches the webhook. The cluster does
+    not say which try this is, so the tries count themselves.
+    """
+
+    def __init__(self, task: Task, root: Root, run: str) -> None:
+        self.root, self.run, self._task = root, run, task
+        self._result_location = root.runs(run, RESULT_FILE)
+        self._number = 1 + len(storage.list_names(root.tfx(run, task.node)))
+        self.folder = root.tfx(run, task.node, f"try-{self._number}")
+
+    def verdict(self) -> dict[str, Any]:
+        """What the cluster's page shows as this task's metrics."""
+        ending = outcomes.stored_result(self.root, self.run)
+        if ending is None:
+            return {"run": self.run, "outcome": "the run goes on"}
+        shown = {"run", "outcome", "reason", "version", "model_dir", "accuracy", "test_images", "report"}
+        return ending.model_dump(mode="json", include=shown, exclude_none=True)
+
+    def __enter__(self) -> "TaskAttempt":
+        storage.write_bytes(storage.join(self.folder, "started"), now().isoformat().encode())
+        if (earlier := outcomes.stored_result(self.root, self.run)) and earlier.outcome in _FAILURES:
+            storage.remove(self._result_location)
+        return self
+
+    def _reason(self, error: BaseException) -> str:
+        if isinstance(error, KeyboardInterrupt):
+            return f"{self._task.node} was stopped: the run was cancelled, or its machine was taken away."
+        if isinstance(error, EverlensError):
+            return str(error)
+        last_line = "".join(traceback.format_exception_only(error)).strip().rpartition("\n")[2]
+        return f"{self._task.node} failed: {last_line[:1000]}"
+
+    def _record(self, error: BaseException) -> None:
+        # What went wrong after the verdict does not undo it.
+        if outcomes.stored_result(self.root, self.run) is not None:
+            return
+        outcome: Outcome = "invalid" if isinstance(error, InvalidError) else "failed"
+        ending = outcomes.unfinished_result(self.root, self.run, outcome, self._reason(error))
+        # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
+        if ending.outcome != "failed" or self._number >= self._task.tries or self._task.node == PLANNER:
+            outcomes.finish(self.root, ending)
+            # A run that failed in Plan has left no settings here, and next to nothing else.
+            if storage.exists(planned := self.root.runs(self.run, PLAN_FILE)):
+                clean_after_run(RunPlan.load(planned).settings, ending)
+        else:
+            ending.save(self._result_location)
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is not None:
+            # Where the root is out of reach, the first error is the one for the task's log.
+            with contextlib.suppress(EverlensError, OSError):
+                self._record(error)

@@ -1,0 +1,191 @@
+"""The local engine. This light process holds the lock and watches; a child runs the DAG."""
+
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+import traceback
+
+import yaml
+
+from components.artifacts.result import RESULT_FILE, RunResult
+from components.config.train import MANAGED
+from components.errors import EverlensError, InvalidError
+from components.io import progress, storage
+from components.io.root import Root
+from components.plan.planning import make_plan, new_run_id, record_plan
+from components.runs import outcomes
+from components.runs.clean import clean_after_run
+from components.runs.outcomes import recorded_result, unfinished_result
+from components.settings import Settings
+from components.train import data_service
+from pipeline import install
+from pipeline.engines.local.child import Failure, Request
+from pipeline.engines.local.lock import exclusive_use
+from pipeline.engines.local.paths import plain_path, workspace
+from pipeline.engines.local.supervisor import Child, supervised, termination_as_interrupt
+
+LOG_NAME = "run.log"
+CONFIG_NAME = "config.yaml"
+DATABASE_NAME = "metadata.sqlite"
+_RESERVE_BYTES = 1 << 16
+_DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
+_INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
+# On this process's import path: `python -m` would let a pipeline.py in the current folder shadow the package.
+_START_CHILD = (
+    "import sys; sys.path[:], sys.argv[1:] = sys.argv[1:], []; "
+    "from pipeline.engines.local.child import main; main()"
+)
+_CHILD_VARIABLES = {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
+
+
+def run(settings: Settings, *, force: bool = False) -> RunResult:
+    """One run. Whatever happens once the lock is held, it is recorded and returned as a result."""
+    install.require_supported_platform()
+    root, run_id = Root(settings.root), new_run_id()
+    with termination_as_interrupt(), exclusive_use(root, run_id):
+        return _Attempt(settings, run_id, force).carry_out()
+
+
+def _child_failure(child: Child, stage: str) -> Failure:
+    status = child.process.returncode
+    if failure := Failure.find(child.tail):
+        return failure
+    if status == -signal.SIGKILL:
+        hint = "If memory ran out, lower train.batch_size or set train.cache to disk."
+        return Failure(reason=f"The pipeline's process was killed during {stage}. {hint}")
+    how = (
+        f"died of {signal.strsignal(-status)}" if status < 0 else f"ended with status {status} and no verdict"
+    )
+    last_line = child.tail.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+    return Failure(reason=f"The pipeline's process {how} during {stage}. Its last words: {last_line}")
+
+
+class _Attempt:
+    def __init__(self, settings: Settings, run_id: str, force: bool) -> None:
+        self.settings, self.run_id, self.force = settings, run_id, force
+        self.root = Root(settings.root)
+        self.log = workspace(self.root).runs(run_id, LOG_NAME)
+        # Freed at the end, so that a full disk has room for the result that says so.
+        self.reserve = workspace(self.root).runs(run_id, ".reserve")
+        self.stages: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.key: str | None = None
+
+    def carry_out(self) -> RunResult:
+        try:
+            failure = self._work()
+        except KeyboardInterrupt:
+            failure = Failure(reason=_INTERRUPTED)
+        except Exception as error:  # noqa: BLE001 - with nobody watching, only a recorded failure is seen
+            if not isinstance(error, EverlensError | OSError):
+                traceback.print_exc()
+            failure = Failure.of(error)
+        return self._conclude(failure)
+
+    def _work(self) -> Failure | None:
+        began = time.monotonic()
+        plain_root = plain_path(self.root.location)
+        plan = make_plan(self.settings, self.run_id, force=self.force)
+        self.key = plan.key
+        configuration = yaml.safe_dump(
+            self.settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+        )
+        storage.write_bytes(self.root.runs(self.run_id, CONFIG_NAME), configuration.encode())
+        self.stages["Survey"] = round(time.monotonic() - began, 2)
+        if plan.decision == "unchanged":
+            record_plan(plan)
+            return None
+        install.require_tfx()
+        service = self.settings.train.tf_data_service
+        if service and service != MANAGED and self.settings.cloud.training is None:
+            # The Trainer would find out only after ingest.
+            data_service.wait_for_workers(service)
+        storage.write_bytes(self.reserve, os.urandom(_RESERVE_BYTES))
+        return self._run_child(self._request(plain_root))
+
+    def _request(self, plain_root: str) -> Request:
+        local = Root(plain_path(workspace(self.root).location))
+        # Workers on other machines must reach the artifacts.
+        runner = self.settings.beam_runner
+        elsewhere = self.settings.cloud.training or any(it in runner for it in ("dataflow", "flink", "spark"))
+        return Request(
+            settings=self.settings.model_copy(update={"root": plain_root}),
+            run=self.run_id,
+            force=self.force,
+            pipeline_root=(Root(plain_root) if elsewhere else local).tfx(self.run_id),
+            database=local.tfx(DATABASE_NAME),
+        )
+
+    def _run_child(self, request: Request) -> Failure | None:
+        from pipeline.engines.local.display import Display  # An unchanged run need not wait for Rich.
+
+        with (
+            tempfile.TemporaryDirectory(prefix="everlens-", ignore_cleanup_errors=True) as scratch,
+            open(os.path.join(scratch, "progress"), "x+b") as events,
+        ):
+            display = Display(events)
+            succeeded = False
+            try:
+                with supervised(
+                    [sys.executable, "-c", _START_CHILD, *sys.path],
+                    request.model_dump_json().encode(),
+                    log=self.log,
+                    scratch=scratch,
+                    environment={progress.FILE_VARIABLE: events.name, **_CHILD_VARIABLES},
+                ) as child:
+                    while child.copy_output(0.1) and child.process.poll() is None:
+                        display.follow()
+                    child.process.wait()
+                succeeded = child.process.returncode == 0
+            finally:
+                display.close(succeeded=succeeded)
+                self.stages |= display.stages
+                self.warnings = display.warnings
+        if succeeded and recorded_result(self.root, self.run_id):
+            return None
+        return _child_failure(child, display.stage)
+
+    def _explained(self, reason: str) -> str:
+        if _DISK_FULL.search(reason):
+            reason = f"The disk is full. Free some space (`everlens clean` helps) and run again. ({reason})"
+        if os.path.exists(self.log) and reason != _INTERRUPTED:
+            reason += f"\nThe log is {self.log}"
+        return reason
+
+    def _conclude(self, failure: Failure | None) -> RunResult:
+        storage.remove(self.reserve)
+        # A verdict stands, even if the process was stopped just after it.
+        ending = recorded_result(self.root, self.run_id)
+        record = ending is None
+        if ending is None:
+            assert failure is not None
+            reason = self._explained(failure.reason)
+            ending = unfinished_result(self.root, self.run_id, failure.outcome, reason)
+            ending.key = self.key
+            if failure.outcome == "invalid" and not storage.exists(self.root.state()) and not self.key:
+                # A mistyped first command starts no history.
+                raise InvalidError(failure.reason)
+        ending.stages = self.stages
+        ending.warnings = list(dict.fromkeys([*self.warnings, *ending.warnings]))
+        self._name_the_real_root(ending)
+        try:
+            if record:
+                outcomes.finish(self.root, ending)
+                clean_after_run(self.settings, ending)
+            else:
+                ending.save(self.root.runs(self.run_id, RESULT_FILE))
+            if storage.is_remote(self.root.location) and os.path.exists(self.log):
+                storage.copy_file(self.log, self.root.runs(self.run_id, LOG_NAME))
+        except OSError as error:
+            ending.warnings.append(f"The result could not be saved under {self.root.location}: {error}")
+        return ending
+
+    def _name_the_real_root(self, ending: RunResult) -> None:
+        """The child may have known the root by a link."""
+        if ending.version is not None:
+            ending.model_dir = self.root.serving(ending.version)
+        if ending.report:
+            ending.report = self.root.runs(self.run_id, ending.report.rpartition(f"/{self.run_id}/")[2])

@@ -1,0 +1,1 @@
+"""Puts a published model to work."""

@@ -1,0 +1,102 @@
+"""Scoring with the predictions of an earlier evaluation, on real SavedModels."""
+
+import dataclasses
+import itertools
+
+import apache_beam as beam
+import numpy as np
+import pytest
+
+from components.artifacts import records
+from components.artifacts.dataset import Shard, Split
+from components.evaluate.scoring import ScoredModel, load_predictions, model_digest, prediction_key, score
+from components.io import record_files
+from components.io.arrays import save_arrays
+from components.registry.versions import describe_files
+from components.train.export import export_model
+from tests.support.chosen_models import add_images, network
+from tests.support.made_up import card
+
+# More than one batch.
+IMAGES = 300
+CLASSES = ["ant", "bee", "cow"]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    def export(classes, **mistakes):
+        folder = str(tmp_path_factory.mktemp("model"))
+        model = network(classes, mistakes, 28)
+        # The last class becomes every image's second choice.
+        model.set_weights([model.get_weights()[0] + np.eye(len(classes))[-1]])
+        export_model(model, card(classes), folder)
+        return ScoredModel(folder, classes, 28, model_digest(describe_files(folder)))
+
+    return {
+        "first": export(CLASSES[::-1], ant=range(0, 50, 5), bee=[3]),
+        "second": export(CLASSES, bee=[7, 8]),
+        "without cows": export(["ant", "bee"]),
+    }
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    folder, ids = tmp_path_factory.mktemp("shards"), itertools.count()
+
+    def write(name):
+        add_images(folder, name, IMAGES)
+        with open(folder / f"{name}.tfrecord", "wb") as shard:
+            for file in sorted((folder / name).iterdir()):
+                image = {records.ENCODED: file.read_bytes(), records.ID: next(ids)}
+                record = record_files.example(image | records.label_features(name, CLASSES.index(name) + 1))
+                shard.write(record_files.frame(record))
+        return Shard(location=shard.name, count=IMAGES)
+
+    return [write("ant"), write("bee")]
+
+
+def scored(file, shards, candidate, *baselines):
+    test, added = Split(shards=shards), dict.fromkeys(range(2 * IMAGES), 1)
+    return score(
+        beam.Pipeline("FnApiRunner"), test, added, candidate, baselines, f"{file}-scratch", str(file)
+    )
+
+
+@pytest.mark.parametrize("candidate", ["second", "without cows"])
+def test_earlier_predictions_change_no_result(tmp_path, models, shards, candidate):
+    scored(tmp_path / "kept", shards[:1], models["first"])
+    reusing, afresh = (
+        scored(tmp_path / name, shards, models[candidate], models["first"]) for name in ("kept", "new")
+    )
+    np.testing.assert_equal(dataclasses.asdict(reusing), dataclasses.asdict(afresh))
+    assert np.count_nonzero(reusing.served.predicted != reusing.labels) == 60 + 6
+
+
+def test_a_baseline_is_asked_only_about_new_shards(tmp_path, models, shards):
+    scored(tmp_path / "kept", shards[:1], models["first"])
+    # Under the first model's digest, so that each answer shows where it came from.
+    impostor = dataclasses.replace(models["first"], model_dir=models["second"].model_dir)
+    results = scored(tmp_path / "kept", shards, models["second"], impostor)
+    assert results.by_class(results.served.predicted != results.labels).tolist() == [60, 12, 0]
+
+
+def test_only_the_last_evaluations_predictions_are_kept(tmp_path, models, shards):
+    scored(tmp_path / "kept", shards, models["first"])
+    results = scored(tmp_path / "kept", shards[1:], models["second"], models["without cows"])
+    assert results.accuracy(results.served.predicted) == 1
+    kept = {prediction_key(models[name].digest, shards[1]) for name in ("second", "without cows")}
+    assert set(load_predictions(str(tmp_path / "kept"))) == kept
+
+
+def test_a_damaged_file_gives_no_wrong_prediction(tmp_path):
+    file, columns = tmp_path / "kept", {"key": np.arange(2000, dtype=np.int32)}
+    save_arrays(str(file), columns)
+    whole = file.read_bytes()
+    np.testing.assert_equal(load_predictions(str(file)), columns)
+    headers = [*range(250), *range(len(whole) - 100, len(whole))]
+    for place, bit in itertools.product(headers, (1, 2, 6)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        if found := load_predictions(str(file)):
+            np.testing.assert_equal(found, columns)
+    file.write_bytes(whole[:-30])
+    assert load_predictions(str(file)) == {}

@@ -1,0 +1,60 @@
+import pytest
+
+from components.io.text import TextDecoder, UndecodableText
+from tests.support.project import photo
+
+LABELS = [
+    ("cp1252", ["café", "rayé"]),
+    ("cp1252", ["Größe", "Übermaß"]),
+    ("cp1252", ["año", "niño", "coração"]),
+    ("cp1252", ["créée", "“quoted” – €5"]),
+    ("cp1251", ["кот", "собака"]),
+    ("cp1251", ["трещина", "царапина", "норма"]),
+    ("cp932", ["ひび割れ", "正常品", "きず"]),
+    ("gb18030", ["划痕缺陷", "正常产品", "裂纹"]),
+    ("utf-16", ["кот", "café"]),
+    ("utf-16-le", ["cat", "dog"]),
+    ("utf-8", ["кот", "café"]),
+    ("utf-8-sig", ["кот", "café"]),
+]
+
+
+def manifest(labels, rows=12):
+    return "path,label\n" + "".join(f"{row}.png,{labels[row % len(labels)]}\n" for row in range(rows))
+
+
+@pytest.mark.parametrize(("encoding", "labels"), LABELS)
+def test_a_manifest_reads_the_same_in_its_own_encoding(encoding, labels):
+    decoder, text = TextDecoder(), manifest(labels)
+    assert decoder.decode(text.encode(encoding)) == text
+    assert bool(decoder.used) == (not encoding.startswith("utf-8"))
+
+
+def test_one_stray_byte_is_named_and_spoils_no_accent():
+    content = manifest(["café", "rayé"]).encode().replace(b"5.png", b"5\xe9.png")
+    with pytest.raises(UndecodableText, match="line 7, after '5', holds a byte that is not utf-8"):
+        TextDecoder().decode(content)
+
+
+@pytest.fixture
+def check(call, tmp_path):
+    def run(labels, encoding, *options):
+        for row in range(12):
+            photo(row).save(tmp_path / f"{row}.png")
+        (tmp_path / "list.csv").write_bytes(manifest(labels).encode(encoding))
+        return call("check", "--set", "data.source=list.csv", *options, "--json")
+
+    return run
+
+
+def test_check_names_an_encoding_other_than_utf8(check):
+    answer = check(["кот", "собака"], "cp1251")
+    assert (answer["classes"], answer["encodings"]) == ({"кот": 6, "собака": 6}, ["cp1251"])
+    assert "read as cp1251, which gives 'кот', 'собака'" in " ".join(answer["warnings"])
+    assert check(["кот", "собака"], "utf-8")["encodings"] == []
+
+
+def test_the_setting_overrules_the_guess(check):
+    answer = check(["żółw", "pies"], "cp1250", "--set", "data.encoding=windows-1250")
+    assert (answer["classes"], answer["encodings"]) == ({"pies": 6, "żółw": 6}, ["cp1250"])
+    assert "data.encoding" in check(["a", "b"], "utf-8", "--set", "data.encoding=klingon")["reason"]

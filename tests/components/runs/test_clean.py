@@ -1,0 +1,168 @@
+import datetime
+import os
+import pathlib
+import shutil
+
+import pytest
+
+from components.artifacts.result import RESULT_FILE, RunResult
+from components.io import storage
+from components.io.documents import now
+from components.plan.planning import new_run_id, record_plan
+from components.registry.serving import stored_versions
+from components.runs import outcomes
+from components.runs.clean import clean
+from pipeline.engines.local.lock import run_lock
+from tests.support.made_up import LOSING, results
+
+
+def put(location):
+    storage.write_bytes(storage.join(location, "file"), b"12345")
+    return location
+
+
+def test_it_keeps_the_newest_runs_and_their_artifacts_and_all_of_state(deployment, operate):
+    root = deployment.root
+    runs = [deployment.run().run for _ in range(4)]
+    for run in runs:
+        put(root.tfx(run))
+    storage.write_bytes(root.tfx("metadata.sqlite"), b"")
+    state, everything = storage.list_files(root.state()), storage.list_files(root.location)
+
+    _, planned = operate("clean", "--keep", "2", "--dry-run")
+    assert storage.list_files(root.location) == everything
+    _, done = operate("clean", "--keep", "2")
+    assert (done["removed"], done["freed_bytes"] > 0) == (planned["removed"], True)
+    assert storage.list_names(root.runs()) == runs[2:]
+    assert storage.list_names(root.tfx()) == [*runs[2:], "metadata.sqlite"]
+    assert (stored_versions(root), storage.list_files(root.state())) == ([3, 4], state)
+    assert deployment.run().version == 5
+
+
+def test_it_spares_the_served_model_the_anchor_and_the_rollback_target(deployment, operate):
+    for scored in [results({"cat": (480, 7, 5, 8), "dog": (480, 5, 5, 10)})] * 5:
+        deployment.run(scored)
+    operate("clean", "--keep", "1")
+    assert stored_versions(deployment.root) == [1, 4, 5]
+    assert operate("rollback", "--reason", "bad")[1]["restored"] == 4
+
+
+def test_idle_runs_do_not_push_out_the_refused_candidate(deployment, operate):
+    deployment.run()
+    refused = deployment.run(LOSING)
+    for _ in range(3):
+        outcomes.finish(deployment.root, deployment.begin().result("unchanged", "same"))
+    operate("clean", "--keep", "1")
+    assert operate("promote", refused.run, "--reason", "fine")[0] == 0
+
+
+def test_only_checkpoints_that_can_be_resumed_stay(deployment):
+    root = deployment.root
+    outcomes.finish(root, deployment.begin(key="overtaken").result("failed", "killed"))
+    deployment.end(deployment.begin(key="finished"))
+    outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
+    for key in ("overtaken", "finished", "broken"):
+        put(root.work(f"{key}-1"))
+    clean(root, 5, dry_run=False)
+    assert storage.list_names(root.work()) == ["broken-1"]
+
+
+def test_runs_that_never_trained_do_not_push_out_a_checkpoint(deployment):
+    root = deployment.root
+    outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
+    checkpoint = put(root.work("broken-0"))
+    for number in range(3):
+        outcomes.finish(root, RunResult(outcome="invalid", reason="no source", run=f"lost-{number}"))
+        clean(root, 1, dry_run=False)
+    assert os.path.exists(checkpoint) and len(storage.list_names(root.runs())) == 2
+
+
+def test_a_cluster_run_between_two_tries_or_still_in_plan_is_not_harmed(deployment):
+    root = deployment.root
+    retrying = deployment.begin()
+    retrying.result("failed", "pre-empted").save(root.runs(retrying.run, RESULT_FILE))
+    deployment.run(), deployment.run()
+    planning, orphan = put(root.tfx(new_run_id())), put(root.tfx("20200101-000000-abcdef"))
+    assert clean(root, 1, dry_run=False).runs_in_progress == [retrying.run]
+    assert (os.path.exists(planning), os.path.exists(orphan)) == (True, False)
+
+
+def test_a_cluster_run_in_progress_is_not_harmed_and_a_long_dead_one_does_not_block(deployment, monkeypatch):
+    root = deployment.root
+    running = deployment.begin()
+    deployment.run(), deployment.run()
+    its_own = [put(root.tfx(running.run)), put(root.work(f"{running.key}-0")), root.runs(running.run)]
+    assert clean(root, 1, dry_run=False).runs_in_progress == [running.run]
+    assert all(map(os.path.exists, its_own))
+
+    later = now() + datetime.timedelta(days=9)
+    monkeypatch.setattr("components.runs.clean.now", lambda: later)
+    clean(root, 1, dry_run=False)
+    assert not any(map(os.path.exists, its_own))
+
+
+def test_it_leaves_a_root_alone_while_a_local_run_holds_the_lock(deployment, operate):
+    deployment.run(), deployment.run()
+    with run_lock(deployment.root, "busy"):
+        status, answer = operate("clean", "--keep", "1")
+    assert (status, "Run busy" in answer["reason"]) == (1, True)
+    assert len(storage.list_names(deployment.root.runs())) == 2
+
+
+def test_a_killed_local_run_is_closed_and_keeps_its_checkpoint(deployment, operate):
+    deployment.run()
+    killed = deployment.begin()
+    checkpoint = put(deployment.root.work(f"{killed.key}-1"))
+    pathlib.Path(deployment.root.location, "run.lock").write_text(f'{{"run": "{killed.run}"}}')
+    assert operate("clean")[1]["runs_in_progress"] == []
+    assert (os.path.exists(checkpoint), operate("status")[1]["last_run"]["outcome"]) == (True, "failed")
+
+
+def test_it_touches_nothing_outside_the_root(deployment, tmp_path):
+    root = deployment.root
+    old = deployment.run()
+    deployment.run(), deployment.run()
+    outside = tmp_path / "outside"
+    put(str(outside / "photos"))
+    os.symlink(outside, root.work())
+    os.symlink(outside, root.runs(old.run, "link"))
+    shutil.move(root.serving(1), outside / "model")
+    os.symlink(outside / "model", root.serving(1))
+    before = storage.list_files(str(outside))
+    assert root.runs(old.run) in clean(root, 1, dry_run=False).removed
+    assert storage.list_files(str(outside)) == before
+
+
+def test_a_folder_that_is_no_root_is_left_alone(deployment, operate):
+    mine = put(deployment.root.work("thesis"))
+    put(deployment.root.state("of the art"))
+    assert (operate("clean")[1]["removed"], os.path.exists(mine)) == ([], True)
+
+
+def test_it_can_follow_each_run(deployment):
+    runs = [deployment.run(operations={"clean_after_run": True, "keep": 2}).run for _ in range(4)]
+    assert (storage.list_names(deployment.root.runs()), stored_versions(deployment.root)) == (
+        runs[2:],
+        [3, 4],
+    )
+
+
+def test_idle_runs_clean_too_but_leave_records_that_the_next_may_want(deployment):
+    operations = {"clean_after_run": True, "keep": 2}
+    verdict = deployment.run(operations=operations)
+    half_ingested, stale = put(deployment.root.store("packs")), put(deployment.root.store("tasks"))
+    plans = []
+    for _ in range(4):
+        plans.append(deployment.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
+        record_plan(plans[-1])
+    assert storage.list_names(deployment.root.runs()) == [verdict.run, plans[2].run, plans[3].run]
+    assert (storage.list_names(half_ingested), storage.list_names(stale)) == (["file"], [])
+
+
+@pytest.mark.parametrize("folder", ["work/photos", "store", "runs/2024", "serving/1"])
+@pytest.mark.parametrize("key", ["data.source", "gate.must_pass"])
+def test_images_may_not_lie_where_it_cleans(deployment, operate, key, folder):
+    deployment.run()
+    photos = put(storage.join(deployment.root.location, folder))
+    status, answer = operate("clean", "--set", f"{key}={photos}")
+    assert status == 2 and key in answer["reason"] and storage.exists(f"{photos}/file")

@@ -1,0 +1,57 @@
+import html.parser
+
+from components.artifacts.evaluation import Picture
+from components.artifacts.result import RunResult
+from components.artifacts.training import Epoch
+from components.runs.report import page
+from tests.support.made_up import WINNING, evaluation, results
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, found):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        verdict = found.verdict
+        self.source = page.render(
+            RunResult(outcome=verdict.outcome, reason=verdict.reason, run="r", version=2), found
+        )
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags |= {tag, *(name for name, _ in attributes)}
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_names_stay_text_and_the_page_is_self_contained():
+    name = '"><script onload=x>划痕'
+    found = evaluation(results({name: (10, 40, 0, 0), "b": (50, 0, 0, 0)}))
+    picture = Picture(
+        path=name, label=name, predicted="b", confidence=1, thumbnail="data:image/jpeg;base64,AA"
+    )
+    found.name, found.details.suspects, found.details.regressions = name, [picture], [picture]
+    page = Page(found)
+    assert not page.tags & {"script", "onload", "link"}
+    assert f"recall of {name} fell" in page.text
+    assert page.addresses == [picture.thumbnail] * 2
+
+
+def test_a_thousand_classes_stay_small_and_the_deciding_one_comes_first():
+    classes = {f"class {number}": (45, 1, 2, 2) for number in range(1000)} | {"class 777": (5, 45, 0, 0)}
+    page = Page(evaluation(results(classes)))
+    assert len(page.source.encode()) < 150_000
+    table = page.text.partition("Recall by class")[2]
+    assert table.index("class 777") == table.index("class ")
+    assert "988 more classes" in table
+
+
+def test_curves_survive_one_epoch_and_missing_figures():
+    found = evaluation(WINNING)
+    found.details.epochs = [Epoch(epoch=1, loss=0.5, accuracy=1.0, images_per_second=10)]
+    assert "Training loss" in Page(found).text
+
+
+def test_a_verdict_with_no_test_images_has_a_page():
+    assert "There are no test images" in Page(evaluation(results({"a": (0,) * 4, "b": (0,) * 4}))).text

@@ -1,0 +1,95 @@
+import contextlib
+import http.server
+import json
+import pathlib
+import threading
+
+import pytest
+
+from components.io import storage
+from components.runs import outcomes, webhook
+from tests import support
+
+SECRET = "s3cret-token"
+
+
+class Hook(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.received.append((self.path, self.headers["Authorization"], json.loads(body)))
+        if self.server.status is None:
+            self.server.done.wait()
+            return
+        self.send_response(self.server.status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hook(monkeypatch):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook)
+    server.received, server.status, server.done = [], 200, threading.Event()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv(webhook.URL_VARIABLE, f"http://me:p%40ss@127.0.0.1:{server.server_port}/{SECRET}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield server
+    server.done.set()
+    server.shutdown()
+    server.server_close()
+
+
+def test_each_run_is_posted_once_and_the_address_is_stored_nowhere(deployment, hook):
+    plan = deployment.begin()
+    deployment.end(plan)
+    deployment.run()
+    deployment.end(plan)
+    [(path, login, body), _] = hook.received
+    assert (path, login) == (f"/{SECRET}", "Basic bWU6cEBzcw==")
+    assert (body["outcome"], body["run"], body["version"], body["accuracy"]) == (
+        "promoted",
+        plan.run,
+        1,
+        0.89,
+    )
+    files = [path for path in pathlib.Path(deployment.root.location).rglob("*") if path.is_file()]
+    assert not any(SECRET.encode() in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize("fault", [500, 302, None, "down", f"ftp:{SECRET}", f"http://[{SECRET}"])
+def test_a_broken_webhook_only_warns_and_never_quotes_the_address(
+    deployment, hook, fault, monkeypatch, capsys
+):
+    if fault == "down":
+        hook.shutdown(), hook.server_close()
+    elif isinstance(fault, str):
+        monkeypatch.setenv(webhook.URL_VARIABLE, fault)
+    else:
+        hook.status = fault
+    if fault is None:
+        monkeypatch.setattr(webhook, "TIMEOUT_SECONDS", 0.2)
+    assert deployment.run().outcome == "promoted"
+    said = capsys.readouterr().err
+    assert "did not get this result" in said
+    assert SECRET not in said
+
+
+def test_a_failure_is_posted_even_if_it_cannot_be_recorded(deployment, hook):
+    plan = deployment.begin()
+    storage.write_bytes(deployment.root.state("runs"), b"in the way")
+    with contextlib.suppress(OSError):
+        outcomes.finish(deployment.root, plan.result("failed", "The disk is full."))
+    assert hook.received[0][2]["text"].endswith("failed. The disk is full.")
+
+
+def test_a_local_run_that_fails_is_posted(deployment, hook, tmp_path):
+    storage.remove(deployment.run().model_dir)
+    settings = {
+        "root": deployment.root.location,
+        "data.source": support.write_class_folders(tmp_path / "photos"),
+    }
+    answer = support.everlens("run", cwd=tmp_path, settings=settings)
+    assert (answer.status, hook.received[-1][2]["outcome"]) == (1, "failed")
+    assert "the folder is missing" in hook.received[-1][2]["reason"]

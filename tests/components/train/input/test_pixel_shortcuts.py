@@ -1,0 +1,40 @@
+"""What makes the input fast also changes pixels. A pretrained network must not mind."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from components.images import appearance
+from components.train.input import views
+from components.train.starting_point import IMAGENET_NORMALISATION
+from tests.support.training import imagenet_network, imagenet_sample
+
+
+@pytest.mark.slow
+def test_shrinking_at_ingest_and_the_fast_decoder_barely_change_the_answers(real_data):
+    network = imagenet_network("resnet18")
+    originals, labels = imagenet_sample(real_data)
+    stored = [tf.constant(appearance.of_file(content, 256).stored) for content in originals]
+
+    def belief(name, squares):
+        """The true label's mean probability, which near-ties disturb less than they do a count."""
+        pixels = (np.float32(squares) - IMAGENET_NORMALISATION.mean) / IMAGENET_NORMALISATION.deviation
+        probabilities = tf.nn.softmax(network.predict(pixels, batch_size=8, verbose=0)).numpy()
+        mean = probabilities[range(len(labels)), labels].mean()
+        print(f"{name}: {np.sum(probabilities.argmax(axis=1) == labels)} right, mean probability {mean:.3f}")
+        return mean
+
+    def centres(files):
+        return [views.evaluation_view(views.decode(tf.constant(it)), 224, 3, "crop", 0.95) for it in files]
+
+    def crops(images):
+        return [
+            views.random_resized_crop(image, 224, 0.35, False, tf.constant([number, 0]))
+            for number, image in enumerate(images)
+        ]
+
+    exact, shrunk = belief("originals", centres(originals)), belief("stored", centres(stored))
+    accurate, fast = belief("accurate", crops(map(views.decode, stored))), belief("fast", crops(stored))
+    assert min(exact, accurate) > 0.5
+    assert shrunk > exact - 0.02
+    assert fast > accurate - 0.02

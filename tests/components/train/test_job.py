@@ -1,0 +1,72 @@
+"""The training job as a real process."""
+
+import signal
+
+import psutil
+import pytest
+
+from components.artifacts.training import TrainingSummary
+from components.io.arrays import load_arrays
+from components.train import job_spec
+from tests.support.training import assert_same_arrays, held_by_replica, make_job, start_job, wait_until
+
+
+def test_two_mirrored_devices_stay_equal_and_score_all_103_images(tmp_path):
+    job = make_job(tmp_path, batch_size=16, precision="float16", epochs=4)
+    process = start_job(job, tmp_path, module="tests.support.replicas", arguments=["replicas.npz", 2])
+    assert process.wait() == 0, (tmp_path / "job.log").read_text()
+    arrays = load_arrays(str(tmp_path / "replicas.npz"))
+    assert sorted(arrays["validation_ids"]) == list(range(103))
+    assert_same_arrays(held_by_replica(arrays, 0), held_by_replica(arrays, 1))
+    summary = TrainingSummary.load(str(tmp_path / "training.json"))
+    assert (summary.steps, summary.epochs[-1].validation_accuracy) == (24, 1.0)
+
+
+@pytest.mark.slow
+def test_the_same_command_resumes_after_sigterm_and_after_kill(tmp_path):
+    job = make_job(tmp_path, epochs=100, patience=0, checkpoint_seconds=0.1, steps_per_execution=1)
+
+    def saved_step():
+        return max((int(path.stem[5:]) for path in tmp_path.glob("checkpoints/step-*")), default=0)
+
+    step = 0
+    for number, status in ((signal.SIGTERM, 143), (signal.SIGKILL, -9)):
+        process = start_job(job, tmp_path)
+        wait_until(lambda step=step: saved_step() > step + 10, process)
+        process.send_signal(number)
+        assert process.wait() == status
+        step = saved_step()
+    assert start_job(job, tmp_path).wait() == 0
+    summary = TrainingSummary.load(str(tmp_path / "training.json"))
+    assert (summary.resumed_from_step, summary.steps) == (step, 600)
+    assert [epoch.epoch for epoch in summary.epochs] == list(range(1, 101))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "ending", "status"),
+    [
+        ({"epochs": 20, "patience": 0}, None, 0),
+        ({"learning_rate": 1e30}, None, 1),
+        ({"epochs": 10**6, "patience": 0}, signal.SIGINT, 143),
+        ({"epochs": 10**6, "patience": 0}, signal.SIGKILL, -9),
+    ],
+    ids=["success", "failure", "ctrl-c", "kill"],
+)
+def test_a_managed_service_leaves_no_process_behind(tmp_path, settings, ending, status):
+    process = start_job(
+        make_job(tmp_path, tf_data_service="managed", service_workers=1, **settings), tmp_path
+    )
+
+    def workers():
+        children = psutil.Process(process.pid).children()
+        return [child for child in children if "components.train.data_service" in child.cmdline()]
+
+    [worker] = wait_until(workers, process)
+    if ending:
+        wait_until(lambda: '"advance"' in (tmp_path / "job.log").read_text(), process)
+        process.send_signal(ending)
+    assert process.wait() == status, (tmp_path / "job.log").read_text()
+    wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
+    if status == 1:
+        assert "Training diverged" in (tmp_path / job_spec.ERROR_FILE).read_text()

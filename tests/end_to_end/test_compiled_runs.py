@@ -1,0 +1,109 @@
+"""Three runs of the compiled spec on one root, submitted by the real clients and executed by the harness.
+
+Each task is a process that sees a copy of the packages, not the checkout. Every task imports TFX,
+so the engines share one story: Kubeflow serves the first model, and Vertex AI compares with it.
+"""
+
+import glob
+import os
+import shutil
+import threading
+
+import pytest
+
+from components.artifacts.result import RESULT_FILE, RunResult
+from components.artifacts.training import TrainingSummary
+from components.io.root import Root
+from components.registry.serving import served_model
+from pipeline.engines.cluster.compiler import compile_spec
+from tests.support import REPOSITORY, write_class_folders
+from tests.support.cloud import project, settings_of
+from tests.support.harness import Harness
+from tests.support.loopback import Webhook
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.usefixtures("gcs")]
+
+TRAIN = {"epochs": 6, "batch_size": 16, "checkpoint_seconds": 0, "patience": 0}
+COMMON = {"gate": {"margin": 0.3}, "cloud": {"retries": 0, "webhook_secret": "hook"}}
+MULTI_PROCESS = "[--direct_running_mode=multi_processing, --direct_num_workers=2]"
+
+
+class Story:
+    def __init__(self, folder, cli, hook):
+        self.folder, self.cli, self.hook = folder, cli, hook
+        self.root, self.source = Root(str(folder / "shared/root")), folder / "shared/photos"
+        for package in ("pipeline", "components"):
+            shutil.copytree(REPOSITORY / package, folder / "image" / package)
+        self.variables = {**os.environ, "PYTHONPATH": str(folder / "image")}
+        self._runs = 0
+
+    def run(self, server, sections, edit=lambda pipeline: None):
+        """The harness takes what the server received. Its run parameters lead to local folders."""
+        received = []
+        server.on_run = lambda *job: received.extend(job)
+        answer = self.cli("run", "--engine", server.engine, settings=project(server, **sections))
+        assert answer["outcome"] == "submitted", answer
+        pipeline, platform, parameters = received
+        edit(pipeline)
+        self._runs += 1
+        secrets = {"hook": {"url": f"{self.hook.url}/hook"}}
+        harness = Harness(server.engine, self.folder / f"pods-{self._runs}", self.variables, secrets)
+        harness.run(pipeline, platform, parameters | {"root": self.root.location, "source": str(self.source)})
+        return harness, RunResult.load(self.root.runs(answer["run"], RESULT_FILE))
+
+
+def preempt_at_first_checkpoint(vertex, root, over):
+    while not glob.glob(root.work("*", "checkpoints", "step-*")):
+        if over.wait(0.02):
+            return
+    with vertex.lock:
+        [replicas] = vertex.replicas.values()
+        replicas.stop()
+        replicas.start()
+
+
+def with_beam_in_many_processes(pipeline):
+    """For ingest and evaluation only: in the other tasks it would show nothing about our code."""
+    other = compile_spec(settings_of(beam_args=MULTI_PROCESS, **COMMON), "kubeflow").pipeline
+    for label in ("ExampleGen_executor", "Evaluator_executor"):
+        pipeline["deploymentSpec"]["executors"][label] = other["deploymentSpec"]["executors"][label]
+
+
+def test_a_model_is_served_then_replaced_then_left_alone(tmp_path, cli, kubeflow, vertex):
+    with Webhook().running() as hook:
+        story = Story(tmp_path, cli, hook)
+        vertex.secrets["projects/my-project/secrets/hook/versions/latest"] = f"{hook.url}/hook"
+        (tmp_path / "machines").mkdir()
+        vertex.machines = tmp_path / "machines", story.variables
+        on_kubeflow = COMMON | {"train": TRAIN}
+        on_vertex = COMMON | {
+            "train": TRAIN | {"tf_data_service": "managed", "service_workers": 1},
+            "cloud": COMMON["cloud"] | {"training.machine_type": "g2-standard-8", "training.nodes": 2},
+        }
+
+        write_class_folders(story.source, per_class=80)
+        harness, first = story.run(kubeflow, on_kubeflow, with_beam_in_many_processes)
+        assert (first.outcome, first.version, served_model(story.root).version) == ("promoted", 1, 1)
+        shown = harness.verdict("Pusher")
+        assert (shown["outcome"], shown["accuracy"]) == ("promoted", first.accuracy)
+
+        write_class_folders(story.source, per_class=20, seed=1)
+        over = threading.Event()
+        threading.Thread(target=preempt_at_first_checkpoint, args=(vertex, story.root, over)).start()
+        try:
+            harness, second = story.run(vertex, on_vertex)
+        finally:
+            over.set()
+        assert (second.outcome, second.version, served_model(story.root).version) == ("promoted", 2, 2)
+        assert "version 1" in harness.verdict("Pusher")["reason"]
+        logs = {path.stem for path in (tmp_path / "machines").glob("*.log")}
+        assert logs == {"workerpool0-0", "workerpool1-0", "workerpool3-0", "workerpool3-1"}
+        [model_run] = harness.outputs["Trainer"]["model_run"].artifacts
+        assert TrainingSummary.load(f"{model_run.uri}/training.json").resumed_from_step > 0
+
+        for server, sections in ((kubeflow, on_kubeflow), (vertex, on_vertex)):
+            harness, third = story.run(server, sections)
+            assert (third.outcome, third.version, list(harness.outputs)) == ("unchanged", 2, ["Plan"])
+            assert harness.verdict("Plan")["outcome"] == "unchanged"
+        assert len(vertex.jobs) == 1
+        assert hook.outcomes == ["promoted", "promoted", "unchanged", "unchanged"]

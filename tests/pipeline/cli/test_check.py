@@ -1,0 +1,111 @@
+import csv
+import json
+import os
+import shutil
+
+import pytest
+
+from pipeline.cli import execute
+from tests.support.project import photo
+
+
+@pytest.fixture
+def check(project, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        settings = [
+            "--set",
+            f"data.source={project.data['source']}",
+            "--set",
+            f"root={project.root.location}",
+        ]
+        status = execute(["check", *settings, *arguments])
+        output = capsys.readouterr().out
+        return status, json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+def listed(path="files.csv"):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_file_is_accounted_for_and_the_next_run_agrees(project, check):
+    [first, *_] = project.fill("cat", "dog")
+    project.put("cat/twin.png", (project.photos / first).read_bytes())
+    project.put("cat/empty.jpg", b""), project.put("notes.txt", b"")
+    status, answer = check("--json", "--list", "files.csv")
+    assert status == 0
+    assert [answer[name] for name in ("seen", "used", "duplicates", "ignored", "rejected")] == [
+        23,
+        20,
+        1,
+        1,
+        1,
+    ]
+    assert answer["classes"] == {"cat": 10, "dog": 10}
+    assert answer["splits"] == {"train": 14, "validation": 2, "test": 4}
+    assert not os.path.exists(project.root.state())
+
+    run, columns = project.run(), ["path", "status", "label", "split", "reason"]
+    assert run.ingested.decoded == 0
+    assert list(listed()[0]) == columns
+    assert listed() == [{name: row[name] for name in columns} for row in run.files.values()]
+
+
+def test_accepting_covers_that_one_change(project, check):
+    project.fill("cat", "dog", "fox", "owl")
+    project.run()
+    shutil.rmtree(project.photos / "owl")
+    status, answer = check("--json")
+    assert (status, answer["outcome"]) == (3, "bad-data") and project.run().stops["class-vanished"] in answer[
+        "reason"
+    ]
+
+    status, text = check("--accept")
+    assert status == 0 and text.startswith("accepted: A class has vanished: 'owl'")
+    project.fill("cat", count=2)
+    assert not project.run().stops
+    shutil.rmtree(project.photos / "fox")
+    assert "'fox'" in project.run().stops["class-vanished"]
+    shutil.rmtree(project.photos / "dog")
+    assert check("--accept")[0] == 3
+
+
+def test_names_stay_text_on_the_page_in_the_list_and_in_the_terminal(project, check):
+    project.fill("<script>", "=1+1", "-1", "\x1b[31mred", count=4)
+    for folder in ("<script>", "=1+1"):
+        project.put(f'{folder}/"><img src=x>.png', photo(100))
+    _, text = check("--list", "files.csv")
+    assert "\x1b" not in text
+    assert {row["label"] for row in listed()} == {"<script>", "'=1+1", "-1", "\x1b[31mred"}
+    with open(f"{project.root.location}/check.html", encoding="utf-8") as file:
+        page = file.read()
+    assert "<script>" not in page and "<img src=x" not in page and "&lt;script&gt;" in page
+    assert "Conflicts (2)" in page and page.count("data:image/jpeg") == 8 + 2
+
+
+def test_the_list_never_replaces_data(project, check):
+    [path, *_] = project.fill("cat", "dog", count=3)
+    project.data["source"] = manifest = project.put("list.csv", b"path,label\n")
+    for target in (manifest, project.photos / path, project.photos):
+        assert check("--list", str(target))[0] == 2
+    assert manifest.read_bytes() == b"path,label\n"
+
+
+@pytest.mark.slow
+def test_the_flowers_duplicates_and_conflict_are_found(project, check, real_data):
+    project.data["source"] = real_data / "flowers"
+    _, answer = check("--json", "--list", "files.csv")
+    assert [answer[name] for name in ("seen", "used", "duplicates", "ignored", "rejected")] == [
+        3671,
+        3666,
+        2,
+        1,
+        2,
+    ]
+    assert [row["label"] for row in listed() if row["status"] == "duplicate"] == ["sunflowers"] * 2
+    conflict = {row["label"] for row in listed() if "15922772266_1167a06620" in row["reason"]}
+    assert conflict == {"roses", "tulips"}

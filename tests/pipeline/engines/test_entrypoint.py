@@ -1,0 +1,204 @@
+"""The entrypoint in this process, with the real Plan and a stand-in for the work of the next task."""
+
+import json
+import os
+from unittest import mock
+
+import pytest
+
+from components.artifacts.result import RESULT_FILE, RunResult
+from components.errors import EverlensError, InvalidError
+from components.io import storage
+from components.io.root import Root
+from components.runs import outcomes
+from pipeline.engines import entrypoint
+from pipeline.engines.cluster.compiler import compile_spec
+from tests.support import write_class_folders
+from tests.support.cloud import ROOT, settings_of
+from tests.support.gcs import BUCKET
+from tests.support.harness import Harness, TaskFailed
+from tests.support.loopback import Webhook
+
+pytestmark = pytest.mark.usefixtures("gcs")
+
+RUN = "run-1"
+
+
+class Enough(BaseException):
+    """Ends the harness's run before StatisticsGen."""
+
+
+class InProcess(Harness):
+    def launch(self, name, command, variables):
+        if name == "StatisticsGen":
+            raise Enough
+        try:
+            with mock.patch.dict(os.environ, variables):
+                self.enter(command[3:])
+        except (Exception, KeyboardInterrupt) as error:
+            raise TaskFailed(name) from error
+
+    def enter(self, arguments):
+        entrypoint.main(arguments)
+
+
+class Cluster:
+    def __init__(self, engine, folder, vertex, hook, monkeypatch):
+        self.root, self.hook, self.engine = Root(str(folder / "root")), hook, engine
+        self.source = write_class_folders(folder / "photos {{$}} $(HOME) $$", per_class=4)
+        self.vertex, self.ingests = vertex, []
+        vertex.secrets["projects/my-project/secrets/hook/versions/latest"] = f"{hook.url}/hook"
+        self.secrets = {"hook": {"url": f"{hook.url}/hook"}}
+        self.harness = InProcess(engine, folder / "pods", secrets=self.secrets)
+        monkeypatch.setattr(
+            "components.ingest.executor.Executor.Do", lambda _, *given: self.ingests.pop(0)(*given)
+        )
+        # The source stays in the configuration, which is where a user's text has to survive.
+        monkeypatch.setattr("pipeline.engines.cluster.preflight.check", lambda *_: None)
+
+    def run(self, *ingests, expect=TaskFailed, operations=None, **parameters):
+        self.ingests += ingests
+        sections = {"data": {"source": self.source}, "cloud": {"webhook_secret": "hook"}}
+        settings = settings_of(self.vertex, **sections, operations=operations or {})
+        spec = compile_spec(settings, self.engine)
+        with pytest.raises(expect) as caught:
+            self.harness.run(
+                spec.pipeline, spec.platform, {"root": self.root.location, "run_id": RUN} | parameters
+            )
+        return caught.value
+
+    def result(self):
+        location = self.root.runs(RUN, RESULT_FILE)
+        return RunResult.load(location) if storage.exists(location) else None
+
+    def history(self):
+        return [entry.outcome for entry in outcomes.run_history(self.root).newest_first()]
+
+
+@pytest.fixture(params=["kubeflow", "vertex"])
+def cluster(request, tmp_path, vertex, monkeypatch):
+    with Webhook().running() as hook:
+        yield Cluster(request.param, tmp_path, vertex, hook, monkeypatch)
+
+
+def raising(error):
+    def ingest(inputs, outputs, properties):
+        storage.write_bytes(f"{outputs['examples'][0].uri}/half", b"")
+        raise error
+
+    return ingest
+
+
+def test_a_task_gets_typed_inputs_and_outputs_that_it_can_open(cluster):
+    def ingest(inputs, outputs, properties):
+        [plan], [examples] = inputs["plan"], outputs["examples"]
+        assert (plan.type_name, plan.get_string_custom_property("decision")) == ("HyperParameters", "run")
+        assert os.listdir(plan.uri) == ["plan.json"] and os.listdir(examples.uri) == []
+        assert examples.uri.startswith(cluster.root.tfx(RUN)) == (cluster.engine == "kubeflow")
+        examples.set_json_value_custom_property("nothing", None)
+
+    cluster.run(ingest, expect=Enough, epochs="7")
+    plan = json.loads(storage.read_bytes(cluster.root.runs(RUN, "plan.json")))
+    assert (plan["settings"]["data"]["source"], plan["settings"]["train"]["epochs"]) == (
+        str(cluster.source),
+        7,
+    )
+    assert cluster.harness.verdict("Plan").items() >= {"run": RUN, "outcome": "the run goes on"}.items()
+
+
+def test_a_retry_that_succeeds_leaves_no_trace_of_the_failure(cluster):
+    def ingest(inputs, outputs, properties):
+        assert cluster.result() is None and os.listdir(outputs["examples"][0].uri) == []
+
+    cluster.run(raising(OSError("flaky")), raising(KeyboardInterrupt()), ingest, expect=Enough)
+    assert (cluster.result(), cluster.history(), cluster.hook.outcomes) == (None, [], [])
+
+
+def test_the_last_failure_is_recorded_and_reaches_the_webhook_once(cluster):
+    cluster.run(raising(OSError("one")), raising(EverlensError("Two.")), raising(ValueError("three")))
+    assert cluster.result().reason == "ExampleGen failed: ValueError: three"
+    assert cluster.history() == cluster.hook.outcomes == ["failed"]
+
+
+def test_the_last_failure_cleans_up_after_earlier_ones(cluster):
+    outcomes.finish(cluster.root, RunResult(outcome="failed", reason="", run="earlier"))
+    cluster.run(*[raising(OSError())] * 3, operations={"clean_after_run": True, "keep": 1})
+    assert (storage.list_names(cluster.root.runs()), cluster.history()) == ([RUN], ["failed"] * 2)
+
+
+def test_what_is_invalid_stays_so(cluster):
+    cluster.run(*[raising(InvalidError("Mend it."))] * 3)
+    assert (cluster.result().reason, cluster.history(), cluster.hook.outcomes) == (
+        "Mend it.",
+        ["invalid"],
+        ["invalid"],
+    )
+
+
+def test_a_failure_after_the_verdict_does_not_undo_it(cluster):
+    def ingest(*_):
+        outcomes.finish(cluster.root, RunResult(outcome="bad-data", reason="", run=RUN))
+        raise OSError
+
+    cluster.run(ingest, ingest, ingest)
+    assert (cluster.result().outcome, cluster.history()) == ("bad-data", ["bad-data"])
+
+
+def test_a_scheduled_run_whose_source_is_gone_is_heard_of(cluster, tmp_path):
+    cluster.run(source=str(tmp_path / "gone"), run_id="")
+    assert set(cluster.history()) == set(cluster.hook.outcomes) == {"invalid"}
+    assert "gone" in cluster.hook.requests[0].body["reason"]
+
+
+def test_a_bad_number_of_epochs_is_invalid_and_named(cluster):
+    cluster.run(epochs="ten")
+    assert cluster.result().outcome == "invalid" and "train.epochs to 'ten'" in cluster.result().reason
+
+
+@pytest.mark.parametrize(("name", "value"), [("run_id", "../../escape"), ("root", f"{ROOT}/[a]")])
+def test_a_bad_run_parameter_is_refused_before_anything_is_written(cluster, gcs, name, value):
+    assert isinstance(cluster.run(**{name: value}).__cause__, InvalidError)
+    assert not storage.exists(cluster.root.location) and not gcs.requests
+
+
+def test_a_cloned_run_gets_an_id_of_its_own(cluster):
+    for _ in range(2):
+        cluster.run(lambda *_: None, expect=Enough)
+    clone = cluster.harness.verdict("Plan")["run"]
+    assert storage.list_names(cluster.root.runs()) == [clone, RUN]
+
+
+@pytest.mark.parametrize("cluster", ["vertex"], indirect=True)
+def test_an_output_file_on_vertexs_mount_is_written_to_the_bucket(cluster):
+    def enter(arguments):
+        given = json.loads(arguments[3])
+        path, given["outputs"]["outputFile"] = given["outputs"]["outputFile"], f"/gcs/{BUCKET}/output.json"
+        entrypoint.main([*arguments[:3], json.dumps(given), *arguments[4:]])
+        storage.copy_file(f"gs://{BUCKET}/output.json", path)
+
+    cluster.harness.enter = enter
+    cluster.run(lambda *_: None, expect=Enough)
+    assert list(cluster.harness.outputs) == ["Plan", "ExampleGen"]
+
+
+def test_a_missing_secret_warns_and_fails_nothing(cluster, capsys):
+    cluster.secrets.clear()
+    cluster.vertex.secrets.clear()
+    cluster.run(lambda *_: None, expect=Enough)
+    assert "No webhook is called" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)
+def test_tfxs_own_entrypoint_fails_on_kubeflow(cluster):
+    from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as stock
+
+    def enter(arguments):
+        flags, _ = stock._parse_flags(arguments[:-2])
+        # Without our metrics output, which is not what TFX stumbles on.
+        given = json.loads(flags.json_serialized_invocation_args)
+        del given["outputs"]["artifacts"]["verdict"]
+        flags.json_serialized_invocation_args = json.dumps(given)
+        stock._run_executor(flags, [])
+
+    cluster.harness.enter = enter
+    assert "Could not import system.Artifact" in str(cluster.run().__cause__)

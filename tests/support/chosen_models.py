@@ -1,0 +1,140 @@
+"""Real pipeline runs in which training is replaced by a network whose mistakes are chosen.
+
+Each image is noise with two patches. One gives its class, the other a tag from 0 to 49.
+"""
+
+import json
+import pathlib
+
+import keras
+import numpy as np
+from PIL import Image
+from tfx.dsl.component.experimental.annotations import InputArtifact, OutputArtifact, Parameter
+from tfx.dsl.component.experimental.decorators import component
+from tfx.orchestration import metadata
+from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
+from tfx.orchestration.pipeline import Pipeline
+from tfx.types.standard_artifacts import Examples, HyperParameters, Model, ModelRun
+
+from components.artifacts import catalog, ledger
+from components.artifacts.dataset import Dataset
+from components.artifacts.ledger import Proposal
+from components.artifacts.plan import RunPlan
+from components.artifacts.result import RESULT_FILE, RunResult
+from components.artifacts.training import Suspect, TrainingSummary
+from components.evaluate.component import Evaluator
+from components.ingest.component import ExampleGen
+from components.io import tables
+from components.io.root import Root
+from components.plan.component import Plan
+from components.plan.planning import new_run_id
+from components.push.component import Pusher
+from components.settings import Settings
+from components.train.export import export_model
+from pipeline.dag import beam_arguments
+from pipeline.engines.local.dag_runner import in_process_beam
+from tests.support.made_up import ARCHITECTURE, card
+
+CLASSES = ("ant", "bee", "cow", "doe")
+TAGS = 50
+
+
+def add_images(folder, name, count):
+    folder = pathlib.Path(folder, name)
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(list(f"{folder.parent.name}/{name}".encode()))
+    for number in range(count):
+        pixels = rng.integers(0, 256, (28, 28), dtype=np.uint8)
+        pixels[:8, :8], pixels[:8, -8:] = 60 * CLASSES.index(name), 5 * (number % TAGS)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+
+
+def network(classes, mistakes, size):
+    """`mistakes` maps a class to the tags that it gets wrong."""
+    table = np.zeros((len(CLASSES), TAGS, len(classes)), "float32")
+    for column, name in enumerate(classes):
+        wrong = np.isin(np.arange(TAGS), mistakes.get(name, []))
+        table[CLASSES.index(name.lower()), np.arange(TAGS), (column + wrong) % len(classes)] = 5
+    images = keras.Input((size, size, 1))
+    middle = size // 7
+    cell = keras.ops.round(images[:, middle, middle, 0] / 60) * TAGS
+    cell += keras.ops.round(images[:, middle, -middle, 0] / 5)
+    lookup = keras.layers.Embedding(len(CLASSES) * TAGS, len(classes))
+    model = keras.Model(images, lookup(keras.ops.cast(cell, "int32")))
+    lookup.set_weights([table.reshape(-1, len(classes))])
+    return model
+
+
+@component
+def ChosenTrainer(
+    plan: InputArtifact[HyperParameters],
+    examples: InputArtifact[Examples],
+    model: OutputArtifact[Model],
+    model_run: OutputArtifact[ModelRun],
+    recipe: Parameter[str],
+):
+    # The data check, which is left out for speed, would have accepted the data.
+    root, proposal = RunPlan.from_artifact(plan.uri).root, Proposal.load(Proposal.location(examples.uri))
+    if not ledger.is_committed(root, proposal.entry):
+        ledger.commit(
+            root, ledger.Ledger(proposal.entry, tables.read(proposal.table(root), ledger.STORED_NAMES))
+        )
+
+    dataset, chosen = Dataset.from_artifact(examples.uri), json.loads(recipe)
+    classes = sorted(dataset.class_ids, reverse=chosen["reverse"])
+    architecture = ARCHITECTURE.model_copy(update={"image_size": chosen["size"], "name": "chosen"})
+    export_model(
+        network(classes, chosen["mistakes"], chosen["size"]),
+        card(classes, architecture=architecture, ledger=dataset.ledger if chosen["own_ledger"] else ""),
+        f"{model.uri}/Format-Serving",
+    )
+    suspects = [
+        Suspect(id=entry.id, split=split, label=entry.label, predicted="other", confidence=0.9)
+        for split in ("train", "test")
+        for entry in list(catalog.examples(dataset, split))[:1]
+    ]
+    summary = TrainingSummary(epochs=[], best_epoch=0, steps=0, stopped_because="chosen", suspects=suspects)
+    summary.save(f"{model_run.uri}/training.json")
+
+
+class Insects:
+    def __init__(self, folder, **test_images):
+        self.source, self.root = pathlib.Path(folder, "photos"), Root(f"{folder}/root")
+        self.connection = metadata.sqlite_metadata_connection_config(f"{folder}/metadata.sqlite")
+        for name, count in test_images.items():
+            self.add_class(name, count)
+
+    def add_class(self, name, test_images):
+        add_images(self.source / "train", name, 12)
+        add_images(self.source / "test", name, test_images)
+
+    def run(self, *, size=28, reverse=False, own_ledger=True, settings=None, beam_args=(), **mistakes):
+        fields = {"root": self.root.location, "data": {}, "model": {"name": "mnist"}, **(settings or {})}
+        fields["data"]["source"] = str(self.source)
+        configured, run = Settings(**fields), new_run_id()
+        mistakes = {name: list(tags) for name, tags in mistakes.items()}
+        recipe = json.dumps(
+            {"mistakes": mistakes, "size": size, "reverse": reverse, "own_ledger": own_ledger}
+        )
+
+        planner = Plan(configured, run_id=run, force=1)
+        plan = planner.outputs["plan"]
+        ingest = ExampleGen(plan=plan)
+        trainer = ChosenTrainer(plan=plan, examples=ingest.outputs["examples"], recipe=recipe)
+        evaluator = Evaluator(plan=plan, examples=ingest.outputs["examples"], **trainer.outputs)
+        evaluator.with_beam_pipeline_args(beam_args)
+        pusher = Pusher(plan=plan, model=trainer.outputs["model"], blessing=evaluator.outputs["blessing"])
+        pipeline = Pipeline(
+            "chosen",
+            self.root.tfx(run),
+            components=[planner, ingest, trainer, evaluator, pusher],
+            metadata_connection_config=self.connection,
+            beam_pipeline_args=beam_arguments(configured),
+        )
+        with in_process_beam():
+            BeamDagRunner().run(pipeline)
+        return RunResult.load(self.root.runs(run, RESULT_FILE))
+
+    def newest_artifact(self, type_name):
+        with metadata.Metadata(self.connection) as connection:
+            return max(connection.store.get_artifacts_by_type(type_name), key=lambda artifact: artifact.id)

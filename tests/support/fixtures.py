@@ -1,0 +1,128 @@
+"""The fixtures that tests in several folders share."""
+
+import json
+
+import pytest
+
+from components.io import api_calls
+from components.io.root import Root
+from components.runs import webhook
+from pipeline.cli import execute
+from tests import support
+from tests.support.cloud import overrides
+from tests.support.gcs import Emulator
+from tests.support.processes import Family
+from tests.support.project import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A source and a root, with the data steps as plain calls."""
+    return Project(tmp_path / "photos", tmp_path / "root")
+
+
+@pytest.fixture
+def workdir(tmp_path):
+    """A folder with a few images and a configuration, in which nothing has run."""
+    support.write_class_folders(tmp_path / "photos", per_class=30)
+    (tmp_path / "everlens.yaml").write_text("data:\n  source: photos\n")
+    return tmp_path
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    """A root whose runs start at the Pusher."""
+    from tests.support.made_up import Deployment
+
+    return Deployment(Root(str(tmp_path / "root")), tmp_path / "exports")
+
+
+@pytest.fixture
+def family():
+    family = Family()
+    yield family
+    family.kill()
+
+
+@pytest.fixture
+def call(capsys, monkeypatch, tmp_path):
+    """Runs a command line in this process, for commands that start no pipeline."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        status = execute([str(argument) for argument in arguments])
+        return support.Answer(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def operate(deployment, capsys):
+    """Runs a command on the deployment's root, and gives its exit status with its JSON or its text."""
+
+    def run(*arguments, as_json=True):
+        capsys.readouterr()
+        status = execute([*arguments, "--set", f"root={deployment.root.location}", *["--json"] * as_json])
+        output = capsys.readouterr().out
+        return status, json.loads(output) if as_json else output
+
+    return run
+
+
+@pytest.fixture
+def cli(call, gcs):
+    """As `call`, with dotted settings and a bucket."""
+
+    def run(*arguments, settings, as_json=True):
+        options = [word for override in overrides(settings) for word in ("--set", override)]
+        return call(*arguments, *options, *["--json"] * as_json)
+
+    return run
+
+
+@pytest.fixture
+def own_home(monkeypatch, tmp_path_factory):
+    """No client finds this machine's credentials or its kfp context, and none waits between tries."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    for name in (
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "CLOUDSDK_CONFIG",
+        "EVERLENS_KFP_TOKEN",
+        webhook.URL_VARIABLE,
+    ):
+        # Set first, so that a value which the test leaves behind is taken away.
+        monkeypatch.setenv(name, "")
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(api_calls, "RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(api_calls, "POLL_SECONDS", 0.01)
+    return home
+
+
+@pytest.fixture
+def gcs(own_home):
+    with Emulator().running() as emulator:
+        yield emulator
+
+
+@pytest.fixture
+def kubeflow(monkeypatch, own_home, gcs):
+    from tests.support.kubeflow_server import KubeflowServer
+
+    monkeypatch.setattr("kfp.Client._LOCAL_KFP_CONTEXT", str(own_home / "context.json"))
+    monkeypatch.setattr("kfp.Client._NAMESPACE_PATH", str(own_home / "namespace"))
+    with KubeflowServer().running() as server:
+        yield server
+
+
+@pytest.fixture
+def vertex(gcs):
+    from tests.support.vertex_server import VertexServer
+
+    with VertexServer().running() as server:
+        yield server
+
+
+@pytest.fixture(params=["kubeflow", "vertex"])
+def server(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,160 @@
+"""Small records, jobs and networks for the Trainer's tests."""
+
+import io
+import subprocess
+import sys
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from components.artifacts import records
+from components.artifacts.dataset import Shard, Split
+from components.artifacts.model_card import Architecture, Normalisation
+from components.config.train import TrainSettings
+from components.train import job_spec
+from components.train.fit.devices import Devices
+from components.train.fit.loop import Training
+from components.train.fit.recipe import choose_recipe
+from components.train.job_spec import TrainingJob
+from components.train.models.resnet import load_timm_weights, resnet
+from components.train.starting_point import download_imagenet_weights, read_safetensors
+from tests.support import CLASSES, draw, environment
+
+SIZE = 16
+
+
+def imagenet_network(name):
+    network = resnet(name, 224, 1000)
+    load_timm_weights(network, read_safetensors(download_imagenet_weights(name)), head=True)
+    return network
+
+
+def imagenet_sample(real_data):
+    """The photos' contents, and their labels."""
+    folder = real_data / "imagenet-sample"
+    _, *rows = (line.split("\t") for line in (folder / "labels.tsv").read_text().splitlines())
+    return [(folder / row[0]).read_bytes() for row in rows], [int(row[1]) for row in rows]
+
+
+def tiny(image_size, channels, classes):
+    """A user's own network, with batch norm and dropout so that it has state beyond its kernels."""
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input((image_size, image_size, channels)),
+            layers.Conv2D(4, 3, strides=2),
+            layers.BatchNormalization(momentum=0.5),
+            layers.ReLU(),
+            layers.Flatten(),
+            layers.Dropout(0.1),
+            layers.Dense(classes),
+        ]
+    )
+
+
+def encode(image, kind="PNG"):
+    buffer = io.BytesIO()
+    image.save(buffer, kind)
+    return buffer.getvalue()
+
+
+def example(content, label, number=None):
+    features = {
+        records.ENCODED: {"bytes_list": {"value": [content]}},
+        records.LABEL: {"int64_list": {"value": [label]}},
+    }
+    if number is not None:
+        features[records.ID] = {"int64_list": {"value": [number]}}
+    return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+def write_records(path, examples):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for serialised in examples:
+            writer.write(serialised)
+    return str(path)
+
+
+def write_split(folder, name, count, *, shards=3, size=SIZE, kind="PNG", mislabelled=()):
+    """Example n has the id n and the class n % 3."""
+    rng = np.random.default_rng(count)
+    folder.mkdir(parents=True, exist_ok=True)
+    examples = [
+        example(encode(draw(n % 3, rng, size, colour=True), kind), (n + (n in mislabelled)) % 3 + 1, n)
+        for n in range(count)
+    ]
+    parts = [examples[shard * count // shards : (shard + 1) * count // shards] for shard in range(shards)]
+    return Split(
+        shards=[
+            Shard(location=write_records(folder / f"{name}-{index:05d}", part), count=len(part))
+            for index, part in enumerate(parts)
+        ]
+    )
+
+
+def files_of(split):
+    return [shard.location for shard in split.shards]
+
+
+def make_job(folder, *, fields=None, mislabelled=(), **settings):
+    size = (fields or {}).get("architecture", Architecture(name="", image_size=SIZE)).image_size
+    defaults = {"epochs": 3, "batch_size": 32, "precision": "float32", "learning_rate": 0.01}
+    return TrainingJob(
+        **{
+            "run": "test",
+            "identity": "data and settings",
+            "architecture": Architecture(name=f"{__name__}:tiny", image_size=SIZE, view="shift"),
+            "normalisation": Normalisation(mean=[90.0] * 3, deviation=[70.0] * 3),
+            "settings": TrainSettings(**(defaults | settings)),
+            "class_ids": {name: number for number, name in enumerate(CLASSES, 1)},
+            "class_counts": [64] * 3,
+            "train": write_split(folder, "train", 192, shards=12, size=size, mislabelled=mislabelled),
+            "validation": write_split(folder, "validation", 103, size=size),
+            "stored_size": 256,
+            "checkpoints": str(folder / "checkpoints"),
+            "tensorboard": str(folder / "tensorboard"),
+            **(fields or {}),
+        }
+    )
+
+
+def training_of(job, folder):
+    keras.utils.set_random_seed(job.settings.seed)
+    tf.random.set_seed(None)
+    devices = Devices()
+    return Training(job, choose_recipe(job, devices.hardware), devices, str(folder / "cache"))
+
+
+def start_job(job, folder, *, module="components.train.job", arguments=(), log="job.log", **variables):
+    location = folder / job_spec.JOB_FILE
+    job.save(str(location))
+    with open(folder / log, "a") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", module, str(location), *map(str, arguments)],
+            env=environment(**variables),
+            stdout=output,
+            stderr=output,
+        )
+
+
+def wait_until(condition, process=None, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert process is None or process.poll() is None, "the process ended early"
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def assert_same_arrays(first, second):
+    """Unlike `all(map(array_equal, ...))`, it fails when either list is empty or shorter."""
+    assert len(first) == len(second) > 0
+    for one, other in zip(first, second, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+def held_by_replica(arrays, number):
+    """What `tests.support.replicas` wrote down for one replica."""
+    return [values for name, values in arrays.items() if name.startswith(f"replica{number} ")]

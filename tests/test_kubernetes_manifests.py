@@ -1,0 +1,66 @@
+import shutil
+import subprocess
+
+import kubernetes.client
+import pytest
+import typer
+import yaml
+
+from pipeline.cli import build_app
+from tests.support import REPOSITORY
+from tests.support.loopback import parse_strictly
+
+FOLDER = REPOSITORY / "kfp_specs" / "tf-data-service"
+
+
+@pytest.fixture(scope="module")
+def objects():
+    """By kind, parsed with the Kubernetes client's own types."""
+    found = {}
+    for name in yaml.safe_load((FOLDER / "kustomization.yaml").read_text())["resources"]:
+        for fields in yaml.safe_load_all((FOLDER / name).read_text()):
+            version = fields["apiVersion"].rpartition("/")[2].upper()
+            found[fields["kind"]] = parse_strictly(fields, kubernetes.client, version + fields["kind"])
+    return found
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_each_server_is_probed_non_root_and_started_by_a_real_command(objects, kind):
+    template = objects[kind].spec.template
+    [container] = template.spec.containers
+    assert objects[kind].spec.selector.match_labels == template.metadata.labels
+    assert template.spec.security_context.run_as_non_root
+    assert f"USER {template.spec.security_context.run_as_user}:" in (REPOSITORY / "Dockerfile").read_text()
+    assert template.spec.service_account_name == objects["ServiceAccount"].metadata.name
+
+    _, group, name, *flags = container.command
+    command = typer.main.get_command(build_app()).commands[group].commands[name]
+    [port] = container.ports
+    assert command.make_context(name, flags).params["port"] == port.container_port
+    for probe in (container.startup_probe, container.readiness_probe, container.liveness_probe):
+        assert probe.tcp_socket.port == port.name
+
+
+def test_the_dispatcher_is_behind_an_internal_load_balancer(objects):
+    service = objects["Service"]
+    assert service.spec.type == "LoadBalancer"
+    assert service.metadata.annotations["networking.gke.io/load-balancer-type"] == "Internal"
+    assert service.spec.selector == objects["StatefulSet"].spec.template.metadata.labels
+
+
+def test_workers_scale_and_advertise_their_pods_address(objects):
+    workers, service = objects["Deployment"], objects["Service"]
+    [container] = workers.spec.template.spec.containers
+    flags = dict(zip(container.command[3::2], container.command[4::2], strict=True))
+    [variable] = container.env
+    assert (flags["--advertise"], variable.value_from.field_ref.field_path) == (
+        f"$({variable.name})",
+        "status.podIP",
+    )
+    assert flags["--dispatcher"] == f"grpc://{service.metadata.name}:{service.spec.ports[0].port}"
+    assert objects["HorizontalPodAutoscaler"].spec.scale_target_ref.name == workers.metadata.name
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is missing")
+def test_kustomize_sets_the_image():
+    assert subprocess.check_output(["kubectl", "kustomize", FOLDER], text=True).count("everlens:cpu") == 2
