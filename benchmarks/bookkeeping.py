@@ -17,11 +17,11 @@ import pyarrow as pa
 from components.artifacts import ledger
 from components.config.data import DataSettings
 from components.images.appearance import SKETCH_SIZE
-from components.ingest import accounting, outputs
+from components.ingest import accounting
 from components.ingest.store.index import FACTS
 from components.io import tables
 from components.io.root import Root
-from components.sources import labels, listing
+from components.sources import listing
 from components.sources.entry import WHOLE_FILE
 from components.validate import verdict
 
@@ -56,7 +56,7 @@ def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
     zeros = np.zeros(count, np.int64)
     paths = pa.array([b"%d.jpg" % number for number in range(count)])
     columns = [paths, zeros + WHOLE_FILE, zeros, zeros, digests, digests, names, blank, blank, blank, blank]
-    files = labels.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
+    files = listing.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
     sketches = _sketches(count, rng)
     means = np.repeat(sketches.mean(axis=1, dtype=np.float32)[:, None], 3, axis=1)
     length = np.full(count, 500, np.int32)
@@ -69,7 +69,7 @@ def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
     began = time.perf_counter()
     accepted = ledger.load(root)
     account = accounting.account(files, facts, accepted, DATA)
-    findings = verdict.judge(accepted, account.proposed, outputs.build_catalog(account, DATA.source), DATA)
+    findings = verdict.judge(accepted, account.proposed, accounting.build_catalog(account, DATA.source), DATA)
     assert not verdict.reason_to_stop(findings), findings
     ledger.commit(root, account.proposed)
     seconds = time.perf_counter() - began

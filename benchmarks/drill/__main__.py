@@ -21,7 +21,7 @@ from benchmarks.drill import calendars, picture, pools
 from benchmarks.drill.accidents import ROOT
 from benchmarks.drill.owner import Owner
 from benchmarks.drill.play import FRESH_ROOT, Drill, megabytes
-from components.config.operations import OperationsSettings
+from components.settings import OperationsSettings
 
 _DISK_SIZE = "2g"
 _KEEP = OperationsSettings().keep

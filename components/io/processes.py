@@ -15,8 +15,6 @@ _RUN_MODULE = (
     "import runpy, sys; sys.path = [*filter(None, sys.path)]; "
     "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
 )
-
-
 Child = subprocess.Popen
 _started_early: dict[str, Child] = {}
 

@@ -11,6 +11,7 @@ import unicodedata
 _GUESSES = "cp1252 cp1251 cp1253 cp932 gb18030 cp949 big5 utf-16 utf-16-le utf-16-be utf-32"
 # Western text hardly has such words, and without them chardet takes "café" for another script.
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3}[@-\xff]*")
+_LATIN_WORD = re.compile(rb"[A-Za-z]{2}[\xc0-\xff]{1,2}(?![\x80-\xff])|[A-Za-z][\xc0-\xff]{1,3}[A-Za-z]{3}")
 
 
 class UndecodableText(ValueError):
@@ -22,11 +23,12 @@ def guess_encoding(content: bytes) -> str:
     is_wide = b"\0" in content[:200].rstrip(b"\0")
     plain, valid = (len(content.decode(encoding, "ignore")) for encoding in ("ascii", "utf-8"))
     stray = len(content.decode("utf-8", "surrogateescape")) - valid
-    if not is_wide and stray <= 4 * (valid - plain):
+    if not is_wide and stray <= 2 * (valid - plain):
         return "utf-8"
     import chardet
 
-    sample = content if is_wide else b" ".join(dict.fromkeys(_NON_LATIN_WORD.findall(content)))
+    latin, others = (sorted(set(word.findall(content))) for word in (_LATIN_WORD, _NON_LATIN_WORD))
+    sample = content if is_wide else b" ".join(others if len(others) > len(latin) else [])
     found = chardet.detect(sample, include_encodings=_GUESSES.split(), empty_input_encoding="cp1252")
     return codecs.lookup(found["encoding"] or "cp1252").name
 

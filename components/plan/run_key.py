@@ -1,7 +1,6 @@
 """The run key: a digest of the data, the settings that affect results, and the training's version."""
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import json
 

@@ -89,8 +89,9 @@ def rescan(
 ) -> tuple[Survey, pa.Table]:
     """The survey that belongs at `location`, and its table of files. It writes nothing."""
     known = listing.SCHEMA.empty_table()
-    # Labels inside records may have to be decoded in another way.
-    if previous and not (previous.encodings and source.kind == "tfrecords"):
+    # Labels inside records that were not known to be UTF-8 are decoded again.
+    is_utf8 = previous and "encodings" in previous.model_fields_set and not previous.encodings
+    if previous and (is_utf8 or source.kind != "tfrecords"):
         known = tables.read_cache(previous.table, listing.SCHEMA)
     raw = listing.build(source, known)
     table = listing.labelled(raw, data)

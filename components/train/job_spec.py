@@ -11,7 +11,6 @@ from components.io import storage
 from components.io.documents import Document
 
 JOB_MODULE = "components.train.job"
-
 JOB_FILE = "job.json"
 WEIGHTS_FILE = "weights.npz"
 ERROR_FILE = "error.txt"

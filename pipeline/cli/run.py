@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from components.artifacts.result import EXIT_STATUS, REFUSALS, RunResult
+from components.registry.serving import served_model
 from components.settings import Settings
 from pipeline.cli.command import Invocation, Reply
 
@@ -56,6 +57,7 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
     from components.plan.planning import make_plan, new_run_id
 
     plan = make_plan(settings, new_run_id(), force=force, read_only=True)
+    served = served_model(plan.root)
     network = f"{plan.architecture.name} at {plan.architecture.image_size} px"
     document = {
         "dry_run": True,
@@ -63,7 +65,7 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
         "reason": plan.reason,
         "architecture": plan.architecture.model_dump(),
         "version": plan.served_version,
-        "model_dir": plan.served_dir,
+        "model_dir": served and served.model_dir,
     }
     if plan.decision == "unchanged":
         return Reply(document, f"A run would do nothing. {plan.reason}")

@@ -43,7 +43,7 @@ def test_reading_writes_nothing_even_after_an_interrupted_publication(stored, ca
     status = call("status", "--json")
     assert (status["version"], status["model_dir"]) == (2, str(waiting))
     assert call("models", "--json").json[-1]["model_dir"] == str(waiting)
-    assert call("run", "--dry-run", "--json")["version"] == 2
+    assert call("run", "--dry-run", "--json")["model_dir"] == str(waiting)
     assert call("clean", "--dry-run").status == 0
     assert call("predict", next((tmp_path / "photos/top").iterdir()), "--json")[0]["label"] == "top"
     assert snapshot() == before

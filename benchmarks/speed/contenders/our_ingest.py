@@ -12,12 +12,12 @@ from components.ingest import ingestion, outputs
 from components.ingest.tasks import beam_runner
 from components.plan.planning import make_plan, new_run_id
 from components.settings import Settings
-from pipeline.engines.local.dag_runner import local_beam
+from pipeline.engines.local.dag_runner import in_process_beam
 
 if __name__ == "__main__":
     settings = Settings(data={"source": sys.argv[1]}, root=sys.argv[2])
     began = time.perf_counter()
-    with local_beam(), tempfile.TemporaryDirectory() as folder:
+    with in_process_beam(), tempfile.TemporaryDirectory() as folder:
         runner = beam_runner(beam.Pipeline)
         ingested = ingestion.ingest(make_plan(settings, new_run_id()), runner)
         outputs.write_examples(ingested, ingestion.write_records(ingested, runner), folder)

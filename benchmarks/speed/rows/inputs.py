@@ -19,10 +19,7 @@ def _sample(bench: Bench) -> tuple[pathlib.Path, pathlib.Path, pathlib.Path]:
         label = number % 2 + 1
         (photos / str(label)).mkdir(parents=True, exist_ok=True)
         (photos / str(label) / file.name).symlink_to(file)
-        record = record_files.example(
-            record_files.bytes_feature(records.ENCODED, file.read_bytes()),
-            record_files.int_feature(records.LABEL, label),
-        )
+        record = record_files.example({records.ENCODED: file.read_bytes(), records.LABEL: label})
         with open(originals / f"{number % 10}.tfrecord", "ab") as shard:
             shard.write(record_files.frame(record))
     bench.whole(bench.program("our_ingest", photos, root))
