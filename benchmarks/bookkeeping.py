@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from components.artifacts import ledger
+from components.artifacts.plan import RunPlan
 from components.config.data import DataSettings
 from components.images.appearance import SKETCH_SIZE
 from components.ingest import accounting
 from components.ingest.store.index import FACTS
 from components.io import tables
 from components.io.root import Root
+from components.settings import Settings
 from components.sources import listing
 from components.sources.entry import WHOLE_FILE
 from components.validate import verdict
@@ -69,7 +71,9 @@ def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
     began = time.perf_counter()
     accepted = ledger.load(root)
     account = accounting.account(files, facts, accepted, DATA)
-    findings = verdict.judge(accepted, account.proposed, accounting.build_catalog(account, DATA.source), DATA)
+    plan = RunPlan.model_construct(settings=Settings(data=DATA), served_version=None)
+    catalog = accounting.build_catalog(account, DATA.source)
+    findings = verdict.judge(plan, accepted, account.proposed, catalog, lambda ids: ())
     assert not verdict.reason_to_stop(findings), findings
     ledger.commit(root, account.proposed)
     seconds = time.perf_counter() - began

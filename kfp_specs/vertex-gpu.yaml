@@ -994,6 +994,7 @@ root:
                    },
                    "gate": {
                     "min_accuracy": "auto",
+                    "min_recall": null,
                     "margin": 0.02,
                     "max_recall_loss": 0.1,
                     "class_limits": {},

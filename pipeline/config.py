@@ -88,7 +88,8 @@ def _apply_override(fields: dict[str, Any], override: str) -> None:
     field = dict(keys()).get(key)
     value: Any = None if text in _NULLS else text
     # Only lists and mappings are YAML, so that a path such as `[2024] photos #2` stays text.
-    if field and typing.get_origin(field.annotation) in (list, dict):
+    types = (field.annotation, *typing.get_args(field.annotation)) if field else ()
+    if {list, dict} & set(map(typing.get_origin, types)):
         try:
             value = _plain_data(yaml.compose(text, yaml.BaseLoader), "")
         except yaml.YAMLError:

@@ -31,7 +31,7 @@ _MOST_MODELS = _KEEP + 2 + 2 * (_KEEP + 1)
 
 
 def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
-    pool = pools.fashion(source)
+    pool = pools.idx_files(source, pools.FASHION)
     classes = [name for name in pools.FASHION if name != "bag"]
     owner = Owner(folder / "photos", pool, dict.fromkeys(classes, 10))
     owner.add(dict.fromkeys(classes, 170))

@@ -52,7 +52,7 @@ def year() -> list[Week]:
         14: Week(CLEAN, run=accidents.after_a_clean),
         15: Week("black frames", Owner.shoot_black_frames, may_end=BAD_DATA),
         19: _swap("trouser", "sneaker", only_new=True, may_end=BAD_DATA),
-        21: _swap("coat", "pullover", only_new=True, may_end=VERDICTS + BAD_DATA),
+        21: _swap("coat", "pullover", only_new=True, may_end=BAD_DATA),
         24: Week("a new class", lambda owner: owner.start_class("bag", 200)),
         25: _swap("dress", "sandal", only_new=False, may_end=BAD_DATA),
         29: Week("a deleted class folder", lambda owner: owner.delete_class("boot"), may_end=BAD_DATA),

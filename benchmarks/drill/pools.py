@@ -5,7 +5,7 @@ import hashlib
 import io
 import pathlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from PIL import Image
@@ -38,22 +38,22 @@ def _png(size: tuple[int, int], pixels: bytes) -> bytes:
     return buffer.getvalue()
 
 
-def _idx(folder: pathlib.Path, prefix: str) -> list[tuple[str, tuple[int, int], bytes]]:
+def _idx(folder: pathlib.Path, prefix: str, names: Sequence[str]) -> list[tuple[str, tuple[int, int], bytes]]:
     labels = idx.read_labels(str(folder / f"{prefix}-labels-idx1-ubyte.gz"))
     images = idx.read_images(str(folder / f"{prefix}-images-idx3-ubyte.gz"))
-    return [(FASHION[label], *image) for label, image in zip(labels, images, strict=True)]
+    return [(names[label], *image) for label, image in zip(labels, images, strict=True)]
 
 
-def fashion(folder: pathlib.Path) -> Pool:
-    """Fashion-MNIST's training images arrive, and its 10,000 test images are the outside set."""
-    training = _idx(folder, "train")
+def idx_files(folder: pathlib.Path, names: Sequence[str] = "0123456789") -> Pool:
+    """The training images arrive, and the test images are the outside set."""
+    training, test = (_idx(folder, prefix, names) for prefix in ("train", "t10k"))
 
     def photos(images: list[tuple[str, tuple[int, int], bytes]], wanted: str | None) -> Iterator[Photo]:
         for number, (label, *image) in enumerate(images):
             if wanted in (None, label):
                 yield Photo(label, f"{number:05d}.png", _png(*image))  # type: ignore[arg-type]
 
-    return Pool({name: photos(training, name) for name in FASHION}, list(photos(_idx(folder, "t10k"), None)))
+    return Pool({name: photos(training, name) for name in names}, list(photos(test, None)))
 
 
 def class_folders(folder: pathlib.Path, outside_per_class: int) -> Pool:

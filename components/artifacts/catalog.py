@@ -17,10 +17,13 @@ class CatalogEntry(NamedTuple):
     is_file: bool
     # The generation of the data that first had it. Higher is newer.
     added: int
+    cluster: str = ""
+    nearest_training: int = -1
+    similarity: float = 0.0
 
 
 def examples(dataset: Dataset, split: str) -> Iterator[CatalogEntry]:
     """One entry for each example of a split."""
     table = tables.read(dataset.catalog)
     chosen = table.filter(tables.equals(table, "status", USED) & tables.equals(table, "split", split))
-    return map(CatalogEntry._make, tables.rows(chosen, *CatalogEntry._fields))
+    return (CatalogEntry(*row) for row in tables.rows(chosen, *CatalogEntry._fields[:5]))

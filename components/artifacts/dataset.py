@@ -39,6 +39,8 @@ class Dataset(Document):
     fingerprint: str
     # Names the split ledger. Only models trained under the same ledger may be compared or continued.
     ledger: str
+    # The ledger's generation once this data is accepted.
+    generation: int = 0
     # The classes that have training images, in the order of their ids.
     class_ids: dict[str, int]
     splits: dict[str, Split]

@@ -43,7 +43,7 @@ class Comparison(pydantic.BaseModel):
         return (
             f"{percent(self.candidate_accuracy)} against {percent(self.accuracy)} for version {self.version} "
             f"on {counted(self.images, 'test image')}: {points(self.difference)} points "
-            f"(90% interval {points(self.lower)} to {points(self.upper)})."
+            f"(94% interval {points(self.lower)} to {points(self.upper)})."
         )
 
 
@@ -52,9 +52,19 @@ class Verdict(pydantic.BaseModel):
     reason: str
     findings: list[Finding]
     warnings: list[str] = []
+    # Reasons to doubt the score. They are the first lines of `reason`.
+    cautions: list[str] = []
     test_images: int
+    # Related images make one group.
+    test_groups: int | None = None
     accuracy: float
+    accuracy_interval: tuple[float, float] | None = None
     balanced_accuracy: float
+    # Of always answering the commonest class.
+    majority_accuracy: float | None = None
+    # The test images that are least like any training image.
+    far_images: int = 0
+    far_accuracy: float | None = None
     served: Comparison | None = None
     anchor: Comparison | None = None
     # Classes with too few test images for a test of their own, and new ones not yet shown to be learnt.
@@ -64,7 +74,8 @@ class Verdict(pydantic.BaseModel):
     better_version: int | None = None
 
     def metrics(self) -> dict[str, float]:
-        figures = self.model_dump(include={"accuracy", "balanced_accuracy", "test_images"})
+        names = {"accuracy", "balanced_accuracy", "far_accuracy", "test_images"}
+        figures = self.model_dump(include=names, exclude_none=True)
         if self.served:
             figures |= {
                 "served_accuracy": self.served.accuracy,
@@ -82,6 +93,10 @@ class ClassRow(pydantic.BaseModel):
     right: int
     # None for a class that the served model or the candidate does not know.
     served_right: int | None = None
+    # How often the candidate named it.
+    predicted: int = 0
+    recall_interval: tuple[float, float] | None = None
+    precision_interval: tuple[float, float] | None = None
 
 
 class Confusion(pydantic.BaseModel):
@@ -99,8 +114,8 @@ class CalibrationBin(pydantic.BaseModel):
 class Picture(pydantic.BaseModel):
     path: str
     label: str
-    predicted: str
-    confidence: float
+    predicted: str = ""
+    confidence: float = 0.0
     # A data URL, or empty if the image could not be had.
     thumbnail: str
 
@@ -121,6 +136,9 @@ class Details(pydantic.BaseModel):
     suspects: list[Picture] = []
     regressions: list[Picture] = []
     regression_count: int = 0
+    mistakes: list[Picture] = []
+    # Test images, each with the training image that it is most like.
+    closest_pairs: list[tuple[Picture, Picture]] = []
 
 
 class Evaluation(Document):
@@ -129,7 +147,7 @@ class Evaluation(Document):
     model: str
     source: str = ""
     margin: float
-    # The newest ingest generation among the test images.
+    # The generation of the data that it was trained on.
     generation: int
     # Where the per-image results lie.
     per_image: str

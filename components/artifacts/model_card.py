@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import pydantic
 
-from components.config.networks import View
+from components.config.networks import View, input_shape
 from components.io import storage
 from components.io.documents import Document
 
@@ -23,6 +23,17 @@ class Architecture(pydantic.BaseModel):
     view: View = "crop"
     # The share of the short side that the `crop` view keeps for evaluation.
     crop_fraction: float = 0.875
+    # The width over the height of the network's input. It has about the area of a square of `image_size`.
+    aspect: float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return input_shape(self.image_size, self.aspect)
+
+    def describe(self) -> str:
+        height, width = self.shape
+        size = f"{width} px" if height == width else f"{width} x {height} px"
+        return f"{self.name} at {size} ({'central crop' if self.view == 'crop' else 'whole frame'})"
 
     @property
     def needed_short_side(self) -> int:

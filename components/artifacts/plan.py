@@ -15,7 +15,7 @@ from components.io.root import Root
 from components.settings import Settings
 
 # Raise it when the same images and settings would give another model or another verdict.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 PLAN_FILE = "plan.json"
 # The artifact's custom property that the DAG branches on.
 DECISION = "decision"
@@ -31,6 +31,8 @@ class RunPlan(Document):
     code_version: str
     settings: Settings
     architecture: Architecture
+    # The Trainer takes this one instead, if validation favours it.
+    other_view: Architecture | None = None
     # The short side that ingest shrinks larger images to.
     stored_size: int
     data_fingerprint: str

@@ -1,6 +1,7 @@
 """The tf.Examples that ExampleGen writes, and their reader. Record files are not compressed."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from components.errors import EverlensError
@@ -33,7 +34,7 @@ class StoredImage(NamedTuple):
         features = record_files.parse_example(serialised).features.feature
         return cls(
             features[ID].int64_list.value[0],
-            features[TEXT].bytes_list.value[0].decode(),
+            b"".join(features[TEXT].bytes_list.value).decode(),
             features[ENCODED].bytes_list.value[0],
         )
 
@@ -44,6 +45,22 @@ def read_shard(location: str) -> Iterator[bytes]:
             yield from record_files.read_records(file)
     except record_files.DamagedRecords as error:
         raise EverlensError(f"Cannot read {location}: {error}. Delete it, and run again.") from None
+
+
+def find_images(
+    shards: Iterable[str], ids: Iterable[int], most_bytes: float = math.inf
+) -> Iterator[StoredImage]:
+    """Searches the newest shards first, until it has them all or has read `most_bytes`."""
+    wanted = set(ids)
+    # A shard's name starts with its time.
+    for shard in sorted(shards, reverse=True):
+        if not wanted or most_bytes < 0:
+            return
+        for image in map(StoredImage.parse, read_shard(shard)):
+            most_bytes -= len(image.content)
+            if image.id in wanted:
+                wanted.remove(image.id)
+                yield image
 
 
 def label_features(label: str, class_id: int) -> dict[str, Any]:

@@ -33,8 +33,11 @@ class RunResult(Document):
     version: int | None = None
     model_dir: str | None = None
     # The candidate's.
+    model: str | None = None
     accuracy: float | None = None
     test_images: int | None = None
+    # On the test images that are least like any training image.
+    far_accuracy: float | None = None
     report: str | None = None
     stages: dict[str, float] = {}
     warnings: list[str] = []

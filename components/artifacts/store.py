@@ -17,6 +17,7 @@ SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
 ACTIVATIONS = "activations"
 # What the last evaluation's models said about the test shards.
 PREDICTIONS_FILE = "predictions.npz"
+VIEW_TRIAL_FILE = "view-trial.json"
 
 
 class InUse(Document):

@@ -31,6 +31,8 @@ class TrainingSummary(Document):
     epochs: list[Epoch]
     # The epoch whose weights were kept. 0 is the starting point.
     best_epoch: int
+    # The validation accuracy of the starting point, if it was scored.
+    start_accuracy: float | None = None
     steps: int
     stopped_because: str
     temperature: float = 1.0

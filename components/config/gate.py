@@ -12,6 +12,8 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 class GateSettings(Section):
     min_accuracy: Share | Auto = "auto"
+    # One floor for every class, or one by class name.
+    min_recall: Share | dict[ClassName, Share] | None = None
     margin: float = pydantic.Field(0.02, gt=0, lt=1)
     max_recall_loss: Share = 0.1
     # By class name, for classes that need another limit than `max_recall_loss`.

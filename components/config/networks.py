@@ -16,3 +16,8 @@ IMAGENET_CROP_FRACTION = 0.95
 LUMINANCE = [0.299, 0.587, 0.114]
 
 View = Literal["crop", "whole", "shift"]
+
+
+def input_shape(image_size: int, aspect: float) -> tuple[int, int]:
+    """The height and width that have about the area of a square of `image_size`."""
+    return round(image_size / aspect**0.5), round(image_size * aspect**0.5)

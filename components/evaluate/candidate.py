@@ -6,16 +6,17 @@ from collections.abc import Mapping
 
 import apache_beam as beam
 
-from components.artifacts import catalog, records, store
+from components.artifacts import acceptance, catalog, records, store
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.evaluation import Evaluation
-from components.artifacts.model_card import ModelCard
+from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage, read_shard
 from components.artifacts.training import TrainingSummary
 from components.errors import EverlensError
 from components.evaluate import serving_check
 from components.evaluate.gate import decision, per_image
+from components.evaluate.gate.decision import Context
 from components.evaluate.report import details, pictures, tfma
 from components.evaluate.scoring import ScoredModel, model_digest, score
 from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
@@ -63,6 +64,19 @@ def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[Sa
     return sample
 
 
+def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, shown: Architecture) -> Context:
+    kept = next((epoch for epoch in training.epochs if epoch.epoch == training.best_epoch), None)
+    served_generation = VersionRecord.of(plan.served_dir).generation if plan.served_dir else 0
+    served_architecture = ModelCard.of(plan.served_dir).architecture if plan.served_dir else None
+    return Context(
+        served_generation=served_generation,
+        labels_accepted=acceptance.latest(plan.root).generation > served_generation,
+        view_changed=shown == plan.other_view and plan.architecture == served_architecture,
+        validation_accuracy=kept.validation_accuracy if kept else training.start_accuracy,
+        validation_images=dataset.splits[records.VALIDATION].count,
+    )
+
+
 def evaluate(
     pipeline: beam.Pipeline,
     plan: RunPlan,
@@ -91,18 +105,16 @@ def evaluate(
     expected = must_pass.expected_labels(settings.must_pass, renamed, plan.settings.data.encoding)
 
     with serving_check.started(model_dir, sample, list(expected)) as wait_for_answers:
-        added = {image: entry.added for image, entry in entries.items()}
         scratch, predictions_file = storage.join(folder, "scratch"), root.store(store.PREDICTIONS_FILE)
-        results = score(pipeline, test, added, candidate, baselines, scratch, predictions_file)
+        results = score(pipeline, test, entries, candidate, baselines, scratch, predictions_file)
         shown = details.gather(results, dataset, training)
-        shown.suspects = pictures.suspects(dataset, training)
-        shown.regressions = pictures.regressions(dataset, results)
+        pictures.add_to(shown, dataset, results, training, entries)
         answers = wait_for_answers()
     others = [serving_check.agreement(results, sample, answers.sample)]
     if expected:
         others.append(serving_check.must_pass_finding(expected, answers.must_pass, answers.unreadable))
-    served_generation = VersionRecord.of(baselines[0].model_dir).generation if baselines else 0
-    verdict = decision.decide(results, settings, served_generation=served_generation, others=others)
+    architecture = ModelCard.of(model_dir).architecture
+    verdict = decision.decide(results, settings, _context(plan, dataset, training, architecture), others)
 
     location = storage.join(folder, per_image.FILE_NAME)
     results.save(location)
@@ -112,10 +124,10 @@ def evaluate(
     return Evaluation(
         verdict=verdict,
         name=plan.settings.name,
-        model=f"{plan.architecture.name} at {plan.architecture.image_size} px",
+        model=architecture.describe(),
         source=plan.settings.data.source,
         margin=settings.margin,
-        generation=max(added.values(), default=0),
+        generation=dataset.generation,
         per_image=location,
         details=shown,
     )

@@ -12,12 +12,14 @@ import numpy as np
 import tensorflow as tf
 from apache_beam.utils.shared import Shared
 
+from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Shard, Split
 from components.artifacts.records import StoredImage, read_shard
 from components.errors import EverlensError
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.io import storage
 from components.io.arrays import load_arrays, save_arrays
+from components.registry.loading import load_model
 from components.registry.versions import FileRecord
 
 _PIXELS_A_BATCH = 32 * 224 * 224
@@ -66,15 +68,7 @@ class _Loaded:
     """The models of one process. `Shared` needs an object that it can refer to weakly."""
 
     def __init__(self, scored_models: Sequence[ScoredModel]) -> None:
-        self.models = [self._load(scored_model.model_dir) for scored_model in scored_models]
-
-    @staticmethod
-    def _load(model_dir: str) -> Any:
-        with storage.local_folder(model_dir) as folder:
-            try:
-                return tf.saved_model.load(folder)
-            except (tf.errors.OpError, OSError, ValueError) as error:
-                raise EverlensError(f"TensorFlow cannot load the model {model_dir}: {error}") from error
+        self.models = [load_model(scored_model.model_dir) for scored_model in scored_models]
 
 
 class _ScoreShard(beam.DoFn):
@@ -167,7 +161,7 @@ def _known(
 def score(
     pipeline: beam.Pipeline,
     test: Split,
-    added: Mapping[int, int],
+    entries: Mapping[int, CatalogEntry],
     candidate: ScoredModel,
     baselines: Sequence[ScoredModel],
     scratch: str,
@@ -214,12 +208,15 @@ def score(
         )
         for number, baseline in enumerate(baselines, start=1)
     ] + [None, None]
+    listed = [entries[image] for image in column("ids").tolist()]
     return PerImage(
         classes=classes,
         candidate_classes=len(candidate.classes),
         ids=column("ids"),
         labels=column("labels"),
-        added=np.array([added[image] for image in column("ids").tolist()], np.int64),
+        added=np.array([entry.added for entry in listed], np.int64),
+        groups=np.unique([entry.cluster or entry.id for entry in listed], return_inverse=True)[1],
+        similarity=np.array([entry.similarity for entry in listed], np.float32),
         predicted=column("predicted"),
         confidence=column("confidence"),
         runner_up=column("runner_up"),

@@ -1,5 +1,6 @@
 """Reads an image file as a viewer shows it. `in_graph` applies the same rules in TensorFlow."""
 
+import base64
 import contextlib
 import functools
 import io
@@ -232,8 +233,8 @@ def decodes_strictly(content: bytes) -> bool:
     return content.endswith(b"IEND\xaeB`\x82")
 
 
-def thumbnail(content: bytes, size: int) -> bytes:
-    """A JPEG that fits in a square of `size` pixels."""
+def thumbnail(content: bytes, size: int = 144) -> str:
+    """A JPEG that fits in a square of `size` pixels, as a data URL."""
     image = read(content, size).image
     image.thumbnail((size, size))
-    return encode(image, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(encode(image, 'JPEG', quality=80)).decode()}"

@@ -12,11 +12,12 @@ from components.artifacts.dataset import REJECTED, Dataset, Split
 from components.artifacts.ledger import SPLIT_CODES, Ledger
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
+from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
 from components.ingest import accounting
 from components.ingest.accounting import Account
 from components.ingest.store import packs, shards
-from components.ingest.store.index import Index
+from components.ingest.store.index import Index, read_placed
 from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.wording import listed
@@ -138,9 +139,18 @@ def write_records(ingested: Ingested, runner: Runner) -> Dataset:
     return Dataset(
         fingerprint=plan.data_fingerprint,
         ledger=proposed.entry.ledger,
+        generation=proposed.entry.generation,
         class_ids={
             name: id for name, id in proposed.entry.class_ids.items() if name in counts[records.TRAIN]
         },
         splits={split: Split(shards=by_split[split], class_counts=counts[split]) for split in records.SPLITS},
         changes=changes.summarise(comparison, ingested.account.retired),
     )
+
+
+def stored_images(ingested: Ingested, ids: set[int]) -> Iterator[StoredImage]:
+    """Reads them from wherever they lie now, whether or not shards have been written."""
+    pictures, index = ingested.account.proposed.pictures, ingested.index
+    chosen = pictures.filter(np.isin(tables.column(pictures, "id"), list(ids)))
+    places = index.places.take(index.place_of(chosen, ingested.plan.stored_size))
+    return (StoredImage.parse(record) for _, record in read_placed(ingested.plan.root, places))

@@ -1,4 +1,4 @@
-"""Child processes that end with their parent, even if it is killed outright."""
+"""This process's output and exit, and children that end with it even if it is killed outright."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 _GRACE_SECONDS = 20
@@ -71,3 +71,23 @@ def stop(process: Child) -> None:
     if process.stdin:
         with contextlib.suppress(BrokenPipeError):
             process.stdin.close()
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """At the level of file descriptors, since TensorFlow's C++ ignores `sys.stderr` and its own log level."""
+    streams = (sys.stdout, sys.stderr)
+    for stream in streams:
+        stream.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for descriptor in saved:
+                os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        for stream in streams:
+            stream.flush()
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)

@@ -8,6 +8,8 @@ from components.settings import Settings
 
 _SMALL_IMAGE_SIZE = 64
 _PHOTO_SIZE = 224
+# Frames this many times as long as they are wide keep their shape, as far as the second figure.
+_THIN, _THINNEST = 2, 16
 
 
 def _network_for(settings: Settings, typical_short_side: int, greyscale: bool) -> str:
@@ -30,10 +32,39 @@ def _size_for(name: str, typical_short_side: int) -> int:
     return min(max(round(typical_short_side / 32) * 32, smallest), _PHOTO_SIZE)
 
 
+def _frame_aspect(typical_aspect: float) -> float:
+    is_thin = not 1 / _THIN < typical_aspect < _THIN
+    return round(min(max(typical_aspect, 1 / _THINNEST), _THINNEST), 3) if is_thin else 1.0
+
+
+def _with_view(shown: Architecture, view: View, typical_aspect: float) -> Architecture:
+    takes_any_shape = view != "crop" and shown.name in (*networks.IMAGENET_RESNETS, *networks.SMALL_RESNETS)
+    aspect = _frame_aspect(typical_aspect) if takes_any_shape else 1.0
+    return shown.model_copy(update={"view": view, "aspect": aspect})
+
+
+def _is_pretrained(name: str, settings: Settings) -> bool:
+    return name in networks.IMAGENET_RESNETS and settings.model.weights != "none"
+
+
+def other_view(settings: Settings, shown: Architecture, typical_aspect: float) -> Architecture | None:
+    """What the Trainer may try in place of `shown`. A quick trial takes pretrained features."""
+    is_open = settings.train.view == settings.train.min_crop_area == "auto" and shown.view != "shift"
+    if not (is_open and _is_pretrained(shown.name, settings)):
+        return None
+    return _with_view(shown, "whole" if shown.view == "crop" else "crop", typical_aspect)
+
+
 def choose_architecture(
-    settings: Settings, served: Architecture | None, typical_short_side: int, greyscale: bool
+    settings: Settings,
+    served: Architecture | None,
+    typical_short_side: int,
+    greyscale: bool,
+    typical_aspect: float = 1.0,
 ) -> Architecture:
     """Whatever is `auto` follows the served model, so that growing data never switches networks."""
+    # A strip counts as the square of its area.
+    typical_short_side = max(networks.input_shape(typical_short_side, _frame_aspect(typical_aspect)))
     name = settings.model.name
     if name == "auto":
         name = served.name if served else _network_for(settings, typical_short_side, greyscale)
@@ -46,17 +77,19 @@ def choose_architecture(
     if size == "auto":
         size = served.image_size if served else _size_for(name, typical_short_side)
 
+    architecture = Architecture(name=name, image_size=size, channels=1 if name == networks.MNIST else 3)
+    if _is_pretrained(name, settings):
+        architecture.crop_fraction = networks.IMAGENET_CROP_FRACTION
+    if served and settings.train.view in ("auto", served.view):
+        return architecture.model_copy(update={"view": served.view, "aspect": served.aspect})
+
     view: View
     if settings.train.view != "auto":
         view = settings.train.view
-    elif served:
-        view = served.view
+    elif min(size, typical_short_side) <= _SMALL_IMAGE_SIZE:
+        view = "shift"
+    elif settings.train.min_crop_area != "auto":
+        view = "crop"
     else:
-        view = "shift" if min(size, typical_short_side) <= _SMALL_IMAGE_SIZE else "crop"
-
-    architecture = Architecture(name=name, image_size=size, view=view)
-    if name == networks.MNIST:
-        architecture.channels = 1
-    if name in networks.IMAGENET_RESNETS and settings.model.weights != "none":
-        architecture.crop_fraction = networks.IMAGENET_CROP_FRACTION
-    return architecture
+        view = "whole" if _is_pretrained(name, settings) else "shift"
+    return _with_view(architecture, view, typical_aspect)

@@ -4,13 +4,14 @@ import importlib.metadata
 import re
 import secrets
 
+from components.artifacts import acceptance
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, TRAINING_VERSION, RunPlan
 from components.artifacts.result import REFUSALS
 from components.errors import InvalidError
 from components.io.documents import now
 from components.io.root import Root
-from components.plan.architecture import choose_architecture
+from components.plan.architecture import choose_architecture, other_view
 from components.plan.run_key import run_key
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import served_model
@@ -39,6 +40,8 @@ def _unchanged_reason(root: Root, key: str, *, serving: bool, held: bool) -> str
     # A lifted hold, or a serving folder started afresh, gives the same candidate another chance.
     if (last.outcome == "held" and not held) or (last.outcome == "promoted" and not serving):
         return None
+    if last.outcome == "rejected" and acceptance.latest(root).time > last.finished:
+        return None
     reason = f"The images, labels and settings are the same as in run {last.run}."
     if last.outcome in REFUSALS:
         reason += f" That run was refused as {last.outcome}: {last.reason}"
@@ -55,14 +58,14 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
     served_architecture = ModelCard.of(served.model_dir).architecture if served else None
     source = survey(settings.data, root, read_only=read_only)
     architecture = choose_architecture(
-        settings, served_architecture, source.typical_short_side, source.greyscale
+        settings, served_architecture, source.typical_short_side, source.greyscale, source.typical_aspect
     )
+    other = other_view(settings, architecture, source.typical_aspect)
 
     wanted = settings.data.stored_size
     stored_size = max(
         _DEFAULT_STORED_SIZE if wanted == "auto" else wanted,
-        architecture.needed_short_side,
-        served_architecture.needed_short_side if served_architecture else 0,
+        *(each.needed_short_side for each in (architecture, other, served_architecture) if each),
     )
     key = run_key(settings, architecture, source.fingerprint)
     held = served is not None and served.held
@@ -75,6 +78,7 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         code_version=f"{importlib.metadata.version('everlens')}+training{TRAINING_VERSION}",
         settings=settings,
         architecture=architecture,
+        other_view=other,
         stored_size=stored_size,
         data_fingerprint=source.fingerprint,
         listing=source.listing,

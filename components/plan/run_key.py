@@ -42,7 +42,8 @@ def run_key(settings: Settings, architecture: Architecture, data_fingerprint: st
     parts = {
         "data": data_fingerprint,
         "data settings": settings.data.model_dump(mode="json", exclude={"source"}),
-        "architecture": architecture.model_dump(),
+        # The view follows from the rest, and a run that changed it must not look like a change itself.
+        "architecture": architecture.model_dump(exclude={"view", "aspect"}),
         "model": settings.model.model_dump(exclude={"name", "image_size", "weights"}),
         "weights": weights_digest(settings.model.weights),
         "own model": _own_model_digest(architecture.name),

@@ -27,6 +27,7 @@ def _version_record(plan: RunPlan, found: Evaluation, model_dir: str) -> Version
         code_version=plan.code_version,
         metrics=found.verdict.metrics(),
         generation=found.generation,
+        cautions=found.verdict.cautions,
         files=describe_files(model_dir),
     )
 
@@ -65,8 +66,9 @@ def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
 
 
 def _finish(root: Root, ending: RunResult, found: Evaluation) -> RunResult:
-    figures = found.verdict.model_dump(include={"accuracy", "test_images", "warnings"})
-    ending = ending.model_copy(update=figures)
+    verdict = found.verdict
+    figures = verdict.model_dump(include={"accuracy", "test_images", "far_accuracy"}) | {"model": found.model}
+    ending = ending.model_copy(update={**figures, "warnings": [*verdict.cautions, *verdict.warnings]})
     try:
         ending.report = page.write(root, ending, found)
     except OSError as error:  # The model may be published by now, and the result must say so.

@@ -25,8 +25,9 @@ class VersionRecord(Document):
     data_fingerprint: str
     code_version: str
     metrics: dict[str, float]
-    # The newest ingest generation among the test images. Later ones are recent to this model.
+    # The generation of the data that it was trained on. Images that were added later are new to it.
     generation: int = 0
+    cautions: list[str] = []
     files: dict[str, FileRecord]
     trained: datetime.datetime = pydantic.Field(default_factory=now)
 

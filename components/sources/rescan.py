@@ -50,19 +50,23 @@ def _sample_files(source: Source, usable: pa.Table) -> Iterator[bytes]:
             yield head if head.startswith(b"\xff\xd8") else head + file.read(min(size, 1 << 27))
 
 
-def _size_and_colour(source: Source, usable: pa.Table) -> tuple[int, bool]:
+def _shape_and_colour(source: Source, usable: pa.Table) -> tuple[int, float, bool]:
     if source.kind == "idx":
         size, _ = next(idx.read_images(storage.locate(source.folder, os.fsdecode(usable["path"][0].as_py()))))
-        return min(size), True
-    short_sides, grey = [], []
+        return min(size), size[0] / size[1], True
+    sizes, grey = [], []
     for content in _sample_files(source, usable):
         with contextlib.suppress(decoding.UnreadableImage), decoding.opened(content) as image:
             is_grey = image.mode[0] in "1LIF"
             if not is_grey and max(image.size) <= _SMALL_IMAGE_SIZE:
                 is_grey = np.ptp(np.atleast_3d(np.asarray(decoding.read(content).image)), axis=2).max() <= 2
-            short_sides.append(min(image.size))
+            sizes.append(image.size)
             grey.append(is_grey)
-    return (statistics.median_low(short_sides), all(grey)) if short_sides else (224, False)
+    if not sizes:
+        return 224, 1.0, False
+    elongation = statistics.median_low(max(size) / min(size) for size in sizes)
+    lies_flat = 2 * sum(width >= height for width, height in sizes) >= len(sizes)
+    return statistics.median_low(map(min, sizes)), elongation if lies_flat else 1 / elongation, all(grey)
 
 
 def _why_empty(source: Source, table: pa.Table, location: str) -> str:
@@ -106,12 +110,13 @@ def rescan(
             "classifier needs two or more. Add a class, or name the folder just above the class folders."
         )
 
-    typical_short_side, greyscale = _size_and_colour(source, usable)
+    typical_short_side, typical_aspect, greyscale = _shape_and_colour(source, usable)
     found = Survey(
         fingerprint=_fingerprint(table, listing.groups(table, source.folder, data)),
         images=len(usable),
         class_counts=class_counts,
         typical_short_side=typical_short_side,
+        typical_aspect=typical_aspect,
         greyscale=greyscale,
         listing=location,
         given_test_counts=tables.counts(usable["label"].filter(tables.equals(usable, "split", records.TEST))),

@@ -28,6 +28,8 @@ class Survey(Document):
     # The median short side of a sample, and whether all of it is grey.
     typical_short_side: int = pydantic.Field(alias="typical_side")
     greyscale: bool
+    # The width over the height of the sample's median shape, turned the way that most of it lies.
+    typical_aspect: float = 1.0
     # Where this document lies. The table of files lies beside it.
     listing: str
     # Counts by class, of the images that the source itself calls test.

@@ -20,10 +20,9 @@ Outputs = dict[str, tf.Tensor]
 
 def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[..., Outputs]]:
     shown = card.architecture
-    size = shown.image_size
-    square = [size, size, shown.channels]
+    shape = [*shown.shape, shown.channels]
 
-    @tf.function(input_signature=[tf.TensorSpec([None, *square], tf.float32)], autograph=False)
+    @tf.function(input_signature=[tf.TensorSpec([None, *shape], tf.float32)], autograph=False)
     def predict(pixels: tf.Tensor) -> Outputs:
         images = (pixels - card.normalisation.mean) / card.normalisation.deviation
         logits = tf.cast(network(images, training=False), tf.float32)
@@ -36,11 +35,9 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
 
     def from_encoded(encoded: tf.Tensor, decode: Callable[[tf.Tensor], tf.Tensor]) -> Outputs:
         pixels = tf.map_fn(
-            lambda image: views.evaluation_view(
-                decode(image), size, shown.channels, shown.view, shown.crop_fraction
-            ),
+            lambda image: views.evaluation_view(decode(image), shown),
             encoded,
-            fn_output_signature=tf.TensorSpec(square, tf.uint8),
+            fn_output_signature=tf.TensorSpec(shape, tf.uint8),
             # Each may be a whole photo in memory.
             parallel_iterations=4,
         )
@@ -55,11 +52,14 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
         features = tf.io.parse_example(examples, {records.ENCODED: tf.io.FixedLenFeature([], tf.string)})
         return from_encoded(features[records.ENCODED], views.decode)
 
-    image_shape = square[:2] if shown.name == networks.MNIST else square
+    # Callers of `classify` may send squares to any model.
+    given = shape[:2] if shown.name == networks.MNIST else shape if shown.aspect == 1 else [None, None, 3]
 
-    @tf.function(input_signature=[tf.TensorSpec([None, *image_shape], tf.float32, "image")], autograph=False)
+    @tf.function(input_signature=[tf.TensorSpec([None, *given], tf.float32, "image")], autograph=False)
     def classify(image: tf.Tensor) -> Outputs:
-        return predict(tf.reshape(image, [-1, *square]) * 255.0)
+        if shown.aspect != 1:
+            image = tf.image.resize(image, shown.shape, method="bicubic", antialias=True)
+        return predict(tf.reshape(image, [-1, *shape]) * 255.0)
 
     return {"serving_default": serving_default, "classify": classify, "examples": from_examples}
 

@@ -67,7 +67,7 @@ def train(location: str) -> Training:
     recipe = choose_recipe(job, hardware)
     if devices.is_chief:
         progress.note(
-            f"{shown.name} at {shown.image_size} px {_STARTS[job.start.kind]}: {recipe.describe()}, "
+            f"{shown.describe()} {_STARTS[job.start.kind]}: {recipe.describe()}, "
             f"{job.settings.schedule} schedule, on {hardware.replicas} {hardware.kind}"
         )
     keras.utils.set_random_seed(job.settings.seed)

@@ -21,6 +21,7 @@ from components.train.job_spec import JOB_MODULE, TrainingJob, beside
 from components.train.models.build import build_network
 from components.train.models.weights import assign_weights
 from components.train.starting_point import choose_start
+from components.train.view_trial import choose_view
 
 
 def run_locally(job_location: str) -> None:
@@ -78,11 +79,12 @@ def train_and_export(
     normalisation = inherited or figures.normalisation(
         plan.architecture.channels, settings.train.mean_subtract, settings.train.standardize
     )
-    identity = f"{work} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
+    shown = choose_view(plan, dataset, start, normalisation)
+    identity = f"{work} {shown} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
     TrainingJob(
         run=plan.run,
         identity=hashlib.sha256(identity.encode()).hexdigest(),
-        architecture=plan.architecture,
+        architecture=shown,
         data_format=settings.model.data_format,
         normalisation=normalisation,
         start=start,
@@ -105,7 +107,7 @@ def train_and_export(
 
     outcome = TrainingSummary.load(beside(location, SUMMARY_FILE))
     card = ModelCard(
-        architecture=plan.architecture,
+        architecture=shown,
         normalisation=normalisation,
         classes=classes,
         temperature=outcome.temperature,
@@ -115,6 +117,8 @@ def train_and_export(
         renamed=settings.data.rename,
     )
     with tf.device("CPU"):
+        if shown.shape != plan.architecture.shape:
+            network = build_network(shown, len(classes))
         assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
     export_model(network, card, model_dir)
     outcome.save(storage.join(summary_dir, SUMMARY_FILE))

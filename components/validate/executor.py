@@ -1,5 +1,6 @@
 """Adapts the data check to TFX's artifacts."""
 
+import functools
 from typing import Any
 
 from google.protobuf import text_format
@@ -18,6 +19,7 @@ from components.io import progress, storage, tables
 from components.io.root import Root
 from components.runs import outcomes
 from components.runs.clean import clean_after_run
+from components.runs.report import page
 from components.validate import anomalies, verdict
 
 # The output's custom property that the DAG branches on, and its values.
@@ -42,7 +44,9 @@ class Executor(base_executor.BaseExecutor):
         proposal = Proposal.load(Proposal.location(examples.uri))
         accepted = ledger.load(plan.root, proposal.entry.generation - 1)
         proposed = _proposed(plan.root, proposal)
-        findings = verdict.judge(accepted, proposed, tables.read(dataset.catalog), plan.settings.data)
+        shards = [shard.location for split in dataset.splits.values() for shard in split.shards]
+        read_images = functools.partial(records.find_images, shards)
+        findings = verdict.judge(plan, accepted, proposed, tables.read(dataset.catalog), read_images)
 
         statistics = stats_artifact_utils.load_statistics(input_dict["statistics"][0], records.TRAIN).proto()
         schema_text = storage.read_bytes(storage.join(input_dict["schema"][0].uri, "schema.pbtxt"))
@@ -64,6 +68,8 @@ class Executor(base_executor.BaseExecutor):
         output.set_string_custom_property(VERDICT, BAD_DATA if reason else ACCEPTED)
         if reason:
             ending = plan.result("bad-data", reason, warnings=[*proposal.warnings, *warnings])
+            if pictures := [picture for finding in findings for picture in finding.pictures]:
+                ending.report = page.write_bad_data(plan, ending, pictures)
             outcomes.finish(plan.root, ending)
             # A retry of this node reads the proposal again.
             clean_after_run(plan.settings, ending, proposal.table(plan.root))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from components.artifacts.changes import Comparison
+from components.artifacts.evaluation import Picture
 from components.artifacts.ledger import Ledger
 from components.io import tables
 
@@ -16,6 +17,8 @@ class Finding:
     text: str
     # Whether it ends a run as `bad-data`. Otherwise it is a warning.
     stops: bool = True
+    # Images that show it.
+    pictures: tuple[Picture, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

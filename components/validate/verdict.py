@@ -1,12 +1,19 @@
 """The data check's verdict, which the DataCheck node and `everlens check` share."""
 
+import dataclasses
+
+import numpy as np
 import pyarrow as pa
 
 from components.artifacts import changes, ledger
+from components.artifacts.changes import Comparison
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
-from components.config.data import DataSettings
+from components.artifacts.plan import RunPlan
+from components.io import tables
 from components.io.wording import listed
+from components.registry.versions import VersionRecord
 from components.validate import count_rules, image_rules
+from components.validate.contradictions import CONTRADICTED, ImageReader, contradictions
 from components.validate.findings import Evidence, Finding
 
 # No model can be trained, so this finding cannot be accepted.
@@ -37,12 +44,32 @@ def _own_findings(proposed: Ledger) -> list[Finding]:
     return []
 
 
-def judge(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, data: DataSettings) -> list[Finding]:
+def _without_mended_images(comparison: Comparison, pictures: pa.Table, plan: RunPlan) -> Comparison:
+    """To relabel or remove images that no served model has learnt is to mend a batch, and never a fault."""
+    if plan.served_dir is None:
+        return comparison
+    is_unlearnt = tables.column(pictures, "added") > VersionRecord.of(plan.served_dir).generation
+    is_mended = is_unlearnt & (comparison.before != comparison.after)
+    return dataclasses.replace(comparison, before=np.where(is_mended, -1, comparison.before))
+
+
+def judge(
+    plan: RunPlan, accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, read_images: ImageReader
+) -> list[Finding]:
     findings = []
     if accepted:
-        evidence = Evidence(accepted, proposed, catalog, changes.compare(accepted, proposed, data))
+        comparison = changes.compare(accepted, proposed, plan.settings.data)
+        comparison = _without_mended_images(comparison, proposed.pictures, plan)
+        evidence = Evidence(accepted, proposed, catalog, comparison)
         findings = [finding for rule in _COMPARING_RULES for finding in rule(evidence)]
+        findings += contradictions(plan, catalog, read_images)
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
+
+
+def vouches_for_labels(findings: list[Finding]) -> bool:
+    """To accept another kind of change, such as a new mix of classes, says nothing about the labels."""
+    rules = {finding.rule for finding in findings if finding.stops}
+    return not rules or bool(rules & {CONTRADICTED, "new-labels-swapped", "labels-changed"})
 
 
 def can_be_accepted(findings: list[Finding]) -> bool:

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from PIL import Image
 
 from components.artifacts import ledger, records
 from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.artifacts.model_card import Architecture
 from components.images import decoding
-from components.ingest.ingestion import Ingested
-from components.ingest.store.index import read_placed
-from components.io import pages, record_files, tables
+from components.ingest.ingestion import Ingested, stored_images
+from components.io import pages, tables
 from components.validate.findings import Finding
 
 LIST_COLUMNS = ("path", "status", "label", "split", "reason")
@@ -44,22 +42,19 @@ def _model_view(image: Image.Image, architecture: Architecture) -> Image.Image:
     width, height = image.size
     if architecture.view == "crop":
         width = height = round(min(image.size) * architecture.crop_fraction) or 1
+    elif architecture.aspect != 1 and width != height and (width > height) != (architecture.aspect > 1):
+        image, width, height = image.transpose(Image.Transpose.ROTATE_90), height, width
     left, top = (image.width - width) // 2, (image.height - height) // 2
-    size = (architecture.image_size, architecture.image_size)
+    size = architecture.shape[::-1]
     view = image.crop((left, top, left + width, top + height)).resize(size, Image.Resampling.BICUBIC)
     return view.convert("L") if architecture.channels == 1 else view
 
 
 def _pictures(ingested: Ingested, rows: pa.Table, *, as_model_sees: bool = False) -> list[dict[str, Any]]:
-    plan, index = ingested.plan, ingested.index
-    chosen = ingested.account.proposed.pictures.take(pc.unique(rows["picture"]))
     sources = {}
-    for identity, record in read_placed(
-        plan.root, index.places.take(index.place_of(chosen, plan.stored_size))
-    ):
-        [content] = record_files.parse_example(record).features.feature[records.ENCODED].bytes_list.value
+    for identity, _, content in stored_images(ingested, set(rows["id"].to_pylist())):
         image = decoding.read(content).image
-        image = _model_view(image, plan.architecture) if as_model_sees else image
+        image = _model_view(image, ingested.plan.architecture) if as_model_sees else image
         image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
         sources[identity] = base64.b64encode(decoding.encode(image, "JPEG", quality=85)).decode()
     return [row | {"jpeg": sources[row["id"]]} for row in rows.to_pylist()]
@@ -95,6 +90,7 @@ def render(ingested: Ingested, findings: list[Finding], summary: dict[str, Any])
         architecture=ingested.plan.architecture,
         summary=summary,
         stops=[finding.text for finding in findings if finding.stops],
+        doubted=[picture for finding in findings for picture in finding.pictures],
         by_split=ledger.split_counts(proposed.pictures),
         grid=_pictures(ingested, _grid_rows(catalog), as_model_sees=True),
         conflict_pictures=_pictures(ingested, conflicts),

@@ -1,18 +1,21 @@
 """Runs ingest and the data check, and sums up what they found."""
 
+import functools
 from typing import Any
 
-from components.artifacts import ledger
+from components.artifacts import acceptance, ledger
 from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.config.gate import GateSettings
 from components.evaluate.gate.statistics import smallest_margin
 from components.ingest import ingestion
 from components.ingest.tasks import Runner
 from components.io import storage, tables
+from components.io.processes import silenced
 from components.plan.planning import make_plan, new_run_id
 from components.settings import Settings
 from components.validate import verdict
 from pipeline.check import page
+from pipeline.engines.local.paths import plain_path
 
 PAGE_NAME = "check.html"
 
@@ -46,14 +49,22 @@ def check_data(
     settings: Settings, runner: Runner, *, accept: bool = False, list_file: str | None = None
 ) -> dict[str, Any]:
     """The command's JSON document. Only `accept` changes `state/`."""
-    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), runner)
+    plan = make_plan(settings, new_run_id(), force=True)
+    ingested = ingestion.ingest(plan, runner)
     ingestion.keep_decoded(ingested)
     proposed = ingested.account.proposed
-    findings = verdict.judge(ingested.accepted, proposed, ingested.catalog, settings.data)
+    read_images = functools.partial(ingestion.stored_images, ingested)
+    # The served model may be loaded, and TensorFlow takes some roots' names for patterns.
+    plain = settings.model_copy(update={"root": plain_path(settings.root)}) if plan.served_dir else settings
+    plan = plan.model_copy(update={"settings": plain})
+    with silenced():
+        findings = verdict.judge(plan, ingested.accepted, proposed, ingested.catalog, read_images)
     stop = verdict.reason_to_stop(findings)
     outcome, reason = ("bad-data", stop) if stop else ("ok", "A run would accept this data.")
     if accept and verdict.can_be_accepted(findings):
         ledger.commit(ingested.plan.root, proposed)
+        if verdict.vouches_for_labels(findings):
+            acceptance.record(ingested.plan.root, proposed.entry.generation)
         outcome = "accepted"
         reason = " ".join([*(it.text for it in findings if it.stops), "Runs now compare with this data."])
     counts = _counts(ingested)

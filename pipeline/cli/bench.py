@@ -9,6 +9,7 @@ from components.artifacts import records
 from components.artifacts.model_card import Architecture
 from components.config import networks
 from components.config.train import MANAGED
+from components.io.processes import silenced
 from components.io.root import Root
 from components.plan.architecture import choose_architecture
 from components.plan.planning import make_plan, new_run_id
@@ -18,7 +19,7 @@ from components.train.environment import use_onednn
 from components.train.job_spec import Start, TrainingJob
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
-from pipeline.cli.terminal import run_with_bar, silenced
+from pipeline.cli.terminal import run_with_bar
 from pipeline.engines.local.lock import exclusive_use
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figure.")]

@@ -14,12 +14,12 @@ import typer
 from components.artifacts.result import RunResult
 from components.errors import EverlensError, InvalidError
 from components.io import storage
+from components.io.processes import silenced
 from components.io.root import Root
 from components.settings import Settings
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.run import result_reply
-from pipeline.cli.terminal import silenced
 from pipeline.config import DEFAULT_FILE
 from pipeline.engines.cluster import interface, preflight
 from pipeline.engines.cluster.interface import Cluster, ClusterEngine, Parameters, Spec, spec_text

@@ -54,15 +54,17 @@ def _lines(fields: Mapping[str, Any], comments: Mapping[str, str], prefix: str =
         yield f"{line:<{_VALUE_WIDTH}} # {comment}" if comment else line
 
 
-def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
-    """The file's text, and what it was made from."""
+def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str]:
+    """The file's text, what it was made from, and the network in words."""
     from components.evaluate.gate.statistics import smallest_margin
     from components.ingest.splits.shares import expected_test_images
     from components.plan.architecture import choose_architecture
     from components.sources.survey import survey
 
     found = survey(settings.data, Root(settings.root))
-    network = choose_architecture(settings, None, found.typical_short_side, found.greyscale)
+    network = choose_architecture(
+        settings, None, found.typical_short_side, found.greyscale, found.typical_aspect
+    )
     test_images = expected_test_images(found, settings.data)
     supported = smallest_margin(test_images)
     suggested = {
@@ -70,7 +72,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "root": None,
         "data": {"source": None},
         "model": {"name": "auto"},
-        "train": {"epochs": "auto"},
+        "train": {"epochs": "auto", "view": "auto"},
         # Below the default, two runs of one recipe would differ by enough to be refused.
         "gate": {"margin": max(supported, settings.gate.margin)},
     }
@@ -80,8 +82,9 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
     comments = {
         "root": "all that Everlens writes; models are served from serving/<N>/",
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
-        "model.name": f"for these images, {network.name} at {network.image_size} px",
+        "model.name": f"for these images, {network.describe()}",
         "train.epochs": "auto follows the size of the data",
+        "train.view": "auto keeps the whole frame, unless validation favours a central crop",
         "gate.margin": f"what a retrain may lose; {test_images:,} test images support {supported:g} or more",
     }
     facts = {
@@ -89,11 +92,12 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any]]:
         "classes": dict(found.class_counts),
         "model": network.name,
         "image_size": network.image_size,
+        "view": network.view,
         "test_images": test_images,
         "smallest_margin": supported,
         "margin": fields["gate"]["margin"],
     }
-    return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts
+    return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts, network.describe()
 
 
 def init(
@@ -117,13 +121,13 @@ def init(
     ]
     settings = load_settings(os.devnull, overrides)
     require_writable(Root(settings.root))
-    text, facts = _describe(settings, folder)
+    text, facts, network = _describe(settings, folder)
     storage.write_bytes(file, text.encode())
 
     options = "" if invocation.config_file is None else f" -c {shlex.quote(file)}"
     summary = (
         f"Wrote {file}: {facts['images']:,} images in {len(facts['classes']):,} classes, "
-        f"for {facts['model']} at {facts['image_size']} px.\n"
+        f"for {network}.\n"
         f"About {facts['test_images']:,} will be test images. The smallest gate margin that they support is "
         f"{facts['smallest_margin']:g}; the file sets {facts['margin']:g}.\n"
         f"Next: everlens check{options}, then everlens run{options}"

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from components.errors import EverlensError, InvalidError
+from components.io.processes import silenced
 from components.registry.serving import served_model
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import root_to_read
-from pipeline.cli.terminal import run_with_bar, silenced
+from pipeline.cli.terminal import run_with_bar
 
 
 def _line(answer: dict[str, Any]) -> str:

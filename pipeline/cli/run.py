@@ -29,14 +29,16 @@ def _next_commands(result: RunResult) -> list[list[str]]:
 
 def result_reply(result: RunResult, options: Sequence[str] = (), *, sample: str = "IMAGE") -> Reply:
     """The verdict first. `options` are what the next command needs to find the same root."""
-    rows = []
+    rows = [("Network", result.model)] if result.model else []
     if result.accuracy is not None and result.test_images:
         rows.append(("Accuracy", f"{result.accuracy:.2%} on {result.test_images:,} test images"))
+        if result.far_accuracy is not None:
+            rows.append(("", f"{result.far_accuracy:.2%} on the quarter least like the training images"))
     if result.model_dir:
         rows.append(("Model" if result.outcome == "promoted" else "Still served", result.model_dir))
     if result.report:
         rows.append(("Report", result.report))
-    rows += [("Warning", warning) for warning in result.warnings]
+    rows += [("Warning", warning) for warning in result.warnings if warning not in result.reason]
     for number, words in enumerate(_next_commands(result)):
         words = [sample if word == "IMAGE" else word for word in words]
         rows.append(("" if number else "Next", shlex.join(["everlens", *words, *options])))
@@ -58,7 +60,6 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
 
     plan = make_plan(settings, new_run_id(), force=force, read_only=True)
     served = served_model(plan.root)
-    network = f"{plan.architecture.name} at {plan.architecture.image_size} px"
     document = {
         "dry_run": True,
         "decision": plan.decision,
@@ -70,7 +71,7 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
     if plan.decision == "unchanged":
         return Reply(document, f"A run would do nothing. {plan.reason}")
     baseline = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
-    return Reply(document, f"A run would train {network} on {plan.reason}{baseline}.")
+    return Reply(document, f"A run would train {plan.architecture.describe()} on {plan.reason}{baseline}.")
 
 
 def run(

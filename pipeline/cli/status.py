@@ -68,6 +68,7 @@ def status(
     rows: list[tuple[str, ...]] = [("Served", f"nothing yet from {root.serving()}")]
     if served and record:
         rows = [
+            *(("Caution", caution) for caution in record.cautions),
             ("Served", f"version {served.version}, {served.model_dir}"),
             ("Age", f"{age:.1f} days, from run {record.run}"),
             ("Accuracy", f"{percent(record.metrics['accuracy'])} when it was trained"),
@@ -80,7 +81,7 @@ def status(
         rows.append(("Held", f"{since}. `everlens release` lets runs publish again."))
     if last:
         rows.append(("Last run", f"{last.run}, {last.finished:%Y-%m-%d %H:%M} UTC: {last.outcome}"))
-        rows += [("", line) for line in last.reason.splitlines()]
+        rows += [("", line) for line in last.reason.splitlines() if ("Caution", line) not in rows]
     if refused:
         rows.append(("Refused", f"{counted(refused, 'candidate')} in a row"))
     if stale:
@@ -89,6 +90,7 @@ def status(
         "version": served.version if served else None,
         "model_dir": served.model_dir if served else None,
         "classes": record.labels if record else [],
+        "cautions": record.cautions if record else [],
         "age_days": None if age is None else round(age, 4),
         "stale": stale,
         "refused_in_a_row": refused,
@@ -145,7 +147,7 @@ def report(
     if ending is None or ending.run is None:
         missing = f"No run {run} has ended" if run else "No run has reached the gate"
         raise InvalidError(f"{missing} under {root.location}. `everlens status` shows the last run.")
-    if not ending.reached_gate:
+    if not ending.reached_gate and not ending.report:
         raise InvalidError(f"Run {run} ended as {ending.outcome}, before the gate, and has no report.")
     location, source = root.runs(ending.run, page.REPORT_FILE), root.runs(ending.run, EVALUATION_FILE)
     if not storage.exists(location):

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from components.errors import InvalidError
@@ -68,3 +70,10 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
     (tmp_path / "everlens.yaml").write_text(text)
     with pytest.raises(InvalidError, match=message):
         load_settings(None)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("0.5", 0.5), ("{crack: 0.9, 7: 0.1}", {"crack": 0.9, "7": 0.1})]
+)
+def test_a_recall_floor_is_a_number_or_one_by_class(text, value):
+    assert load_settings(os.devnull, ["data.source=x", f"gate.min_recall={text}"]).gate.min_recall == value

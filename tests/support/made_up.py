@@ -24,7 +24,7 @@ def card(classes, **fields):
     return ModelCard(**{"architecture": ARCHITECTURE, **fields}, normalisation=plain, classes=list(classes))
 
 
-def results(classes, *, new=(), added=None):
+def results(classes, *, new=(), added=None, group_size=1):
     """`classes` maps a name to its images: (both right, only served right, only candidate right, neither)."""
     names = list(classes)
     labels = np.repeat(np.arange(len(names)), [sum(counts) for counts in classes.values()])
@@ -40,6 +40,8 @@ def results(classes, *, new=(), added=None):
         predicted=candidate,
         confidence=np.full(len(labels), 0.9),
         runner_up=np.full(len(labels), 0.1),
+        groups=np.arange(len(labels)) // group_size,
+        similarity=np.random.default_rng(0).random(len(labels)),
         served=Baseline(1, ~np.isin(names, new), served, served, candidate),
     )
 

@@ -1,6 +1,7 @@
 """A source and a root, with the pipeline's data steps as plain calls, and pictures to fill them with."""
 
 import dataclasses
+import functools
 import io
 import itertools
 import pathlib
@@ -134,7 +135,8 @@ class Project:
         ingested = ingestion.ingest(make_plan(self.settings, "run", force=True), run_here)
         dataset = ingestion.write_records(ingested, run_here)
         proposed = ingested.account.proposed
-        findings = verdict.judge(ingested.accepted, proposed, ingested.catalog, self.settings.data)
+        read_images = functools.partial(ingestion.stored_images, ingested)
+        findings = verdict.judge(ingested.plan, ingested.accepted, proposed, ingested.catalog, read_images)
         if accept or not verdict.reason_to_stop(findings):
             ledger.commit(self.root, proposed)
         rows = ingested.catalog.to_pylist()

@@ -30,15 +30,19 @@ def _fall(results: PerImage, indices: list[int], before: np.ndarray, after: np.n
 def too_small_to_test(results: PerImage, served: Baseline) -> np.ndarray:
     """Flags the shared classes in which even the loss of every image would not be significant."""
     needed = math.ceil(math.log2(max(1, served.shared.sum()) / ALPHA))
-    return served.shared & (results.by_class() < needed)
+    return served.shared & (results.effective_images(results.changes(served)) < needed)
 
 
 def recall_losses(results: PerImage, served: Baseline, settings: GateSettings) -> Finding:
     """One exact test a class and one for the small classes together, with Bonferroni's correction."""
     small = too_small_to_test(results, served)
     counts = np.stack([results.by_class(), *map(results.by_class, results.flips(served))], axis=1)
-    tested = {int(index): Pairs(*counts[index]) for index in np.flatnonzero(served.shared & ~small)}
-    pooled = Pairs(*counts[small].sum(axis=0))
+    effects = counts[:, 0].clip(1) / results.effective_images(results.changes(served)).clip(1)
+    tested = {
+        int(index): Pairs(*counts[index])._replace(design_effect=effects[index])
+        for index in np.flatnonzero(served.shared & ~small)
+    }
+    pooled = results.pairs(served, small[results.labels])
     level = ALPHA / max(1, len(tested) + bool(pooled.images))
 
     def harmed(pairs: Pairs, limit: float) -> bool:
@@ -70,7 +74,7 @@ def recall_losses(results: PerImage, served: Baseline, settings: GateSettings) -
 def collapses(results: PerImage, served: Baseline) -> Finding:
     """Looks at the final answers too, so a new class cannot swallow an old one unnoticed."""
     images = results.by_class()
-    watched = served.shared & (images >= COLLAPSE_IMAGES)
+    watched = served.shared & (results.effective_images(results.changes(served)) >= COLLAPSE_IMAGES)
     for before, after in ((served.choice, served.candidate_choice), (served.predicted, results.predicted)):
         loss = results.by_class(before == results.labels) - results.by_class(after == results.labels)
         fallen = np.flatnonzero(watched & (100 * loss > COLLAPSE_POINTS * images)).tolist()
@@ -78,7 +82,7 @@ def collapses(results: PerImage, served: Baseline) -> Finding:
             fallen = [fallen[rank] for rank in np.argsort(-loss[fallen] / images[fallen], kind="stable")]
             text = f"A class collapsed: {_fall(results, fallen, before, after)}"
             return Finding(rule="collapse", status="harm", text=text, classes=_names(results, fallen))
-    text = f"No class with {COLLAPSE_IMAGES} or more test images fell by over {COLLAPSE_POINTS} points."
+    text = f"No class with {COLLAPSE_IMAGES} or more unrelated images fell by over {COLLAPSE_POINTS} points."
     return Finding(rule="collapse", status="passed", text=text)
 
 
@@ -88,12 +92,10 @@ def new_classes(results: PerImage, served: Baseline, floor: float) -> tuple[Find
     if not new:
         return None, []
     images, right = results.by_class(), results.by_class(results.right)
-    failed = [index for index in new if binomial_tail(right[index], images[index], floor) <= ALPHA]
-    proven = [
-        index
-        for index in new
-        if binomial_tail(images[index] - right[index], images[index], 1 - floor) <= ALPHA
-    ]
+    trials = results.effective_images(results.right)
+    hits = trials * right / images.clip(1)
+    failed = [index for index in new if binomial_tail(hits[index], trials[index], floor) <= ALPHA]
+    proven = [it for it in new if binomial_tail(trials[it] - hits[it], trials[it], 1 - floor) <= ALPHA]
     provisional = _names(results, sorted(set(new) - set(failed) - set(proven)))
     if not failed:
         text = f"No new class ({listed(_names(results, new))}) is below its floor of {percent(floor)} recall."
@@ -105,6 +107,25 @@ def new_classes(results: PerImage, served: Baseline, floor: float) -> tuple[Find
         f"{counted(int(images[worst]), 'test image')}, below gate.min_new_class_recall, {percent(floor)}."
     ) + (f" Likewise {listed(names[1:])}." if names[1:] else "")
     return Finding(rule="new classes", status="harm", text=text, classes=names), provisional
+
+
+def recall_floors(results: PerImage, minimum: float | dict[str, float]) -> Finding:
+    """A single number holds for every class that has test images."""
+    images, right = results.by_class(), results.by_class(results.right)
+    tested = dict(zip(_names(results, np.flatnonzero(images)), np.flatnonzero(images), strict=True))
+    floors = minimum if isinstance(minimum, dict) else dict.fromkeys(tested, minimum)
+    recalls = {name: right[index] / images[index] for name, index in tested.items() if name in floors}
+    if low := sorted((name for name in recalls if recalls[name] < floors[name]), key=recalls.__getitem__):
+        text = (
+            f"Recall of {low[0]} is {percent(recalls[low[0]])} on "
+            f"{counted(int(images[tested[low[0]]]), 'test image')}, "
+            f"below gate.min_recall, {percent(floors[low[0]])}."
+        ) + (f" Likewise {listed(low[1:])}." if low[1:] else "")
+        return Finding(rule="recall", status="harm", text=text, classes=low)
+    if untested := [name for name in floors if name not in tested]:
+        text = f"gate.min_recall names {listed(untested)}, with no test images. Add some, or mend the name."
+        return Finding(rule="recall", status="unsure", text=text)
+    return Finding(rule="recall", status="passed", text="Each class meets gate.min_recall.")
 
 
 def largest_loss(results: PerImage, served: Baseline) -> str | None:

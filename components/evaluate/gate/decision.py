@@ -1,15 +1,30 @@
 """Applies every rule, and turns the findings into a verdict."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from components.artifacts.evaluation import Comparison, Finding, GateOutcome, Verdict
 from components.config.gate import GateSettings
-from components.evaluate.gate import class_rules, overall_rules
+from components.evaluate.gate import cautions, class_rules, overall_rules
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.evaluate.gate.statistics import lower_bound, smallest_margin, upper_bound
-from components.io.wording import counted, listed, percent
+from components.io.wording import counted, listed, percent, points
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What the gate must know beyond the per-image results."""
+
+    # The generation of the data that the served model was trained on. Later images are new to it.
+    served_generation: int = 0
+    # Whether the owner has vouched for the labels of the new images.
+    labels_accepted: bool = False
+    # Whether Everlens, and not the owner, gave the candidate another view than the served model's.
+    view_changed: bool = False
+    validation_accuracy: float | None = None
+    validation_images: int = 0
 
 
 def _comparison(results: PerImage, baseline: Baseline | None) -> Comparison | None:
@@ -29,7 +44,25 @@ def _comparison(results: PerImage, baseline: Baseline | None) -> Comparison | No
     )
 
 
-def _findings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> Iterator[Finding]:
+def _on_known_images(known: PerImage, settings: GateSettings) -> Finding:
+    """Wrong new labels are in the test set too, and reward the model that learnt them. Old images do not."""
+    served, images = known.served, counted(len(known), "test image")
+    assert served
+    start, pairs = f"On the {images} that were there before the new data,", known.pairs(served)
+    by_class = (class_rules.collapses(known, served), class_rules.recall_losses(known, served, settings))
+    if harm := next((finding for finding in by_class if finding.status == "harm"), None):
+        loss, classes = harm.text[0].lower() + harm.text[1:], harm.classes
+    elif pairs.images and overall_rules.clearly_worse(pairs, settings.margin):
+        loss, classes = f"it is significantly worse, by {points(-pairs.difference)[1:]} points.", []
+    else:
+        return Finding(rule="known", status="passed", text=f"{start} it has no clear loss.")
+    advice = "Check the new images' labels. If they are right, run `everlens check --accept`."
+    return Finding(rule="known", status="harm", text=f"{start} {loss} {advice}", classes=classes)
+
+
+def _findings(
+    results: PerImage, settings: GateSettings, recent: np.ndarray, context: Context
+) -> Iterator[Finding]:
     if not len(results):
         yield Finding(rule="floor", status="unsure", text="There are no test images. Add more to each class.")
         return
@@ -37,6 +70,8 @@ def _findings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
         yield overall_rules.auto_floor(results)
     else:
         yield overall_rules.fixed_floor(results, settings.min_accuracy)
+    if settings.min_recall:
+        yield class_rules.recall_floors(results, settings.min_recall)
     served, anchor = results.served, results.anchor
     if served is None:
         return
@@ -54,6 +89,18 @@ def _findings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
     yield class_rules.recall_losses(results, served, settings)
     if (pairs := results.pairs(served, recent)).images:
         yield overall_rules.on_recent(pairs, settings.margin)
+    is_known = results.added <= context.served_generation
+    if is_known.any() and not is_known.all() and not context.labels_accepted:
+        yield _on_known_images(results.where(is_known), settings)
+    if context.view_changed:
+        yield overall_rules.new_view(results.pairs(served), name)
+
+
+def _cautions(results: PerImage, context: Context) -> Iterator[str]:
+    yield from cautions.blind_classes(results)
+    yield from cautions.leak(results)
+    if context.validation_accuracy is not None and len(results):
+        yield from cautions.validation_gap(results, context.validation_accuracy, context.validation_images)
 
 
 def _warnings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> Iterator[str]:
@@ -77,14 +124,16 @@ def _better_version(results: PerImage) -> int | None:
 
 def _deciding(findings: Sequence[Finding]) -> tuple[GateOutcome, list[Finding]]:
     if harms := [finding for finding in findings if finding.status == "harm"]:
-        # A collapse is mostly significant too, and once is enough to say so.
-        collapsed = any(finding.rule == "collapse" for finding in harms)
-        return "rejected", [finding for finding in harms if not (collapsed and finding.rule == "classes")]
+        # One loss may break several rules, and once is enough to say so.
+        rules = {finding.rule for finding in harms}
+        repeated = {"classes": "collapse" in rules, "known": bool(rules & {"served", "collapse", "classes"})}
+        return "rejected", [finding for finding in harms if not repeated.get(finding.rule)]
     unsure = [finding for finding in findings if finding.status == "unsure"]
     return "inconclusive" if unsure else "promoted", unsure
 
 
 def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin: float) -> Iterator[str]:
+    yield from verdict.cautions
     yield from (finding.text for finding in deciding[:3])
     overall = f"{percent(verdict.accuracy)} on {counted(verdict.test_images, 'test image')}"
     if verdict.served is None:
@@ -99,7 +148,8 @@ def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin
     if unexplained and results.served and (loss := class_rules.largest_loss(results, results.served)):
         yield loss
     if more := max((finding.more_images or 0 for finding in deciding), default=0):
-        supported = smallest_margin(verdict.served.images) if verdict.served else 0
+        unrelated = results.pairs(results.served).effective()[0] if results.served else 0
+        supported = smallest_margin(round(unrelated)) if unrelated else 0
         advice = (
             f" This test set supports a gate.margin of {supported:g} or more." if supported > margin else ""
         )
@@ -111,11 +161,14 @@ def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin
 
 
 def decide(
-    results: PerImage, settings: GateSettings, *, served_generation: int = 0, others: Sequence[Finding] = ()
+    results: PerImage,
+    settings: GateSettings,
+    context: Context = Context(),
+    others: Sequence[Finding] = (),
 ) -> Verdict:
     """`others` are the findings that need more than the test set: the serving check and must-pass images."""
-    recent = overall_rules.recent_images(results.added, served_generation)
-    findings = list(_findings(results, settings, recent))
+    recent = overall_rules.recent_images(results.added, context.served_generation)
+    findings = list(_findings(results, settings, recent, context))
     provisional: list[str] = []
     unprotected: list[str] = []
     if results.served:
@@ -125,14 +178,21 @@ def decide(
         unprotected = [results.classes[index] for index in np.flatnonzero(small)]
     findings += others
     outcome, deciding = _deciding(findings)
+    far = results.where(cautions.far_images(results))
     verdict = Verdict(
         outcome=outcome,
         reason="",
         findings=findings,
         warnings=list(_warnings(results, settings, recent)),
+        cautions=list(_cautions(results, context)),
         test_images=len(results),
+        test_groups=len(np.unique(results.groups)),
         accuracy=results.accuracy(results.predicted),
         balanced_accuracy=results.balanced_accuracy(),
+        accuracy_interval=cautions.accuracy_interval(results),
+        majority_accuracy=results.by_class().max(initial=0) / max(len(results), 1),
+        far_images=len(far),
+        far_accuracy=far.accuracy(far.predicted),
         served=_comparison(results, results.served),
         anchor=_comparison(results, results.anchor),
         unprotected=unprotected,

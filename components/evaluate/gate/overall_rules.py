@@ -36,7 +36,8 @@ def auto_floor(results: PerImage) -> Finding:
     balanced = results.balanced_accuracy()
     # The spread for a model that names each class as often as the candidate does, but without looking.
     named = np.bincount(results.predicted, minlength=len(images))[tested] / len(results)
-    luck = Z * chance * math.sqrt(np.sum(named * (1 - named) / images[tested]))
+    unrelated = results.effective_images(results.right)[tested]
+    luck = Z * chance * math.sqrt(np.sum(named * (1 - named) / unrelated))
 
     def passes(factor: float) -> bool:
         return balanced >= floor and balanced - luck / math.sqrt(factor) > chance
@@ -112,6 +113,14 @@ def on_recent(pairs: Pairs, margin: float) -> Finding:
     return Finding(rule="recent", status="passed", text=f"{text}.")
 
 
+def new_view(pairs: Pairs, baseline: str) -> Finding:
+    """Callers may rely on what the model looks at, so a tie is no reason to change it."""
+    if pairs.gained > pairs.lost:
+        return Finding(rule="view", status="passed", text=f"With another view, it beats {baseline}.")
+    text = f"It has another view than {baseline}, and does not beat it. The next retrain keeps the old view."
+    return Finding(rule="view", status="unsure", text=text)
+
+
 def drift_warning(results: PerImage, served: Baseline, recent: np.ndarray) -> str | None:
     """Fisher's exact test that the served model does worse on recent images than on older ones."""
     known = served.shared[results.labels]
@@ -119,7 +128,10 @@ def drift_warning(results: PerImage, served: Baseline, recent: np.ndarray) -> st
     new, old = right[known & recent], right[known & ~recent]
     if not (new.size and old.size):
         return None
-    if hypergeom.cdf(new.sum(), new.size + old.size, new.sum() + old.sum(), new.size) > ALPHA:
+    effect = results.design_effect(right, known)
+    counts = np.array([new.sum(), old.sum(), new.size, old.size])
+    new_right, old_right, new_size, old_size = np.rint(counts / effect)
+    if not hypergeom.cdf(new_right, new_size + old_size, new_right + old_right, new_size) <= ALPHA:
         return None
     return (
         f"Version {served.version} gets {percent(new.mean())} of the {new.size:,} newest test images right, "

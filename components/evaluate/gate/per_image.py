@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from components.evaluate.gate.statistics import Pairs
+from components.evaluate.gate.statistics import Pairs, design_effects
 from components.io.arrays import save_arrays
 
 FILE_NAME = "per_image.npz"
@@ -40,6 +40,10 @@ class PerImage:
     # The candidate's highest and second highest probability.
     confidence: np.ndarray
     runner_up: np.ndarray
+    # Equal for related images, and counted from 0.
+    groups: np.ndarray
+    # How like its nearest training image each one is.
+    similarity: np.ndarray
     served: Baseline | None = None
     # None also when the served version is the anchor.
     anchor: Baseline | None = None
@@ -75,10 +79,34 @@ class PerImage:
         theirs, ours = baseline.choice == self.labels, baseline.candidate_choice == self.labels
         return theirs & ~ours, ours & ~theirs
 
+    def design_effect(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> float:
+        groups = self.groups[among]
+        return float(design_effects(values[among], groups, np.zeros_like(groups), 1)[0])
+
+    def effective_images(self, values: np.ndarray) -> np.ndarray:
+        """For each class, how many unrelated images would tell as much about the mean of `values`."""
+        return self.by_class() / design_effects(values, self.groups, self.labels, len(self.classes))
+
+    def changes(self, baseline: Baseline) -> np.ndarray:
+        """1 for each gained image, and -1 for each lost one."""
+        lost, gained = self.flips(baseline)
+        return gained.astype(int) - lost
+
     def pairs(self, baseline: Baseline, among: np.ndarray | bool = True) -> Pairs:
         compared = baseline.shared[self.labels] & among
-        lost, gained = self.flips(baseline)
-        return Pairs(*(int(np.count_nonzero(flags & compared)) for flags in (True, lost, gained)))
+        counts = (int(np.count_nonzero(flags & compared)) for flags in (True, *self.flips(baseline)))
+        return Pairs(*counts)._replace(design_effect=self.design_effect(self.changes(baseline), compared))
+
+    def where(self, chosen: np.ndarray) -> "PerImage":
+        """The flagged images alone."""
+
+        def narrowed(value: Any) -> Any:
+            if isinstance(value, PerImage | Baseline):
+                fields = {name: narrowed(inner) for name, inner in vars(value).items() if name != "shared"}
+                return dataclasses.replace(value, **fields)
+            return value[chosen] if isinstance(value, np.ndarray) else value
+
+        return narrowed(self)
 
     def save(self, location: str) -> None:
         arrays: dict[str, Any] = {"format": FORMAT, **vars(self)}

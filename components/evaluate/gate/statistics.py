@@ -1,14 +1,20 @@
-"""The gate's statistics. Every bound and test is one-sided, at 95%."""
+"""The gate's statistics. Tests of harm are one-sided, at 5%."""
 
 import math
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numpy as np
+
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA)
+# At the margin itself a bound at Z errs 5% of the time, and the noise between training runs adds to that.
+BOUND_Z = NormalDist().inv_cdf(0.97)
 # The share of images that one of two equally good models gets right and the other wrong.
 TYPICAL_DISAGREEMENT = 0.05
+# The images of a group are taken to be right or wrong together, until this many show otherwise.
+_PRIOR_GROUPS, _LARGEST_PRIOR_GROUP = 2, 20
 
 
 class Pairs(NamedTuple):
@@ -19,6 +25,8 @@ class Pairs(NamedTuple):
     lost: float
     # Only the candidate is right.
     gained: float
+    # How many of these images tell as much as one unrelated image would.
+    design_effect: float = 1.0
 
     @property
     def difference(self) -> float:
@@ -26,7 +34,35 @@ class Pairs(NamedTuple):
         return (self.gained - self.lost) / self.images
 
     def scaled(self, factor: float) -> "Pairs":
-        return Pairs(*(count * factor for count in self))
+        return Pairs(self.images * factor, self.lost * factor, self.gained * factor, self.design_effect)
+
+    def effective(self) -> tuple[float, float, float]:
+        """The three counts, in unrelated images."""
+        return self.scaled(1 / self.design_effect)[:3]
+
+
+def design_effects(values: np.ndarray, groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """For each class, the variance of a sum of `values` as a multiple of what it would be without groups."""
+    cells, cell = np.unique(groups * classes + labels, return_inverse=True)
+    images = np.bincount(labels, minlength=classes).clip(1)
+    deviations = values - (np.bincount(labels, values, classes) / images)[labels]
+    typical_size = (np.bincount(cells % classes, np.bincount(cell) ** 2, classes) / images).clip(1)
+    prior_size = typical_size.clip(max=_LARGEST_PRIOR_GROUP)
+    grouped = np.bincount(cells % classes, np.bincount(cell, deviations) ** 2, classes)
+    alone = np.bincount(labels, deviations**2, classes)
+    effects = (grouped + _PRIOR_GROUPS * prior_size**2) / (alone + _PRIOR_GROUPS * prior_size)
+    return effects.clip(1, typical_size)
+
+
+def share_interval(share: float, images: float) -> tuple[float, float]:
+    """Wilson's 95% score interval. `images` counts unrelated ones."""
+    if not images:
+        return 0.0, 1.0
+    weight = NormalDist().inv_cdf(0.975) ** 2 / images
+    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return max(share + weight / 2 - reach, 0) / (1 + weight), min(
+        (share + weight / 2 + reach) / (1 + weight), 1
+    )
 
 
 def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
@@ -39,7 +75,7 @@ def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
 
 def lower_bound(pairs: Pairs) -> float:
     """Tango's score bound on the difference of two paired proportions."""
-    images, lost, gained = pairs
+    images, lost, gained = pairs.effective()
 
     def ruled_out(difference: float) -> bool:
         # The likeliest share of lost images, given that difference, is the root of a quadratic.
@@ -47,25 +83,26 @@ def lower_bound(pairs: Pairs) -> float:
         constant = -lost * difference * (1 - difference)
         lost_share = (math.sqrt(max(linear**2 - 8 * images * constant, 0)) - linear) / (4 * images)
         variance = images * (2 * lost_share + difference * (1 - difference))
-        return gained - lost - images * difference > Z * math.sqrt(max(variance, 0))
+        return gained - lost - images * difference > BOUND_Z * math.sqrt(max(variance, 0))
 
     return _boundary(ruled_out, -1, pairs.difference)
 
 
 def upper_bound(pairs: Pairs) -> float:
-    return -lower_bound(Pairs(pairs.images, pairs.gained, pairs.lost))
+    return -lower_bound(pairs._replace(lost=pairs.gained, gained=pairs.lost))
 
 
-def binomial_tail(successes: int, trials: int, chance: float) -> float:
-    """The probability of at most so many successes."""
-    from scipy.special import bdtr  # `init` and `check` use this module, and never need SciPy.
+def binomial_tail(successes: float, trials: float, chance: float) -> float:
+    """The probability of at most so many successes. The counts may be fractional."""
+    from scipy.special import betainc  # `init` and `check` use this module, and never need SciPy.
 
-    return float(bdtr(successes, trials, chance)) if successes < trials else 1.0
+    return float(betainc(trials - successes, successes + 1, 1 - chance)) if successes < trials else 1.0
 
 
 def loss_p_value(pairs: Pairs) -> float:
     """McNemar's exact test that the candidate is worse."""
-    return binomial_tail(int(pairs.gained), int(pairs.gained + pairs.lost), 0.5)
+    _, lost, gained = pairs.effective()
+    return binomial_tail(gained, gained + lost, 0.5)
 
 
 def round_up(value: float) -> float:

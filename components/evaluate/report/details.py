@@ -1,6 +1,7 @@
 """Boils the per-image results down to what the report shows, at a size that does not grow with the data."""
 
 import collections
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,7 @@ from components.artifacts.dataset import Dataset
 from components.artifacts.evaluation import CalibrationBin, ClassRow, Confusion, Details
 from components.artifacts.training import TrainingSummary
 from components.evaluate.gate.per_image import PerImage
+from components.evaluate.gate.statistics import share_interval
 
 MATRIX_CLASSES = 16
 _CONFUSIONS = 8
@@ -18,6 +20,9 @@ _CONFUSIONS = 8
 def class_rows(results: PerImage, training_images: Mapping[str, int]) -> list[ClassRow]:
     images, right, served = results.by_class(), results.by_class(results.right), results.served
     served_right = results.by_class(served.predicted == results.labels) if served else images
+    named = np.bincount(results.predicted, minlength=len(images))
+    by_answer = dataclasses.replace(results, labels=results.predicted)
+    unrelated, unrelated_named = (each.effective_images(results.right) for each in (results, by_answer))
     return [
         ClassRow(
             name=name,
@@ -25,6 +30,9 @@ def class_rows(results: PerImage, training_images: Mapping[str, int]) -> list[Cl
             images=images[index],
             right=right[index],
             served_right=served_right[index] if served and served.shared[index] else None,
+            predicted=named[index],
+            recall_interval=share_interval(right[index] / max(images[index], 1), unrelated[index]),
+            precision_interval=share_interval(right[index] / max(named[index], 1), unrelated_named[index]),
         )
         for index, name in enumerate(results.classes)
         if index < results.candidate_classes or images[index]

@@ -1,83 +1,77 @@
 """The images that the report shows, with their paths and thumbnails."""
 
-import base64
 import contextlib
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from components.artifacts import catalog, records
+from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Dataset
-from components.artifacts.evaluation import Picture
-from components.artifacts.records import StoredImage, read_shard
-from components.artifacts.training import Suspect, TrainingSummary
+from components.artifacts.evaluation import Details, Picture
+from components.artifacts.training import TrainingSummary
 from components.evaluate.gate.per_image import PerImage
 from components.images.decoding import UnreadableImage, thumbnail
 from components.io import storage
 
-_PICTURES = 14
-_THUMBNAIL_SIZE = 144
+_PICTURES, _PAIRS = 14, 6
 # How much of a split's records is searched for images that have no file of their own.
 _SEARCHED_BYTES = 128_000_000
 
 
-def _data_url(content: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(thumbnail(content, _THUMBNAIL_SIZE)).decode()}"
-
-
-def _look_up(dataset: Dataset, split: str, ids: set[int]) -> dict[int, tuple[str, str]]:
-    """The path and the thumbnail of each image."""
+def _look_up(dataset: Dataset, split: str, ids: set[int]) -> dict[int, Picture]:
     entries = [entry for entry in catalog.examples(dataset, split) if entry.id in ids]
     thumbnails = {}
     for entry in entries:
         # The file may have gone since ingest, but the records still hold the image.
         with contextlib.suppress(OSError, UnreadableImage):
             if entry.is_file:
-                thumbnails[entry.id] = _data_url(storage.read_bytes(entry.path))
-    wanted, searched = ids - thumbnails.keys(), 0
-    for shard in dataset.splits[split].shards:
-        if not wanted or searched > _SEARCHED_BYTES:
-            break
-        for image in map(StoredImage.parse, read_shard(shard.location)):
-            searched += len(image.content)
-            if image.id in wanted:
-                wanted.remove(image.id)
-                thumbnails[image.id] = _data_url(image.content)
-    return {entry.id: (entry.path, thumbnails.get(entry.id, "")) for entry in entries}
+                thumbnails[entry.id] = thumbnail(storage.read_bytes(entry.path))
+    shards = (shard.location for shard in dataset.splits[split].shards)
+    for image in records.find_images(shards, {it.id for it in entries} - thumbnails.keys(), _SEARCHED_BYTES):
+        thumbnails[image.id] = thumbnail(image.content)
+    return {
+        it.id: Picture(path=it.path, label=it.label, thumbnail=thumbnails.get(it.id, "")) for it in entries
+    }
 
 
-def _pictures(dataset: Dataset, wanted: list[Suspect]) -> list[Picture]:
-    found: dict[int, tuple[str, str]] = {}
-    for split in {image.split for image in wanted}:
-        found |= _look_up(dataset, split, {image.id for image in wanted if image.split == split})
-    return [
-        Picture(
-            path=found[image.id][0],
-            thumbnail=found[image.id][1],
-            **image.model_dump(include={"label", "predicted", "confidence"}),
-        )
-        for image in wanted
-        if image.id in found
-    ]
+def _highest(results: PerImage, among: np.ndarray, by: np.ndarray, count: int) -> list[int]:
+    """The flagged rows that are highest in `by`. Related images would repeat one another, so one a group."""
+    rows = np.flatnonzero(among)
+    rows = rows[np.argsort(-by[rows], kind="stable")]
+    return rows[np.sort(np.unique(results.groups[rows], return_index=True)[1])][:count].tolist()
 
 
-def suspects(dataset: Dataset, training: TrainingSummary) -> list[Picture]:
-    """Never from the test split: weeding that by the model's mistakes would flatter the model."""
-    return _pictures(
-        dataset, [image for image in training.suspects if image.split != records.TEST][:_PICTURES]
-    )
+def add_to(
+    shown: Details,
+    dataset: Dataset,
+    results: PerImage,
+    training: TrainingSummary,
+    entries: Mapping[int, CatalogEntry],
+) -> None:
+    """`entries` are those of the test images."""
+    # Never from the test split: weeding that by the model's mistakes would flatter the model.
+    suspects = [image for image in training.suspects if image.split != records.TEST][:_PICTURES]
+    regressions = _highest(results, results.regressed, results.confidence, _PICTURES)
+    mistakes = _highest(results, ~results.right & ~results.regressed, results.confidence, _PICTURES)
+    closest = results.ids[_highest(results, np.ones(len(results), bool), results.similarity, _PAIRS)].tolist()
+    pairs = [(image, entries[image].nearest_training) for image in closest]
 
+    wanted = {*results.ids[regressions + mistakes].tolist(), *(it.id for it in suspects), *sum(pairs, ())}
+    found: dict[int, Picture] = {}
+    for split in records.SPLITS:
+        found |= _look_up(dataset, split, wanted)
 
-def regressions(dataset: Dataset, results: PerImage) -> list[Picture]:
-    """The candidate's surest mistakes among the images that the served model gets right."""
-    rows = np.flatnonzero(results.regressed)
-    surest = [
-        Suspect(
-            id=int(results.ids[row]),
-            split=records.TEST,
-            label=results.classes[results.labels[row]],
-            predicted=results.classes[results.predicted[row]],
-            confidence=results.confidence[row],
-        )
-        for row in rows[np.argsort(-results.confidence[rows], kind="stable")[:_PICTURES]]
-    ]
-    return _pictures(dataset, surest)
+    def answered(answers: Iterable[tuple[int, str, float]]) -> list[Picture]:
+        return [
+            found[image].model_copy(update={"predicted": predicted, "confidence": confidence})
+            for image, predicted, confidence in answers
+            if image in found
+        ]
+
+    def answer(row: int) -> tuple[int, str, float]:
+        return int(results.ids[row]), results.classes[results.predicted[row]], float(results.confidence[row])
+
+    shown.suspects = answered((image.id, image.predicted, image.confidence) for image in suspects)
+    shown.regressions, shown.mistakes = answered(map(answer, regressions)), answered(map(answer, mistakes))
+    shown.closest_pairs = [(found[image], found[nearest]) for image, nearest in pairs if nearest in found]

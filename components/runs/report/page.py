@@ -1,6 +1,7 @@
 """A run's report: one self-contained HTML page."""
 
-from components.artifacts.evaluation import ClassRow, Details, Evaluation
+from components.artifacts.evaluation import ClassRow, Details, Evaluation, Picture
+from components.artifacts.plan import RunPlan
 from components.artifacts.result import RunResult
 from components.io import pages, storage, wording
 from components.io.root import Root
@@ -68,4 +69,11 @@ def write(root: Root, ending: RunResult, found: Evaluation) -> str:
     assert ending.run is not None
     location = root.runs(ending.run, REPORT_FILE)
     storage.write_bytes(location, render(ending, found).encode())
+    return location
+
+
+def write_bad_data(plan: RunPlan, ending: RunResult, pictures: list[Picture]) -> str:
+    values = {"result": ending, "pictures": pictures, "source": plan.settings.data.source}
+    location = plan.root.runs(plan.run, REPORT_FILE)
+    storage.write_bytes(location, pages.render("components.runs.report", "bad_data.html", **values).encode())
     return location

@@ -24,6 +24,7 @@ class TrainingState(pydantic.BaseModel):
     seconds: float = 0.0
     epochs: list[Epoch] = []
     best_epoch: int = 0
+    start_accuracy: float | None = None
     best_loss: float | None = None
     temperature: float = 1.0
     validation_suspects: list[Suspect] = []

@@ -91,7 +91,7 @@ class Training:
         source = self.training_input(service)
         if not resumed and self._needs_a_head():
             self._fit_head(source)
-            self._validate(epoch=0)
+            _, self.state.start_accuracy = self._validate(epoch=0)
         if not self.state.stopped_because:
             with TensorBoardLog(job.tensorboard if self._devices.is_chief else None) as log:
                 self._train(source, log, heartbeat)
@@ -106,6 +106,7 @@ class Training:
         return TrainingSummary(
             epochs=state.epochs,
             best_epoch=state.best_epoch,
+            start_accuracy=state.start_accuracy,
             steps=state.step,
             stopped_because=state.stopped_because or "",
             temperature=state.temperature,

@@ -15,6 +15,7 @@ PROBE_IMAGES = 20_000
 _MEMORY_CACHE_BYTES = 512 << 20
 _ACTIVATION_BYTES = 4 << 30
 _IMBALANCE = 3
+_WHOLE_MAP_STEPS = 150
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,22 +166,7 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     global_batch = replica_batch * hardware.replicas
     steps_per_epoch = math.ceil(job.train.count / global_batch)
 
-    usual_epochs = max(family.epochs * (1 if on_cpu else 3), family.min_steps / steps_per_epoch)
-    epochs = _or(settings.epochs, math.ceil(usual_epochs / (family.retrain_divisor if retrains else 1)))
-
-    optimizer = _or(settings.optimizer, family.optimizer)
-    uses_sgd = optimizer == "sgd"
     frozen_stages = _frozen_stages(job, hardware)
-    # A handful of images gives worse statistics than the ones that came with the weights.
-    fixed_statistics = job.start.pretrained and replica_batch < 16
-    if settings.learning_rate == "auto":
-        rate, rate_batch = family.sgd_rate if uses_sgd else family.adamw_rate, family.batch
-        rate /= 2 if retrains else 1
-        rate *= _fine_tuning_factor(frozen_stages, uses_sgd, fixed_statistics) if family is _FINE_TUNE else 1
-    else:
-        rate, rate_batch = settings.learning_rate, _or(settings.batch_size, replica_batch)
-    growth = global_batch / _or(settings.learning_rate_batch, rate_batch)
-
     asks_for_augmentation = (
         settings.randaugment or settings.mixup or settings.cutmix or settings.flip is True
     ) or settings.min_crop_area != "auto"
@@ -192,6 +178,24 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
         and settings.cache != "none"
         and not (settings.tf_data_service or asks_for_augmentation)
     )
+    usual_epochs = max(family.epochs * (1 if on_cpu else 3), family.min_steps / steps_per_epoch)
+    if reuse_activations and job.architecture.view != "crop":
+        # Whole maps are the same in every epoch, and take twice the work of the crop view's windows.
+        usual_epochs = min(usual_epochs, max(usual_epochs / 2, _WHOLE_MAP_STEPS / steps_per_epoch))
+    epochs = _or(settings.epochs, math.ceil(usual_epochs / (family.retrain_divisor if retrains else 1)))
+
+    optimizer = _or(settings.optimizer, family.optimizer)
+    uses_sgd = optimizer == "sgd"
+    # A handful of images gives worse statistics than the ones that came with the weights.
+    fixed_statistics = job.start.pretrained and replica_batch < 16
+    if settings.learning_rate == "auto":
+        rate, rate_batch = family.sgd_rate if uses_sgd else family.adamw_rate, family.batch
+        rate /= 2 if retrains else 1
+        rate *= _fine_tuning_factor(frozen_stages, uses_sgd, fixed_statistics) if family is _FINE_TUNE else 1
+    else:
+        rate, rate_batch = settings.learning_rate, _or(settings.batch_size, replica_batch)
+    growth = global_batch / _or(settings.learning_rate_batch, rate_batch)
+
     small_images = job.architecture.image_size <= 64
     return Recipe(
         epochs=epochs,

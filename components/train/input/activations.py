@@ -29,8 +29,8 @@ class Activations:
         self, function: Callable[[tf.Tensor], tf.Tensor], digest: str, folder: str, config: DatasetConfig
     ) -> None:
         self._digest, self._folder, self._config = digest, folder, config
-        square = tf.TensorSpec([None, config.image_size, config.image_size, config.channels], tf.uint8)
-        self._function = tf.function(function).get_concrete_function(square)
+        batch = tf.TensorSpec([None, *config.shape, config.channels], tf.uint8)
+        self._function = tf.function(function).get_concrete_function(batch)
 
     def file_for(self, file: str) -> str:
         return os.path.join(self._folder, f"{file.rpartition('/')[2]}.{self._digest}")

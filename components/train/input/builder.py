@@ -170,7 +170,7 @@ class DatasetBuilder:
         return batch | {"image": views.random_windows(batch["image"], seed)}
 
     def _shift(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        margin = max(self.config.image_size // 16, 1) if self.config.view == "shift" else 0
+        margin = max(min(self.config.shape) // 16, 1) if self.config.view == "shift" else 0
         return batch | {"image": views.shift_and_flip(batch["image"], margin, self.config.flip, seed)}
 
     def _encode_labels(self, batch: Batch) -> Batch:

@@ -34,6 +34,8 @@ class DatasetConfig(Section):
     class_ids: list[PositiveInt] | None = None
 
     image_size: PositiveInt = 224
+    # The width over the height of the `whole` and `shift` views. Their area stays that of the square.
+    aspect: pydantic.PositiveFloat = 1.0
     channels: Literal[1, 3] = 3
     dtype: Literal["uint8", "float32", "bfloat16", "float16"] = "uint8"
     batch_size: PositiveInt = 128
@@ -68,6 +70,10 @@ class DatasetConfig(Section):
     job_name: str | None = None
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return networks.input_shape(self.image_size, self.aspect)
+
+    @property
     def training(self) -> bool:
         return self.split == records.TRAIN
 
@@ -84,6 +90,8 @@ class DatasetConfig(Section):
             raise ValueError("the tfds builder needs a name")
         if self.class_ids is not None and len(set(self.class_ids)) != self.num_classes:
             raise ValueError("class_ids needs one distinct id for each class")
+        if self.view == "crop" and self.aspect != 1:
+            raise ValueError("the crop view is square; remove aspect, or set view to whole")
         if normalises and self.dtype == "uint8":
             raise ValueError("mean_subtract and standardize need a float dtype")
         if normalises and not len(self.mean) == len(self.deviation) == self.channels:

@@ -1,8 +1,9 @@
-"""How an image becomes a square of uint8 pixels. An image is encoded bytes or a decoded tensor."""
+"""How an image becomes the network's uint8 pixels. An image is encoded bytes or a decoded tensor."""
 
 import tensorflow as tf
 
-from components.config.networks import LUMINANCE, View
+from components.artifacts.model_card import Architecture
+from components.config.networks import LUMINANCE
 from components.train.input.config import DatasetConfig
 
 
@@ -30,29 +31,30 @@ def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
     return to_uint8(tf.reduce_sum(tf.cast(pixels, tf.float32) * LUMINANCE, -1, keepdims=True))
 
 
-def evaluation_view(
-    pixels: tf.Tensor, size: int, channels: int, view: View, crop_fraction: float
-) -> tf.Tensor:
+def evaluation_view(pixels: tf.Tensor, shown: Architecture | DatasetConfig) -> tf.Tensor:
     """The one view that validation, the Evaluator and the served model all use."""
-    if view == "crop":
-        shape = tf.shape(pixels)[:2]
-        length = tf.maximum(
-            tf.cast(tf.cast(tf.reduce_min(shape), tf.float32) * crop_fraction + 0.5, tf.int32), 1
-        )
+    shape = tf.shape(pixels)[:2]
+    if shown.view == "crop":
+        short_side = tf.cast(tf.reduce_min(shape), tf.float32)
+        length = tf.maximum(tf.cast(short_side * shown.crop_fraction + 0.5, tf.int32), 1)
         top, left = tf.unstack((shape - length) // 2)
-        pixels = pixels[top : top + length, left : left + length]
-    square = tf.cond(
-        tf.reduce_all(tf.shape(pixels)[:2] == size),
-        lambda: pixels,
-        lambda: to_uint8(tf.image.resize(pixels, (size, size), method="bicubic", antialias=True)),
+        framed = pixels[top : top + length, left : left + length]
+    elif shown.aspect != 1:
+        # A strip that lies the other way is turned, where squeezing would leave nothing of its length.
+        is_crosswise = shape[0] > shape[1] if shown.aspect > 1 else shape[1] > shape[0]
+        framed = tf.cond(is_crosswise, lambda: tf.image.rot90(pixels), lambda: pixels)
+    else:
+        framed = pixels
+    resized = tf.cond(
+        tf.reduce_all(tf.shape(framed)[:2] == shown.shape),
+        lambda: framed,
+        lambda: to_uint8(tf.image.resize(framed, shown.shape, method="bicubic", antialias=True)),
     )
-    return with_channels(tf.ensure_shape(square, [size, size, 3]), channels)
+    return with_channels(tf.ensure_shape(resized, [*shown.shape, 3]), shown.channels)
 
 
 def evaluated(image: tf.Tensor, config: DatasetConfig) -> tf.Tensor:
-    return evaluation_view(
-        decode(image), config.image_size, config.channels, config.view, config.crop_fraction
-    )
+    return evaluation_view(decode(image), config)
 
 
 def random_resized_crop(
@@ -99,9 +101,12 @@ def shift_and_flip(images: tf.Tensor, margin: int, flip: bool, seed: tf.Tensor) 
     """Moves each image of a batch by up to `margin` pixels. Its edge fills the gap, on any background."""
     if not margin and not flip:
         return images
-    count, size = tf.shape(images)[0], images.shape[1]
+    count = tf.shape(images)[0]
     offsets = tf.random.stateless_uniform([2, count, 1], seed, -margin, margin + 1, dtype=tf.int32)
-    rows, columns = tf.unstack(tf.clip_by_value(tf.range(size) + offsets, 0, size - 1))
+    rows, columns = (
+        tf.clip_by_value(tf.range(size) + offsets[axis], 0, size - 1)
+        for axis, size in enumerate(images.shape[1:3])
+    )
     if flip:
         columns = tf.where(tf.random.stateless_uniform([count, 1], seed + 1) < 0.5, columns[:, ::-1], columns)
     moved = tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)

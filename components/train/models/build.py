@@ -63,5 +63,5 @@ def build_network(
     if architecture.name == networks.MNIST:
         return mnist_network(classes, data_format)
     if architecture.name in networks.BUILT_IN:
-        return resnet(architecture.name, architecture.image_size, classes)
+        return resnet(architecture.name, architecture.image_size, classes, architecture.aspect)
     return _own_network(architecture, classes)

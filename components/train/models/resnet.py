@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from components.config.networks import input_shape
 from components.errors import EverlensError
 from components.train.models.conv_norm import ConvNorm, Tensor, conv_norms
 
@@ -65,9 +66,9 @@ _LAYOUTS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor], int
 }
 
 
-def resnet(name: str, image_size: int, classes: int) -> keras.Sequential:
+def resnet(name: str, image_size: int, classes: int, aspect: float = 1.0) -> keras.Sequential:
     stem, block, width, depths = _LAYOUTS[name]
-    stack = [keras.Input((image_size, image_size, 3))]
+    stack = [keras.Input((*input_shape(image_size, aspect), 3))]
     # A stage takes any size, so that training can show it a window of the activations.
     channels = 3
     for index, depth in enumerate(depths):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from components.artifacts import records
+from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Shard, Split
 from components.evaluate.scoring import ScoredModel, load_predictions, model_digest, prediction_key, score
 from components.io import record_files
@@ -56,9 +57,9 @@ def shards(tmp_path_factory):
 
 
 def scored(file, shards, candidate, *baselines):
-    test, added = Split(shards=shards), dict.fromkeys(range(2 * IMAGES), 1)
+    test, entries = Split(shards=shards), {it: CatalogEntry(it, "", "", False, 1) for it in range(2 * IMAGES)}
     return score(
-        beam.Pipeline("FnApiRunner"), test, added, candidate, baselines, f"{file}-scratch", str(file)
+        beam.Pipeline("FnApiRunner"), test, entries, candidate, baselines, f"{file}-scratch", str(file)
     )
 
 

@@ -32,17 +32,18 @@ def test_names_stay_text_and_the_page_is_self_contained():
         path=name, label=name, predicted="b", confidence=1, thumbnail="data:image/jpeg;base64,AA"
     )
     found.name, found.details.suspects, found.details.regressions = name, [picture], [picture]
+    found.details.mistakes, found.details.closest_pairs = [picture], [(picture, picture)]
     page = Page(found)
     assert not page.tags & {"script", "onload", "link"}
     assert f"recall of {name} fell" in page.text
-    assert page.addresses == [picture.thumbnail] * 2
+    assert page.addresses == [picture.thumbnail] * 5
 
 
 def test_a_thousand_classes_stay_small_and_the_deciding_one_comes_first():
     classes = {f"class {number}": (45, 1, 2, 2) for number in range(1000)} | {"class 777": (5, 45, 0, 0)}
     page = Page(evaluation(results(classes)))
     assert len(page.source.encode()) < 150_000
-    table = page.text.partition("Recall by class")[2]
+    table = page.text.partition("Recall and precision by class")[2]
     assert table.index("class 777") == table.index("class ")
     assert "988 more classes" in table
 
@@ -55,3 +56,10 @@ def test_curves_survive_one_epoch_and_missing_figures():
 
 def test_a_verdict_with_no_test_images_has_a_page():
     assert "There are no test images" in Page(evaluation(results({"a": (0,) * 4, "b": (0,) * 4}))).text
+
+
+def test_the_page_says_what_is_needed_to_trust_the_score():
+    text = " ".join(Page(evaluation(results({"sound": (75, 0, 0, 5), "crack": (2, 0, 0, 18)}))).text.split())
+    assert "The model is nearly blind to crack" in text and "Always the commonest class80%" in text
+    # Wilson's intervals of 2 in 20 for the recall, and of 2 in 7 for the precision.
+    assert "10.0%3–30" in text and "28.6%8–64" in text

@@ -7,7 +7,7 @@ import pytest
 from components.io.documents import now
 from components.registry.serving import served_model
 from components.runs import outcomes
-from tests.support.made_up import LOSING
+from tests.support.made_up import LOSING, results
 
 
 def test_status_of_an_empty_root(operate):
@@ -103,3 +103,11 @@ def test_report_finds_the_last_verdict_and_writes_a_lost_page_again(deployment, 
     assert "Rejected" in pathlib.Path(second.report).read_text()
     assert operate("report", first.run)[1]["report"] == first.report
     assert operate("report", unchanged.run)[0] == 2
+
+
+def test_status_leads_with_the_served_models_cautions(deployment, operate):
+    ending = deployment.run(results({"cat": (90, 0, 0, 10), "dog": (90, 0, 0, 10), "eel": (0, 0, 0, 20)}))
+    [caution] = operate("status")[1]["cautions"]
+    assert ending.reason.startswith(caution) and caution in ending.warnings
+    text = operate("status", as_json=False)[1]
+    assert text.splitlines()[0].split(maxsplit=1) == ["Caution", caution] and text.count(caution) == 1

@@ -8,7 +8,7 @@ from components.config.gate import GateSettings
 from components.errors import InvalidError
 from components.evaluate import serving_check
 from components.evaluate.gate import overall_rules
-from components.evaluate.gate.decision import decide
+from components.evaluate.gate.decision import Context, decide
 from components.evaluate.gate.per_image import Baseline
 from components.evaluate.serving_check import SampleImage
 from components.plan.run_key import run_key
@@ -20,7 +20,7 @@ STEADY = (480, 5, 5, 10)
 
 
 def judge(scored, served_generation=0, **settings):
-    return decide(scored, GateSettings(**settings), served_generation=served_generation)
+    return decide(scored, GateSettings(**settings), Context(served_generation))
 
 
 def first_model(classes):
@@ -109,7 +109,7 @@ def test_the_forecast_of_more_images_would_settle_a_tie():
     assert tie(1).outcome == tie(more // 100).outcome == "inconclusive"
     assert tie(2 + more // 100).outcome == "promoted"
     assert f"About {more:,} more test images" in tie(1).reason
-    assert "supports a gate.margin of 0.07" in tie(1).reason
+    assert "supports a gate.margin of 0.08" in tie(1).reason
 
 
 def test_small_losses_cannot_add_up_against_the_anchor():
@@ -197,6 +197,102 @@ def test_recent_means_since_the_served_model_and_at_least_fifty_images():
     added = np.repeat([1, 2, 3, 4, 5], [100, 60, 60, 40, 20])
     recent = [set(added[overall_rules.recent_images(added, generation)]) for generation in (0, 2, 4, 5)]
     assert recent == [{2, 3, 4, 5}, {3, 4, 5}, {4, 5}, {4, 5}]
+
+
+def test_photos_of_one_object_count_as_one():
+    alone = results(dict.fromkeys("ab", (1152, 24, 24, 0)))
+    grouped = results(dict.fromkeys("ab", (1152, 24, 24, 0)), group_size=6)
+    as_few = results(dict.fromkeys("ab", (192, 4, 4, 0)))
+    assert (judge(alone).outcome, judge(grouped).outcome) == ("promoted", "inconclusive")
+    assert judge(grouped).served.lower == pytest.approx(judge(as_few).served.lower)
+    assert judge(grouped).accuracy_interval == pytest.approx(judge(as_few).accuracy_interval)
+    assert (judge(grouped).test_groups, judge(grouped).served.lost) == (400, 48)
+
+
+def test_large_groups_whose_images_err_independently_cost_little():
+    alone = results(dict.fromkeys("ab", (4750, 125, 125, 0)))
+    by_day = dataclasses.replace(alone, groups=np.random.default_rng(0).integers(0, 40, len(alone)))
+    assert judge(by_day).outcome == "promoted"
+    assert judge(by_day).served.lower > 2.5 * judge(alone).served.lower
+
+
+def test_one_lost_object_is_no_collapse_of_its_class():
+    classes = {**dict.fromkeys("abc", (420, 0, 60, 60)), "d": (0, 6, 0, 0)}
+    assert judge(results(classes)).outcome == "rejected"
+    verdict = judge(results(classes, group_size=6))
+    assert (verdict.outcome, verdict.unprotected) == ("promoted", ["d"])
+
+
+BLIND = {"sound": (190, 0, 0, 10), "crack": (1, 0, 0, 24), "dent": (20, 0, 0, 5)}
+
+
+def test_a_class_that_the_model_misses_leads_the_verdict():
+    verdict = judge(first_model(BLIND))
+    assert verdict.outcome == "promoted"
+    assert verdict.reason.startswith("The model is nearly blind to crack (1 of 25 test images right).")
+    assert verdict.majority_accuracy == 0.8
+    assert judge(first_model(BLIND | {"crack": (0, 0, 0, 4)})).cautions == []
+
+
+@pytest.mark.parametrize(
+    ("floor", "outcome", "named"),
+    [
+        (0.5, "rejected", ["crack"]),
+        (0.9, "rejected", ["crack", "dent"]),
+        ({"dent": 0.9}, "rejected", ["dent"]),
+        ({"dent": 0.8}, "promoted", []),
+        ({"dnet": 0.8}, "inconclusive", []),
+    ],
+)
+def test_a_recall_floor_holds_for_a_first_model_too(floor, outcome, named):
+    verdict = judge(first_model(BLIND), min_recall=floor)
+    [finding] = (finding for finding in verdict.findings if finding.rule == "recall")
+    assert (verdict.outcome, finding.classes) == (outcome, named)
+
+
+def test_errors_that_lie_far_from_training_are_a_sign_of_a_leak():
+    spread = first_model(dict.fromkeys("ab", (180, 0, 0, 20)))
+    assert judge(spread).cautions == []
+    verdict = judge(dataclasses.replace(spread, similarity=spread.right.astype(float)))
+    assert (verdict.far_images, verdict.far_accuracy) == (100, 0.6)
+    first_line = verdict.reason.splitlines()[0]
+    assert "90% overall, but 60%" in first_line and "data.group_pattern" in first_line
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "images", "said"), [(0.99, 90, True), (0.8, 5000, False), (0.9, 10, False)]
+)
+def test_validation_far_above_test_is_remarked_on(accuracy, images, said):
+    scored = first_model(dict.fromkeys("ab", (146, 0, 0, 54)))
+    verdict = decide(scored, GateSettings(), Context(validation_accuracy=accuracy, validation_images=images))
+    assert verdict.reason.startswith("Validation scored") == said
+
+
+def test_a_mislabelled_batch_cannot_outvote_the_images_that_were_known():
+    # Each class: 100 known images that the candidate loses 30 of, and 1,000 new ones that it alone gets.
+    scored = results(dict.fromkeys("ab", (70, 30, 1000, 0)), added=([1] * 100 + [2] * 1000) * 2)
+    verdict = judge(scored, served_generation=1)
+    assert verdict.served.lower > 0.8
+    assert (verdict.outcome, list(faults(verdict))) == ("rejected", ["known"])
+    assert "recall of a fell from 100% to 70%" in verdict.reason and "check --accept" in verdict.reason
+    assert decide(scored, GateSettings(), Context(1, labels_accepted=True)).outcome == "promoted"
+
+
+def test_a_loss_on_the_known_images_that_no_single_class_shows_is_rejected():
+    classes = {str(number): (48, 2, 100, 0) for number in range(10)}
+    verdict = judge(results(classes, added=([1] * 50 + [2] * 100) * 10), served_generation=1)
+    assert "On the 500 test images that were there before the new data, it is significantly" in verdict.reason
+
+
+def test_drift_that_the_candidate_has_learnt_is_promoted():
+    scored = results(dict.fromkeys("ab", (98, 2, 1000, 0)), added=([1] * 100 + [2] * 1000) * 2)
+    assert judge(scored, served_generation=1).outcome == "promoted"
+
+
+def test_another_view_must_win_where_a_tie_would_do():
+    tie, changed = results({"a": STEADY, "b": STEADY}), Context(view_changed=True)
+    outcomes = [decide(scored, GateSettings(), changed).outcome for scored in (tie, WINNING)]
+    assert (judge(tie).outcome, outcomes) == ("promoted", ["inconclusive", "promoted"])
 
 
 def test_the_serving_check_tolerates_a_tenth_and_ignores_near_ties():

@@ -45,15 +45,15 @@ def architecture(short_side, greyscale=False, served=None, **model):
 def test_auto_chooses_the_network_from_the_images():
     assert architecture(28, greyscale=True) == ("mnist", 28, "shift")
     assert architecture(32) == ("resnet20", 32, "shift")
-    assert architecture(3000) == ("resnet18", 224, "crop")
-    assert architecture(100) == ("resnet18", 128, "crop")
+    assert architecture(3000) == ("resnet18", 224, "whole")
+    assert architecture(100) == ("resnet18", 128, "whole")
 
 
 def test_a_retrain_keeps_the_served_network_unless_told_otherwise():
     served = Architecture(name="resnet34", image_size=160, view="whole")
     assert architecture(28, greyscale=True, served=served) == ("resnet34", 160, "whole")
     assert architecture(500, served=served, image_size=192) == ("resnet34", 192, "whole")
-    assert architecture(500, served=served, name="resnet50") == ("resnet50", 224, "crop")
+    assert architecture(500, served=served, name="resnet50") == ("resnet50", 224, "whole")
 
 
 def test_the_learning_rate_follows_the_global_batch():

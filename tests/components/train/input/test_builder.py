@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from components.artifacts.model_card import Architecture
 from components.errors import EverlensError
 from components.train.input import views
 from components.train.input.activations import Activations
@@ -149,7 +150,7 @@ def test_the_centre_crop_is_pillows():
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)).resize(
         (120, 80)
     )
-    ours = views.evaluation_view(tf.constant(np.array(image)), 32, 3, "crop", 0.875).numpy()
+    ours = views.evaluation_view(tf.constant(np.array(image)), Architecture(name="", image_size=32)).numpy()
     theirs = np.array(image.crop((25, 5, 95, 75)).resize((32, 32), Image.Resampling.BICUBIC))
     assert np.abs(ours.astype(int) - theirs).mean() < 0.5
 

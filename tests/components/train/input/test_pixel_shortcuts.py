@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.artifacts.model_card import Architecture
 from components.images import appearance
 from components.train.input import views
 from components.train.starting_point import IMAGENET_NORMALISATION
@@ -25,7 +26,8 @@ def test_shrinking_at_ingest_and_the_fast_decoder_barely_change_the_answers(real
         return mean
 
     def centres(files):
-        return [views.evaluation_view(views.decode(tf.constant(it)), 224, 3, "crop", 0.95) for it in files]
+        shown = Architecture(name="resnet18", image_size=224, crop_fraction=0.95)
+        return [views.evaluation_view(views.decode(tf.constant(it)), shown) for it in files]
 
     def crops(images):
         return [

@@ -1,0 +1,64 @@
+"""Reasons to doubt a score. They block nothing, and lead the verdict, `status` and the report."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from components.evaluate.gate.per_image import PerImage
+from components.evaluate.gate.statistics import share_interval
+from components.io.wording import counted, listed, percent
+
+BLIND_RECALL, BLIND_IMAGES = 0.15, 5
+FAR_SHARE = 0.25
+# Unusual images are harder in any data, so a leak takes this gap, and this many times the errors.
+LEAK_GAP, LEAK_ERRORS = 0.1, 2.5
+VALIDATION_GAP = 0.1
+_GROUP_THEM = "If some images show the same object, group them with data.group_pattern or a `group` column."
+
+
+def blind_classes(results: PerImage) -> Iterator[str]:
+    images, right = results.by_class(), results.by_class(results.right)
+    blind = np.flatnonzero((images >= BLIND_IMAGES) & (right <= BLIND_RECALL * images))
+    if scores := [
+        f"{results.classes[index]} ({right[index]} of {counted(int(images[index]), 'test image')} right)"
+        for index in sorted(blind, key=lambda index: right[index] / images[index])
+    ]:
+        yield f"The model is nearly blind to {listed(scores)}. gate.min_recall sets a floor for each class."
+
+
+def far_images(results: PerImage) -> np.ndarray:
+    """Flags the quarter of each class that is least like any training image."""
+    order = np.lexsort((results.ids, results.similarity, results.labels))
+    labels, far = results.labels[order], np.zeros(len(results), bool)
+    rank = np.arange(len(order)) - np.searchsorted(labels, labels)
+    far[order] = rank < np.ceil(FAR_SHARE * results.by_class())[labels]
+    return far
+
+
+def accuracy_interval(results: PerImage) -> tuple[float, float]:
+    unrelated = len(results) / results.design_effect(results.right)
+    return share_interval(results.accuracy(results.predicted), unrelated)
+
+
+def leak(results: PerImage) -> Iterator[str]:
+    far = results.where(far_images(results))
+    overall, apart = (each.accuracy(each.predicted) for each in (results, far))
+    is_large = overall - apart >= LEAK_GAP and 1 - apart >= LEAK_ERRORS * (1 - overall)
+    if is_large and accuracy_interval(far)[1] < overall:
+        yield (
+            f"The accuracy may be too high: it is {percent(overall)} overall, but {percent(apart)} on the "
+            f"{counted(len(far), 'test image')} least like any training image. {_GROUP_THEM}"
+        )
+
+
+def validation_gap(results: PerImage, accuracy: float, images: int) -> Iterator[str]:
+    """`accuracy` is the candidate's on the validation split, which has that many `images`."""
+    tested, (_, test_upper) = results.accuracy(results.predicted), accuracy_interval(results)
+    lower, _ = share_interval(accuracy, images / results.design_effect(results.right))
+    # Newcombe's interval for a difference, from the two single ones.
+    if accuracy - tested >= max(VALIDATION_GAP, math.hypot(accuracy - lower, test_upper - tested)):
+        yield (
+            f"Validation scored {percent(accuracy)}, far above the test set's {percent(tested)}, so it may "
+            f"share objects with training. It chose the epoch and the calibration. {_GROUP_THEM}"
+        )
