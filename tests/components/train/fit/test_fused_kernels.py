@@ -92,12 +92,11 @@ def test_fine_tuning_moves_each_kernel_as_tensorflows_gradient_would(tmp_path, b
 
 @pytest.mark.slow
 def test_two_mirrored_devices_fine_tune_to_equal_weights(tmp_path):
-    job, start = fine_tuning_job(tmp_path, batch_size=32, max_steps=2, cache="none")
+    job, _ = fine_tuning_job(tmp_path, batch_size=32, max_steps=2, cache="none")
     process = start_job(job, tmp_path, module="tests.support.replicas", arguments=["replicas.npz", 2])
     assert process.wait() == 0, (tmp_path / "job.log").read_text()
     arrays = load_arrays(str(tmp_path / "replicas.npz"))
     first, second = (held_by_replica(arrays, n) for n in (0, 1))
     assert_same_arrays(first, second)
-    # The optimizer's state follows the weights.
-    trained, given = ([it for it in weights if it.ndim == 4][-1] for weights in (first[: len(start)], start))
-    assert trained.shape == given.shape and not np.array_equal(trained, given)
+    # The best weights may be those of the start, but the momentum shows that the last kernel was trained.
+    assert np.abs(arrays["replica0 layer4.1.conv2/kernel#0 moment 1"]).max() > 0
