@@ -17,6 +17,12 @@ _NAME_WIDTH = 13
 _PLAIN_INTERVAL_SECONDS = 30.0
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and a reader that has gone away is no reason to lose a run."""
+        self.quiet = True
+
+
 class Display:
     def __init__(self, events: IO[bytes], console: Console | None = None) -> None:
         self.stages: dict[str, float] = {}
@@ -24,7 +30,7 @@ class Display:
         self.stage = FIRST_STAGE
         self._events = events
         self._partial_line = b""
-        self._console = console or Console(file=sys.stderr, highlight=False)
+        self._console = console or _Console(file=sys.stderr, highlight=False)
         self._bar = Progress(
             SpinnerColumn(),
             TextColumn(f"{{task.description:<{_NAME_WIDTH}}}", markup=False),

@@ -65,3 +65,15 @@ def test_half_written_and_torn_events_do_no_harm(events):
         writer.write(b'"text": "whole"}\n')
     display.follow()
     assert display.warnings == ["whole"]
+
+
+def test_a_reader_that_has_gone_away_does_not_end_the_run(events, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr("sys.stderr", Closed())
+    shown = Display(events)
+    train(shown)
+    shown.close(succeeded=True)
+    assert list(shown.stages) == ["Start-up", "Trainer"]
