@@ -1,4 +1,4 @@
-"""Finds near-duplicates, such as re-saved and resized images, by 16 x 16 sketches in a k-d tree.
+"""Finds near-duplicates, such as re-saved and resized images, by 16 x 16 sketches.
 
 Looking alike is not enough: a fixed camera's frames all do. But those have one origin (size and encoder
 settings), which a near-duplicate seldom shares with its original.
@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from scipy.spatial import KDTree
 
 from components.images.appearance import SKETCH_SIZE
+from components.ingest.splits.neighbours import Neighbours
 from components.io import tables
 
 # Distances are root mean squares over the sketch, in grey levels.
@@ -30,17 +30,19 @@ def _coarse(sketches: np.ndarray) -> np.ndarray:
     """4 x 4 block means, scaled so that their distance never exceeds that of the sketches."""
     cell = SKETCH_SIZE // 4
     sums = sketches.reshape(-1, 4, cell, 4, cell).sum(axis=2, dtype=np.uint16).sum(axis=3, dtype=np.uint16)
-    return sums.reshape(-1, 16) / (4.0 * cell * cell)
+    # Centred, since a search in single precision loses digits on long vectors.
+    return sums.reshape(-1, 16) / np.float32(4 * cell * cell) - 32
 
 
 class _Search:
-    def __init__(self, pictures: pa.Table) -> None:
+    def __init__(self, pictures: pa.Table, queries: int) -> None:
         self.sketches = tables.matrix(pictures, "sketch", np.uint8)
         self.colours = tables.matrix(pictures, "moments", np.float32)[:, :3]
         self.origins = tables.column(pictures, "origin")
         # Resizing moves sharp edges, and takes two origins.
         self.limit = (_ALIKE, _ALIKE_PER_CONTRAST) if np.ptp(self.origins) else (2 * _SAME_ORIGIN, 0)
-        self.tree = KDTree(_coarse(self.sketches), leafsize=32, balanced_tree=False)
+        self.coarse = _coarse(self.sketches)
+        self.index = Neighbours(self.coarse, queries)
 
     def distances(self, first: np.ndarray | int, second: np.ndarray | int) -> np.ndarray:
         difference = self.sketches[first].astype(np.float32) - self.sketches[second]
@@ -53,9 +55,7 @@ class _Search:
         limits = self.limit[0] + self.limit[1] * self.sketches[queries].std(axis=1, dtype=np.float32)
         # Block means cancel most of what re-saving does, so a match lies well within the limit.
         reach = np.minimum(limits, _ALIKE + 1)
-        gaps, found = self.tree.query(
-            self.tree.data[queries], most + 1, eps=0.5, distance_upper_bound=reach.max(), workers=-1
-        )
+        gaps, found = self.index.nearest(self.coarse[queries], most + 1)
         is_near = (gaps <= reach[:, None]) & (found != queries[:, None])
         for row in np.flatnonzero(is_near.any(axis=1)):
             query, others = queries[row], found[row, is_near[row]]
@@ -104,9 +104,8 @@ def families(pictures: pa.Table, is_new: np.ndarray) -> np.ndarray:
     family, new = tables.column(pictures, "family"), np.flatnonzero(is_new)
     if not len(new):
         return family
-    search = _Search(pictures)
-    # Neighbours in the tree one after another, which keeps it in the processor's cache.
-    new = search.tree.indices[is_new[search.tree.indices]]
+    search = _Search(pictures, len(new))
+    new = new[search.index.order(new)]
     batches = np.split(new, range(_QUERIES_AT_ONCE, len(new), _QUERIES_AT_ONCE))
     links = sorted(link for batch in batches for link in search.links_from(batch))
 
