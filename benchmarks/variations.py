@@ -1,0 +1,61 @@
+"""Makes data sets with known groups out of ordinary photos. Each yields a group's number and a picture."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from PIL import Image
+
+Shots = Iterator[tuple[int, Image.Image]]
+
+
+def shot(
+    photo: Image.Image, rng: np.random.Generator, zoom: float, tilt: float = 0, turn: bool = False
+) -> Image.Image:
+    """The photo at another exposure and contrast, with up to `zoom` of each side cut off, and new noise."""
+    kept = 1 - rng.uniform(0, zoom)
+    (left, top), (width, height) = rng.uniform(0, 1 - kept, 2), photo.size
+    box = (left * width, top * height, (left + kept) * width, (top + kept) * height)
+    photo = photo.rotate(rng.uniform(-tilt, tilt), Image.Resampling.BILINEAR).resize(photo.size, box=box)
+    if turn and (orientation := rng.integers(8)) < len(Image.Transpose):
+        photo = photo.transpose(Image.Transpose(orientation))
+    values = 255 * (np.asarray(photo) / 255) ** rng.uniform(0.8, 1.25) * rng.uniform(0.6, 1.4)
+    return Image.fromarray((values + rng.normal(0, 2, values.shape)).clip(0, 255).astype(np.uint8))
+
+
+def augmented(photos: list[Image.Image], rng: np.random.Generator) -> Shots:
+    for number, photo in enumerate(photos):
+        yield from ((number, shot(photo, rng, zoom=0.15, turn=True)) for _ in range(4))
+
+
+def bursts(photos: list[Image.Image], rng: np.random.Generator) -> Shots:
+    for number, photo in enumerate(photos):
+        yield from ((number, shot(photo, rng, zoom=0.08, tilt=5)) for _ in range(rng.integers(1, 9)))
+
+
+def videos(photos: list[Image.Image], rng: np.random.Generator) -> Shots:
+    """A camera drifts over one photo in fifteen, for 60 frames."""
+    for number, photo in enumerate(photos[::15]):
+        corner, speed = rng.uniform(0, 0.3, 2), np.zeros(2)
+        for _ in range(60):
+            speed = 0.9 * speed + rng.normal(0, 0.002, 2)
+            corner = (corner + speed).clip(0, 0.3)
+            box = np.append(corner, corner + 0.7) * np.tile(photo.size, 2)
+            yield number, shot(photo.resize(photo.size, box=tuple(box)), rng, zoom=0)
+
+
+def fixed_camera(photos: list[Image.Image], rng: np.random.Generator, shots: int = 1) -> Shots:
+    """Each photo is a part, which covers a seventh of a background that never changes."""
+    background = photos[0].resize((128, 128))
+    for number, photo in enumerate(photos):
+        scene = background.copy()
+        scene.paste(photo.resize((48, 48)), tuple(rng.integers(37, 44, 2).tolist()))
+        yield from ((number, shot(scene, rng, zoom=0.03)) for _ in range(shots))
+
+
+VARIATIONS: dict[str, Callable[[list[Image.Image], np.random.Generator], Shots]] = {
+    "augmented": augmented,
+    "bursts": bursts,
+    "videos": videos,
+    "fixed-camera": fixed_camera,
+    "fixed-camera-shots": lambda photos, rng: fixed_camera(photos, rng, shots=4),
+}
