@@ -1,9 +1,9 @@
 """Ingest's bookkeeping at scale: a first run, and one after 1% more files.
 
-    python -m benchmarks.bookkeeping [--entries 3000000] [--classes 2000]
+    python -m benchmarks.bookkeeping [--entries 1000000] [--classes 2000]
 
 The entries are made up, so no file is listed, decoded or written to a shard. All that follows is the real
-code: accounting, the search for copies, the splits, the catalog, the data check and the ledger's file.
+code: accounting, both searches, the splits, the catalog, the data check and the ledger's files.
 """
 
 import argparse
@@ -17,7 +17,9 @@ import pyarrow as pa
 from components.artifacts import ledger
 from components.artifacts.plan import RunPlan
 from components.config.data import DataSettings
+from components.images import thumbnails
 from components.images.appearance import SKETCH_SIZE
+from components.images.thumbnails import THUMBNAIL_SIZE
 from components.ingest import accounting
 from components.ingest.store.index import FACTS
 from components.io import tables
@@ -29,25 +31,33 @@ from components.validate import verdict
 
 DATA = DataSettings(source="/photos")
 _COPY_EVERY = 1000
-_CHUNK = 100_000
+_CHUNK = 10_000
 
 
-def _sketches(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Smooth pictures whose detail fades with its frequency, as a photo's does. Some are near-copies."""
-    waves = np.cos(np.pi * np.arange(5)[:, None] * (np.arange(SKETCH_SIZE) + 0.5) / SKETCH_SIZE)
-    strengths = 35 / (1 + np.add.outer(np.arange(5), np.arange(5)))
-    patterns = np.einsum("uv,ux,vy->uvxy", strengths, waves, waves).reshape(25, -1).astype(np.float32)
-    sketches = np.empty((count, SKETCH_SIZE**2), np.uint8)
-    for start in range(0, count, _CHUNK):
-        part = sketches[start : start + _CHUNK]
-        part[:] = np.clip(120 + rng.standard_normal((len(part), 25), np.float32) @ patterns, 0, 254)
-    copies = sketches[1::_COPY_EVERY]
-    copies[:] = sketches[::_COPY_EVERY][: len(copies)] + (rng.random(copies.shape) < 0.2)
-    return sketches
+def _thumbnails(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Pictures whose detail fades with its frequency, as a photo's does.
+
+    In each thousand, the second is a near-duplicate of the first, and the fourth a relative of the third.
+    """
+    frequencies = np.arange(THUMBNAIL_SIZE // 2)
+    waves = np.cos(np.pi * frequencies * (thumbnails.centres(THUMBNAIL_SIZE)[:, None] + 1) / 2)
+    strengths = 35 / (1 + np.add.outer(frequencies, frequencies)) ** 1.25
+    waves, strengths = waves.astype(np.float32), strengths.astype(np.float32)
+    images = np.empty((count, THUMBNAIL_SIZE, THUMBNAIL_SIZE), np.uint8)
+    for part in np.array_split(images, count // _CHUNK + 1):
+        amounts = rng.standard_normal((len(part), *strengths.shape), np.float32) * strengths
+        part[:] = np.clip(120 + thumbnails.filtered(amounts, waves), 0, 254)
+    copies, relatives = images[1::_COPY_EVERY], images[3::_COPY_EVERY]
+    copies[:] = images[::_COPY_EVERY][: len(copies)] + (rng.random(copies.shape) < 0.2)
+    darker = images[2::_COPY_EVERY][: len(relatives)] * 0.7
+    relatives[:] = np.rot90(np.pad(darker, ((0, 0), (1, 0), (0, 0)), "edge")[:, :-1], axes=(1, 2))
+    return images
 
 
-def _bytes_column(values: np.ndarray) -> pa.Array:
-    return pa.Array.from_buffers(pa.binary(values[0].nbytes), len(values), [None, pa.py_buffer(values)])
+def _sketches(images: np.ndarray) -> np.ndarray:
+    halve = thumbnails.blur(THUMBNAIL_SIZE, SKETCH_SIZE, 0.8)
+    parts = np.array_split(images, len(images) // _CHUNK + 1)
+    return np.concatenate([thumbnails.filtered(part, halve).astype(np.uint8) for part in parts])
 
 
 def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
@@ -59,16 +69,19 @@ def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
     paths = pa.array([b"%d.jpg" % number for number in range(count)])
     columns = [paths, zeros + WHOLE_FILE, zeros, zeros, digests, digests, names, blank, blank, blank, blank]
     files = listing.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
-    sketches = _sketches(count, rng)
+    images = _thumbnails(count, rng)
+    sketches = _sketches(images).reshape(count, -1)
     means = np.repeat(sketches.mean(axis=1, dtype=np.float32)[:, None], 3, axis=1)
     length = np.full(count, 500, np.int32)
-    looks = [_bytes_column(np.hstack([means, means**2 + 2500])), _bytes_column(sketches)]
+    looks = map(
+        tables.from_matrix, [np.hstack([means, means**2 + 2500]), sketches, images.reshape(count, -1)]
+    )
     facts = pa.table([digests, digests, length, length, np.arange(count) % 7, *looks, blank], schema=FACTS)
     return files.drop_columns("group").append_column("group", pa.array(zeros)), facts
 
 
 def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
-    began = time.perf_counter()
+    began = time.process_time()
     accepted = ledger.load(root)
     account = accounting.account(files, facts, accepted, DATA)
     plan = RunPlan.model_construct(settings=Settings(data=DATA), served_version=None)
@@ -76,22 +89,23 @@ def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
     findings = verdict.judge(plan, accepted, account.proposed, catalog, lambda ids: ())
     assert not verdict.reason_to_stop(findings), findings
     ledger.commit(root, account.proposed)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
 
     pictures = account.proposed.pictures
     if accepted:
         assert pictures["split"][: len(accepted.pictures)].equals(accepted.pictures["split"])
-    linked = len(pictures) - len(np.unique(tables.column(pictures, "family")))
+    copies, relatives = (len(pictures) - len(pictures[name].unique()) for name in ("family", "related"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return (
-        f"{len(files):,} entries in {len(account.proposed.entry.class_ids):,} classes: {seconds:.0f} s, "
-        f"{linked:,} copies found of {len(files) // _COPY_EVERY:,} planted, peak memory so far {peak:.1f} GB"
+        f"{len(files):,} entries in {len(account.proposed.entry.class_ids):,} classes: {seconds:.0f} CPU s, "
+        f"{copies:,} near-duplicates and {relatives:,} relatives of {len(files) // _COPY_EVERY:,} each, "
+        f"peak memory so far {peak:.1f} GB"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--entries", type=int, default=3_000_000)
+    parser.add_argument("--entries", type=int, default=1_000_000)
     parser.add_argument("--classes", type=int, default=2000)
     options = parser.parse_args()
     files, facts = made_up(options.entries + options.entries // 100, options.classes)

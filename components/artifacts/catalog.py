@@ -1,5 +1,6 @@
 """The catalog: what became of each file, and so which file each example came from."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,13 +18,17 @@ class CatalogEntry(NamedTuple):
     is_file: bool
     # The generation of the data that first had it. Higher is newer.
     added: int
+    # Equal for images that must share a split, and an image's own when it stands alone. "" in an old catalog.
     cluster: str = ""
+    # For a validation or test image, the id of the most similar training image. Otherwise -1.
     nearest_training: int = -1
-    similarity: float = 0.0
+    # The correlation of those two images' fine detail, once aligned. At most 1, and NaN if there is no pair.
+    similarity: float = math.nan
 
 
 def examples(dataset: Dataset, split: str) -> Iterator[CatalogEntry]:
     """One entry for each example of a split."""
     table = tables.read(dataset.catalog)
     chosen = table.filter(tables.equals(table, "status", USED) & tables.equals(table, "split", split))
-    return (CatalogEntry(*row) for row in tables.rows(chosen, *CatalogEntry._fields[:5]))
+    names = [name for name in CatalogEntry._fields if name in table.column_names]
+    return (CatalogEntry(*row) for row in tables.rows(chosen, *names))

@@ -5,11 +5,13 @@ ExampleGen only proposes a ledger. It counts once the data check has accepted it
 
 import dataclasses
 
+import numpy as np
 import pyarrow as pa
 
 from components.artifacts import records
 from components.errors import EverlensError
 from components.images.appearance import SKETCH_SIZE
+from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import storage, tables
 from components.io.documents import ConflictError, Document, Journal
 from components.io.root import Root
@@ -25,6 +27,8 @@ APPEARANCE_COLUMNS = {
     "origin": pa.int64(),
     "moments": pa.binary(24),
     "sketch": pa.binary(SKETCH_SIZE**2),
+    # All zeros where it is not known.
+    "thumbnail": pa.binary(THUMBNAIL_SIZE**2),
 }
 
 SCHEMA = pa.schema(
@@ -42,10 +46,20 @@ SCHEMA = pa.schema(
         "given": pa.string(),
         "label": pa.string(),
         **APPEARANCE_COLUMNS,
+        # Equal for related images.
+        "related": pa.int64(),
+        # Whether its relatives have been looked for.
+        "searched": pa.bool_(),
     }
 )
 STORED_NAMES = {"split": "side"}
-TABLE_FILE = "ledger.parquet"
+TABLE_FILE, RELATED_FILE = "ledger.parquet", "related.parquet"
+# These lie in a file of their own, so that a release which does not know them can still read the rest.
+_RELATED_COLUMNS = ["thumbnail", "related", "searched"]
+WAY_OUT = (
+    "Add new, unrelated images to test on. Or split all the images afresh, related ones together, and train "
+    "anew: choose a new root, or move both `state` and `serving` out of this one."
+)
 _START_AFRESH = (
     "Without it, an image that a model trained on could be used to test it. Restore {root}/state from a "
     "backup. Or start afresh: choose a new root, or move both `state` and `serving` out of this one."
@@ -88,6 +102,16 @@ def exists(root: Root) -> bool:
     return bool(_journal(root).numbers())
 
 
+def thumbnails(pictures: pa.Table) -> np.ndarray:
+    return tables.matrix(pictures, "thumbnail", np.uint8).reshape(-1, THUMBNAIL_SIZE, THUMBNAIL_SIZE)
+
+
+def _unsearched(ids: pa.ChunkedArray) -> pa.Table:
+    """Stands in for the file that an older ledger lacks. The next ingest fills it in."""
+    blank = tables.from_matrix(np.zeros((len(ids), THUMBNAIL_SIZE**2), np.uint8))
+    return pa.table([blank, ids, pa.repeat(False, len(ids))], _RELATED_COLUMNS)
+
+
 def load(root: Root, generation: int | None = None) -> Ledger | None:
     """The last accepted ledger, or a given one. Generation 0 is none."""
     if generation is None:
@@ -97,7 +121,11 @@ def load(root: Root, generation: int | None = None) -> Ledger | None:
     entry = _journal(root).read(generation)
     location = entry.file(root, TABLE_FILE)
     try:
-        return Ledger(entry, tables.read(location, STORED_NAMES).cast(SCHEMA))
+        pictures = tables.read(location, STORED_NAMES)
+        location = entry.file(root, RELATED_FILE)
+        related = tables.read(location) if storage.exists(location) else _unsearched(pictures["id"])
+        columns = {name: related[name] for name in related.column_names if name in _RELATED_COLUMNS}
+        return Ledger(entry, tables.with_columns(pictures, **columns).cast(SCHEMA))
     except (OSError, ValueError, pa.ArrowException) as error:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
         advice = _START_AFRESH.format(root=root.location)
@@ -120,7 +148,10 @@ def commit(root: Root, proposed: Ledger, companions: dict[str, bytes] | None = N
     """Accepts a ledger, provided that none was accepted since it was proposed. Safe to repeat."""
     entry = proposed.entry
     if not is_committed(root, entry):
-        tables.write(proposed.pictures, entry.file(root, TABLE_FILE), STORED_NAMES)
+        tables.write(
+            proposed.pictures.drop_columns(_RELATED_COLUMNS), entry.file(root, TABLE_FILE), STORED_NAMES
+        )
+        tables.write(proposed.pictures.select(_RELATED_COLUMNS), entry.file(root, RELATED_FILE))
         for name, content in (companions or {}).items():
             storage.write_bytes(entry.file(root, name), content)
         try:
@@ -157,10 +188,16 @@ def split_counts(pictures: pa.Table) -> dict[str, dict[str, int]]:
     }
 
 
-def why_untrainable(counts: dict[str, dict[str, int]]) -> str | None:
+def why_untrainable(pictures: pa.Table) -> str | None:
+    counts = split_counts(pictures)
+    if not counts[records.TEST] and (retired := tables.equals(pictures, "split", RETIRED).sum()):
+        return (
+            f"No image is left for test: {retired:,} are linked to images that models have learnt from, "
+            f"so a score on them would be too high. {WAY_OUT}"
+        )
     if empty := [split for split in records.SPLITS if not counts[split]]:
         return (
             f"No image is left for {' or '.join(empty)}. A class needs {ENOUGH_IMAGES} or more images "
-            "that are not near-duplicates or of one group. Add images, and see `everlens check`."
+            "that are not related or of one group. Add images, and see `everlens check`."
         )
     return None

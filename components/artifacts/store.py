@@ -18,6 +18,8 @@ ACTIVATIONS = "activations"
 # What the last evaluation's models said about the test shards.
 PREDICTIONS_FILE = "predictions.npz"
 VIEW_TRIAL_FILE = "view-trial.json"
+# What the last search for near-duplicates and related images found.
+TIES_FILE = "ties.npz"
 
 
 class InUse(Document):

@@ -23,6 +23,7 @@ class DataSettings(Section):
     test_share: Share | Auto = "auto"
     validation_share: Share | Auto = "auto"
     group_pattern: str | None = None
+    group_related: bool = True
     rename: dict[ClassName, ClassName] = {}
     retire: list[ClassName] = []
 

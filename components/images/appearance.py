@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from components.images import decoding
+from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import tables
 
 SKETCH_SIZE = 16
@@ -32,6 +33,8 @@ class Appearance(NamedTuple):
     moments: bytes
     # The picture in grey at 16 x 16.
     sketch: bytes
+    # The same at 32 x 32, which shows enough detail to tell one object from another of its kind.
+    thumbnail: bytes
     stored: bytes
 
 
@@ -118,13 +121,14 @@ def of_file(content: bytes, short_side: int) -> Appearance:
         origin=tables.key(f"{picture.size} {picture.encoding}".encode()),
         moments=np.repeat(moments.T, 3 // len(moments), axis=1).astype("<f4").tobytes(),
         sketch=grey.resize((SKETCH_SIZE, SKETCH_SIZE), Image.Resampling.BILINEAR).tobytes(),
+        thumbnail=grey.resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), Image.Resampling.BILINEAR).tobytes(),
         stored=_stored(picture, image, content),
     )
 
 
-def _sketch_weights(length: int) -> np.ndarray:
+def _resize_weights(length: int, new_length: int) -> np.ndarray:
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    return np.asarray(identity.resize((length, SKETCH_SIZE), Image.Resampling.BILINEAR))
+    return np.asarray(identity.resize((length, new_length), Image.Resampling.BILINEAR))
 
 
 def of_grey_pixels(size: tuple[int, int], pictures: list[bytes], short_side: int) -> list[Appearance]:
@@ -135,9 +139,16 @@ def of_grey_pixels(size: tuple[int, int], pictures: list[bytes], short_side: int
     values = stack.astype(np.float32)
     means = np.stack([values.mean(axis=(1, 2)), np.square(values).mean(axis=(1, 2))], axis=1)
     moments = np.repeat(means, 3, axis=1).astype("<f4")
-    sketches = np.rint(_sketch_weights(size[1]) @ values @ _sketch_weights(size[0]).T).astype(np.uint8)
+    sketches, thumbnails = (
+        np.rint(_resize_weights(size[1], side) @ values @ _resize_weights(size[0], side).T).astype(np.uint8)
+        for side in (SKETCH_SIZE, THUMBNAIL_SIZE)
+    )
     origin = tables.key(f"{size} IDX".encode())
     return [
-        Appearance(_id(size, [pixels]), *size, origin, moment.tobytes(), sketch.tobytes(), png)
-        for pixels, moment, sketch, png in zip(pictures, moments, sketches, _tiny_pngs(stack), strict=True)
+        Appearance(
+            _id(size, [pixels]), *size, origin, moment.tobytes(), sketch.tobytes(), small.tobytes(), png
+        )
+        for pixels, moment, sketch, small, png in zip(
+            pictures, moments, sketches, thumbnails, _tiny_pngs(stack), strict=True
+        )
     ]

@@ -14,7 +14,7 @@ from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.artifacts.ledger import APPEARANCE_COLUMNS, Ledger
 from components.config.data import DataSettings
 from components.errors import InvalidError
-from components.ingest.splits import assignment, near_duplicates
+from components.ingest.splits import assignment, ties
 from components.io import storage, tables
 from components.sources.entry import WHOLE_FILE, display_path
 
@@ -32,6 +32,7 @@ class Account:
     retired: int
     # Pictures that stay in their split although the source now names the other one.
     overruled: int
+    ties: ties.Ties
 
 
 def _mark(files: pa.Table, chosen: np.ndarray, status: str, reasons: str | list[str]) -> pa.Table:
@@ -40,6 +41,19 @@ def _mark(files: pa.Table, chosen: np.ndarray, status: str, reasons: str | list[
         status=tables.replaced(files["status"], chosen, status),
         reason=tables.replaced(files["reason"], chosen, reasons),
     )
+
+
+def _with_thumbnails(known: pa.Table, facts: pa.Table) -> pa.Table:
+    """Fills in the thumbnails that an older ledger lacks, as far as their files are still there."""
+    thumbnails = tables.matrix(known, "thumbnail", np.uint8)
+    fact = tables.positions(known["id"], facts["id"])
+    is_filled = (fact >= 0) & ~thumbnails.any(axis=1)
+    if not is_filled.any():
+        return known
+    thumbnails = thumbnails.copy()
+    thumbnails[is_filled] = tables.matrix(facts, "thumbnail", np.uint8)[fact[is_filled]]
+    is_searched = tables.column(known, "searched") & ~is_filled
+    return tables.with_columns(known, thumbnail=tables.from_matrix(thumbnails), searched=is_searched)
 
 
 def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -57,10 +71,14 @@ def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[p
     unseen = facts.select(["id", *APPEARANCE_COLUMNS]).take(fact[is_image][first[is_unseen]])
     blanks = {"split": ledger.NONE, "group": 0, "added": 0, "live": False, "given": "", "label": ""}
     unseen = tables.with_columns(
-        unseen, family=unseen["id"], **{name: pa.repeat(value, len(unseen)) for name, value in blanks.items()}
+        unseen,
+        family=unseen["id"],
+        related=unseen["id"],
+        searched=pa.repeat(False, len(unseen)),
+        **{name: pa.repeat(value, len(unseen)) for name, value in blanks.items()},
     )
     pictures = pa.concat_tables(
-        [known, unseen.select(ledger.SCHEMA.names).cast(ledger.SCHEMA)]
+        [_with_thumbnails(known, facts), unseen.select(ledger.SCHEMA.names).cast(ledger.SCHEMA)]
     ).combine_chunks()
     picture = np.full(len(files), -1)
     picture[is_image] = tables.positions(pa.array(ids), pictures["id"])
@@ -93,15 +111,6 @@ def _class_ids(known: dict[str, int], names: list[str]) -> dict[str, int]:
     return known | {name: number for number, name in enumerate(new, max(known.values(), default=0) + 1)}
 
 
-def _clusters(pictures: pa.Table, picture: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Near-duplicates and groups both link, also through pictures that have been deleted since."""
-    everyone, remembered = np.arange(len(pictures)), tables.column(pictures, "group")
-    members = [everyone, everyone[remembered != 0], picture[groups != 0]]
-    # Ids and groups are both non-negative, so the sign tells them apart.
-    sets = [tables.column(pictures, "family"), -remembered[remembered != 0], -groups[groups != 0]]
-    return assignment.clusters(len(pictures), np.concatenate(members), np.concatenate(sets))
-
-
 def _settle(files: pa.Table, chosen: np.ndarray, split: np.ndarray, is_live: np.ndarray) -> pa.Table:
     """Gives the open rows their status and split. `chosen` is each picture's file."""
     picture, is_open = tables.column(files, "picture"), tables.equals(files, "status", "")
@@ -116,14 +125,16 @@ def _settle(files: pa.Table, chosen: np.ndarray, split: np.ndarray, is_live: np.
     )
     files = _mark(files, is_open & ~in_use, IGNORED, NO_TRAINING_IMAGES)
     files = _mark(
-        files, is_retired, IGNORED, "retired from the test set: its group or a near-duplicate is in training"
+        files, is_retired, IGNORED, "retired from the test set: its group or a related image is in training"
     )
     return tables.with_columns(
         files, split=pa.array(ledger.SPLIT_CODES).take(np.where(in_use, split[picture], 0))
     )
 
 
-def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: DataSettings) -> Account:
+def account(
+    files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: DataSettings, tie: ties.Tie = ties.tie
+) -> Account:
     """`files` is the labelled listing, with its groups as numbers."""
     generation = accepted.entry.generation + 1 if accepted else 1
     files, pictures = _with_pictures(
@@ -145,10 +156,9 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
 
     old = tables.column(pictures, "split")
     is_new = (classes >= 0) & (old == ledger.NONE)
-    pictures = tables.with_columns(pictures, family=near_duplicates.families(pictures, is_new))
-    clusters = _clusters(pictures, picture, groups)
+    pictures, tied = tie(pictures, ties.Evidence(classes, picture, groups, data.group_related))
     split = assignment.assign_splits(
-        assignment.Pictures(tables.column(pictures, "id"), old, classes, clusters, declared), data
+        assignment.Pictures(tables.column(pictures, "id"), old, classes, tied.clusters, declared), data
     )
     is_live = (classes >= 0) & (split != ledger.RETIRED) & np.isin(classes, classes[split == ledger.TRAIN])
 
@@ -189,7 +199,7 @@ def account(files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: Dat
         is_test & ~is_called_test & declared[:, ledger.TRAIN] & np.isin(classes, classes[is_called_test])
     )
     overruled = is_live & ~is_new & ((is_called_test & ~is_test) | is_moved)
-    return Account(files, Ledger(entry, pictures), int(retired.sum()), int(overruled.sum()))
+    return Account(files, Ledger(entry, pictures), int(retired.sum()), int(overruled.sum()), tied)
 
 
 def build_catalog(account: Account, folder: str) -> pa.Table:
@@ -206,11 +216,14 @@ def build_catalog(account: Account, folder: str) -> pa.Table:
     picture = tables.column(files, "picture")
     has_row = (tables.column(files, "row") > 0) & ~tables.equals(files, "reason", "")
     numbered = [f"row {row}: {reason}" for row, reason in tables.rows(files.filter(has_row), "row", "reason")]
+    ids = tables.column(pictures, "id")
+    cluster = pa.array(ids[account.ties.clusters[picture]]).cast(pa.string())
     return tables.with_columns(
         files.select(["status", "label", "split", "picture"]),
         path=paths,
         reason=tables.replaced(files["reason"], has_row, numbered),
         is_file=is_file,
-        id=np.where(picture >= 0, tables.column(pictures, "id")[picture], -1),
+        id=np.where(picture >= 0, ids[picture], -1),
         added=np.where(picture >= 0, tables.column(pictures, "added")[picture], 0),
+        cluster=pc.if_else(picture >= 0, cluster, ""),
     )

@@ -1,6 +1,7 @@
 """Reads a surveyed source into the store. ExampleGen and `everlens check` share this."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +17,7 @@ from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
 from components.ingest import accounting
 from components.ingest.accounting import Account
-from components.ingest.store import packs, shards
+from components.ingest.store import packs, shards, tie_cache
 from components.ingest.store.index import Index, read_placed
 from components.ingest.tasks import Runner
 from components.io import storage, tables
@@ -38,6 +39,35 @@ class Ingested:
     warnings: list[str]
 
 
+def _leak_warnings(account: Account, accepted: Ledger | None) -> Iterator[str]:
+    pictures, clusters = account.proposed.pictures, account.ties.clusters
+    is_live, splits = tables.column(pictures, "live"), tables.column(pictures, "split")
+    if account.retired:
+        left = (is_live & (splits == ledger.TEST)).sum()
+        effect = "than earlier runs reported" if accepted else "than on the test set as given"
+        yield (
+            f"Retired from the test set, as they are linked to training images: {account.retired:,}. "
+            f"They would flatter any model, so accuracy on the {left:,} that are left may be lower {effect}."
+        )
+    if accepted:
+        was_searched = tables.column(accepted.pictures, "searched")
+        is_first_search = np.zeros(len(pictures), bool)
+        is_first_search[: len(was_searched)] = ~was_searched
+        is_leaked = (
+            is_live & (splits == ledger.VALIDATION) & np.isin(clusters, clusters[splits == ledger.TRAIN])
+        )
+        if leaked := (is_leaked & is_first_search & tables.column(pictures, "searched")).sum():
+            yield (
+                f"Validation images that are linked to training images: {leaked:,}. They keep their split, "
+                "so validation accuracy may be too high."
+            )
+    if account.ties.unsearchable:
+        yield (
+            "Training images that were deleted before related images were looked for: "
+            f"{account.ties.unsearchable:,}. Test images could not be checked against them."
+        )
+
+
 def _warnings(account: Account, table: pa.Table, plan: RunPlan, encodings: list[str]) -> Iterator[str]:
     if not plan.settings.data.encoding and (guesses := [it for it in encodings if not it.startswith("utf")]):
         names = [name for name in account.proposed.entry.class_ids if not name.isascii()]
@@ -55,8 +85,6 @@ def _warnings(account: Account, table: pa.Table, plan: RunPlan, encodings: list[
         named = "; ".join(f"{path} ({reason})" for path, reason in tables.rows(first, "path", "reason"))
         more = " `everlens check` lists them all." if rejected > len(first) else ""
         yield f"Files set aside: {rejected:,}. {named}.{more}"
-    if account.retired:
-        yield f"Retired from the test set, as they are linked to training images: {account.retired:,}."
     if account.overruled:
         yield f"Images that keep their split, though the source now names another: {account.overruled:,}."
     untrained = tables.equals(account.files, "reason", accounting.NO_TRAINING_IMAGES)
@@ -84,11 +112,12 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     index = Index.load(root)
     is_open = tables.equals(files, "status", "")
     decoded = packs.decode_new(tables.where(files, is_open), surveyed, index, plan.stored_size, runner)
-    account = accounting.account(files, index.usable_facts(plan.stored_size), accepted, data)
+    tie = functools.partial(tie_cache.tie, plan)
+    account = accounting.account(files, index.usable_facts(plan.stored_size), accepted, data, tie)
     if tables.equals(account.files, "reason", accounting.CHANGED_MEANWHILE).any():
         retry_next_time(root, plan.data_fingerprint)
     table = accounting.build_catalog(account, surveyed.folder)
-    warnings = list(_warnings(account, table, plan, surveyed.encodings))
+    warnings = [*_leak_warnings(account, accepted), *_warnings(account, table, plan, surveyed.encodings)]
     return Ingested(plan, index, accepted, account, table, decoded, surveyed.encodings, warnings)
 
 
@@ -123,7 +152,7 @@ def keep_decoded(ingested: Ingested) -> None:
 def write_records(ingested: Ingested, runner: Runner) -> Dataset:
     plan, index, proposed = ingested.plan, ingested.index, ingested.account.proposed
     counts = ledger.split_counts(proposed.pictures)
-    if problem := ledger.why_untrainable(counts):
+    if problem := ledger.why_untrainable(proposed.pictures):
         keep_decoded(ingested)
         raise InvalidError(problem)
     file_names = shards.write(placed_pictures(ingested), index, runner)

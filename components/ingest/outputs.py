@@ -9,9 +9,21 @@ from components.artifacts import catalog, ledger, records
 from components.artifacts.dataset import DATASET_FILE, Dataset
 from components.artifacts.ledger import SPLIT_CODES, STORED_NAMES, Proposal
 from components.ingest.ingestion import Ingested
+from components.ingest.splits.nearest_training import nearest_training
 from components.io import record_files, storage, tables
 
 _SUMMARIES_A_FILE = 100_000
+
+
+def _with_nearest_training(ingested: Ingested) -> pa.Table:
+    """Only an evaluation needs these columns, so `everlens check` does not pay for them."""
+    ids, similarities = nearest_training(ingested.account.proposed.pictures)
+    picture = tables.column(ingested.catalog, "picture")
+    return tables.with_columns(
+        ingested.catalog,
+        nearest_training=np.where(picture >= 0, ids[picture], -1),
+        similarity=np.where(picture >= 0, similarities[picture], np.nan),
+    )
 
 
 def write_examples(ingested: Ingested, index: Dataset, uri: str) -> None:
@@ -19,7 +31,7 @@ def write_examples(ingested: Ingested, index: Dataset, uri: str) -> None:
     tables.write(ingested.account.proposed.pictures, proposal.table(ingested.plan.root), STORED_NAMES)
     proposal.save(Proposal.location(uri))
     location = storage.join(uri, catalog.CATALOG_FILE)
-    tables.write(ingested.catalog, location)
+    tables.write(_with_nearest_training(ingested), location)
     index.model_copy(update={"catalog": location}).save(storage.join(uri, DATASET_FILE))
 
 

@@ -51,6 +51,12 @@ def matrix(table: pa.Table, name: str, dtype: type) -> np.ndarray:
     return flat.reshape(-1, width).view(dtype)
 
 
+def from_matrix(values: np.ndarray) -> pa.Array:
+    """The reverse of `matrix`."""
+    kind = pa.binary(values.shape[1] * values.itemsize)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
+
+
 def positions(keys: Any, among: Any) -> np.ndarray:
     """Where each key first occurs in `among`, or -1."""
     return np.asarray(pc.index_in(keys, value_set=among).fill_null(-1))

@@ -172,7 +172,7 @@ def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
 
 def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
     """The locations under `store/` that the latest data does not need, less those in `spare`."""
-    names = (*store.INDEX_FILES, LATEST_FILE, store.PREDICTIONS_FILE, store.VIEW_TRIAL_FILE)
+    names = (*store.INDEX_FILES, LATEST_FILE, store.PREDICTIONS_FILE, store.VIEW_TRIAL_FILE, store.TIES_FILE)
     needed = set(map(root.store, (*names, *store.InUse.of(root).record_files)))
     if surveyed := latest_survey(root):
         needed |= {surveyed.listing, surveyed.table, root.store(RETRIES, surveyed.fingerprint)}

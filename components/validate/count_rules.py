@@ -118,6 +118,6 @@ def retirement(evidence: Evidence) -> Iterator[Finding]:
     if retired >= SIZEABLE_CLASS and retired > was_test.sum() * COLLAPSE_SHARE:
         yield Finding(
             "test-set-retired",
-            f"New near-duplicates or groups would retire {retired:,} of the {was_test.sum():,} test images "
-            "for good.",
+            f"Related images or groups link {retired:,} of the {was_test.sum():,} test images to training, "
+            f"which would retire them for good, and leave few to compare models on. {ledger.WAY_OUT}",
         )

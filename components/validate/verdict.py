@@ -32,7 +32,7 @@ _COMPARING_RULES = (
 def _own_findings(proposed: Ledger) -> list[Finding]:
     by_split = ledger.split_counts(proposed.pictures)
     classes, *held_out = by_split.values()
-    if problem := ledger.why_untrainable(by_split):
+    if problem := ledger.why_untrainable(proposed.pictures):
         return [Finding(UNTRAINABLE, problem)]
     if len(classes) < 2:
         return [

@@ -6,8 +6,10 @@ import json
 import numpy as np
 import pytest
 
+from components.artifacts import ledger
 from components.artifacts.model_card import ModelCard
-from components.io import storage
+from components.io import storage, tables
+from components.io.root import Root
 from tests import support
 
 
@@ -102,3 +104,14 @@ def test_a_newer_format_is_refused_and_left_as_it_is(stored, call, newer, comman
     after = kept()
     assert before.items() <= after.items()
     assert all(path.parent.name == "runs" for path in after.keys() - before.keys())
+
+
+def test_the_ledger_gains_thumbnails_and_its_old_file_keeps_its_columns(stored, call):
+    old = ledger.load(Root(str(stored)))
+    assert not ledger.thumbnails(old.pictures).any()
+    assert call("check", "--accept", "--json")["outcome"] == "accepted"
+    new = ledger.load(Root(str(stored)))
+    assert ledger.thumbnails(new.pictures).any(axis=(1, 2)).all()
+    assert new.pictures["split"].equals(old.pictures["split"])
+    before, after = (tables.read(it.entry.file(Root(str(stored)), ledger.TABLE_FILE)) for it in (old, new))
+    assert after.schema == before.schema

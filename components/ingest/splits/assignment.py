@@ -5,8 +5,6 @@ import dataclasses
 import math
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from components.artifacts.ledger import NONE, RETIRED, SPLIT_CODES, TEST, TRAIN, VALIDATION
 from components.config.data import DataSettings
@@ -25,14 +23,6 @@ class Pictures:
     clusters: np.ndarray
     # [pictures, splits]: whether the source puts one of the picture's files in that split.
     declared: np.ndarray
-
-
-def clusters(count: int, members: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    """Numbers the connected clusters, given that picture `members[i]` belongs to the set `sets[i]`."""
-    names, number = np.unique(sets, return_inverse=True)
-    size = count + len(names)
-    graph = coo_array((np.ones(len(members), bool), (members, count + number)), shape=(size, size))
-    return connected_components(graph, directed=False)[1][:count]
 
 
 class _Quotas:

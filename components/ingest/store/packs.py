@@ -13,6 +13,7 @@ import pyarrow as pa
 from components.artifacts import records, store
 from components.images import appearance, decoding
 from components.images.appearance import Appearance
+from components.images.thumbnails import THUMBNAIL_SIZE
 from components.ingest.store.index import DECODED, Index
 from components.ingest.tasks import Runner, run_batches
 from components.io import record_files, storage, tables
@@ -24,7 +25,9 @@ from components.sources.survey import Survey
 
 _PACK_BYTES = 16 << 20
 _PACK_IMAGES = 8192
-_NO_APPEARANCE = Appearance(0, 0, 0, 0, bytes(24), bytes(appearance.SKETCH_SIZE**2), b"")
+_NO_APPEARANCE = Appearance(
+    0, 0, 0, 0, bytes(24), bytes(appearance.SKETCH_SIZE**2), bytes(THUMBNAIL_SIZE**2), b""
+)
 
 # An image, or why it is none. None says that the file is not what was listed, which may pass.
 Outcome = Appearance | str | None

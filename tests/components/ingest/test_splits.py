@@ -243,7 +243,7 @@ def test_of_two_runs_only_one_ledger_counts_and_old_ones_are_dropped(project, tm
     project.fill("cat", "dog")
     proposals = [project.run().ingested.account.proposed for _ in range(4)]
     ledger.commit(project.root, proposals[-1])
-    assert len(list((tmp_path / "root/state/ledger").iterdir())) == 2
+    assert len(list((tmp_path / "root/state/ledger").glob("*-ledger.parquet"))) == 2
     baseline = ledger.Ledger(
         proposals[-1].entry.model_copy(update={"name": "baseline"}), proposals[-1].pictures
     )

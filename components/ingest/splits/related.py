@@ -1,0 +1,74 @@
+"""Finds related images: one object or scene at another exposure, shifted, zoomed, mirrored or turned.
+
+Embeddings propose pairs, aligning their thumbnails measures them, and `gaps` decides.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from components.images import alignment
+from components.images.embedding import Embeddings
+from components.ingest.splits import candidates, gaps
+
+# The nearest neighbours, then a few farther ones, which show whether a long run of frames ends anywhere.
+_RANKS = [0, 1, 2, 3, 4, 5, 6, 7, 10, 14, 20, 30, 45, 63]
+# Aligning is the costly step. It starts with this many images, and doubles while it still finds relatives.
+_FIRST_ROUND = 2048
+_CLEAR_YIELD, _LIKELY_YIELD = 0.15, 0.7
+# Where this share of a class's new images have a likely relative, several shots of a thing are its habit.
+_HABIT = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    # [links, 2]: images that belong together.
+    pairs: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    # New images that were aligned with no neighbour, as those with closer ones had shown too few relatives.
+    passed_over: int = 0
+    # New images in sets of look-alikes that are too large to keep in one split.
+    crowded: int = 0
+
+
+def _is_tied(pairs: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    return (np.bincount(sets) > 1)[sets] | np.isin(np.arange(len(sets)), pairs)
+
+
+def _habitual(pairs: np.ndarray, new: np.ndarray, sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The pairs in classes whose new images mostly have a relative. Elsewhere they are mostly chance."""
+    counts = np.bincount(classes[new])
+    tied = np.bincount(classes[new], _is_tied(pairs, sets)[new])
+    return pairs[np.isin(classes[pairs], np.flatnonzero(tied > _HABIT * counts)).any(axis=1)]
+
+
+def search(
+    thumbnails: np.ndarray, new: np.ndarray, among: np.ndarray, sets: np.ndarray, classes: np.ndarray
+) -> Search:
+    """Links the rows `new` to their relatives in the rows `among`. The rest is as for `gaps.Graph`."""
+    if not len(new) or len(among) < 2:
+        return Search()
+    found = candidates.find(Embeddings(thumbnails), new, among, _RANKS)
+    is_found = np.isfinite(found.distances)
+    is_open = is_found & (sets[found.rows[..., 0]] != sets[found.rows[..., 1]])
+    farthest = np.where(is_found, found.distances, 0).max(axis=1)
+    nearest = np.where(is_open, found.distances, np.inf).min(axis=1)
+    # Images whose nearest neighbour stands out come first.
+    order = np.argsort(nearest / (farthest + 1e-6), kind="stable")[: is_open.any(axis=1).sum()]
+    if not len(order):
+        return Search()
+
+    pairs, distances, done = [], [], 0
+    while True:
+        end = max(2 * done, _FIRST_ROUND)
+        some = order[done : end if len(order) > 2 * end else None]
+        done += len(some)
+        pairs.append(found.rows[some][is_open[some]])
+        turns = found.orientations[some][is_open[some]]
+        distances.append(1 - alignment.similarities(thumbnails, pairs[-1], turns))
+        graph = gaps.Graph(np.concatenate(pairs), np.concatenate(distances), sets, classes)
+        clear, likely = graph.links(gaps.wide), graph.links(gaps.narrow)
+        last = new[some[len(some) // 2 :]]
+        yields = [np.isin(sets[last], sets[links.apparent]).mean() for links in (clear, likely)]
+        if done == len(order) or (yields[0] < _CLEAR_YIELD and yields[1] < _LIKELY_YIELD):
+            linked = np.concatenate([clear.pairs, _habitual(likely.pairs, new, sets, classes)])
+            return Search(linked, len(order) - done, int(clear.is_crowded[new].sum()))

@@ -1,0 +1,80 @@
+"""Ties pictures into the clusters that share a split: groups, near-duplicates and related images."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import ledger
+from components.ingest.splits import gaps, near_duplicates, related
+from components.io import tables
+
+
+class Evidence(NamedTuple):
+    """What the source and the settings say today."""
+
+    # Each picture's class, or -1 if it cannot be used.
+    classes: np.ndarray
+    # Picture `grouped[i]` is in the group `groups[i]`, where 0 is none.
+    grouped: np.ndarray
+    groups: np.ndarray
+    find_related: bool
+
+
+class Ties(NamedTuple):
+    # For each picture, the ledger row of the first picture in its cluster.
+    clusters: np.ndarray
+    # As in `related.Search`.
+    passed_over: int = 0
+    crowded: int = 0
+    # Pictures that models learnt from, and that were deleted before the ledger kept thumbnails.
+    unsearchable: int = 0
+
+
+Tie = Callable[[pa.Table, Evidence], tuple[pa.Table, Ties]]
+
+
+def _first_rows(count: int, pairs: list[np.ndarray]) -> np.ndarray:
+    sets = gaps.connected(np.concatenate(pairs), count)
+    return np.unique(sets, return_index=True)[1][sets]
+
+
+def _equal(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Pairs that connect the rows whose keys are equal."""
+    _, first, number = np.unique(keys, return_index=True, return_inverse=True)
+    return np.stack([rows, rows[first][number]], axis=1)
+
+
+def tie(pictures: pa.Table, evidence: Evidence) -> tuple[pa.Table, Ties]:
+    """Gives the ledger with its new ties. They also hold through pictures that have been deleted since."""
+    classes, grouped, groups, find_related = evidence
+    count, everyone = len(pictures), np.arange(len(pictures))
+    splits, remembered = tables.column(pictures, "split"), tables.column(pictures, "group")
+    family = near_duplicates.families(pictures, (classes >= 0) & (splits == ledger.NONE))
+    pictures = tables.with_columns(pictures, family=family)
+    members, keys = np.append(everyone, grouped), np.append(remembered, groups)
+    given = [_equal(everyone, family), _equal(members[keys != 0], keys[keys != 0])]
+    if not find_related:
+        return pictures, Ties(_first_rows(count, given))
+
+    known = _equal(everyone, tables.column(pictures, "related"))
+    thumbnails, is_searched = ledger.thumbnails(pictures), tables.column(pictures, "searched")
+    has_thumbnail, is_due = thumbnails.any(axis=(1, 2)), (classes >= 0) & ~is_searched
+    search = related.search(
+        thumbnails,
+        np.flatnonzero(is_due & has_thumbnail),
+        np.flatnonzero(has_thumbnail),
+        _first_rows(count, [*given, known]),
+        classes,
+    )
+    is_lost = (
+        ~has_thumbnail & ~is_searched & (classes < 0) & np.isin(splits, (ledger.TRAIN, ledger.VALIDATION))
+    )
+    pictures = tables.with_columns(
+        pictures,
+        related=tables.column(pictures, "id")[_first_rows(count, [known, search.pairs])],
+        searched=is_searched | is_due | is_lost,
+    )
+    clusters = _first_rows(count, [*given, known, search.pairs])
+    return pictures, Ties(clusters, search.passed_over, search.crowded, int(is_lost.sum()))

@@ -1,0 +1,220 @@
+import collections
+import csv
+import math
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks import variations
+from components.artifacts import catalog, ledger, store
+from components.artifacts.dataset import Dataset
+from components.errors import EverlensError, InvalidError
+from components.ingest import outputs
+from components.ingest.splits import candidates, neighbours, related
+from components.io import tables
+from tests.support.shots import add_shots, textured
+
+
+def spread(run, parts, field):
+    """For each part, the values that its used images have."""
+    values = collections.defaultdict(set)
+    for path in run.paths(status="used"):
+        values[parts[path]].add(run.files[path][field])
+    return list(values.values())
+
+
+def cluster_sizes(run):
+    return collections.Counter(row["cluster"] for row in run.files.values()).values()
+
+
+def put_all(project, shots):
+    parts = {}
+    for number, (part, image) in enumerate(shots):
+        project.put(path := f"{'ab'[part % 2]}/{number}.png", image)
+        parts[path] = part
+    return parts
+
+
+def as_an_older_release_left_it(project):
+    """Splits that ignore related images, and a ledger that knows nothing of them."""
+    project.data["group_related"] = False
+    run = project.run()
+    del project.data["group_related"]
+    [file] = pathlib.Path(project.root.state("ledger")).glob(f"*{ledger.RELATED_FILE}")
+    file.unlink()
+    return run
+
+
+@pytest.mark.parametrize("changes", [{}, {"turn": True}, {"tilt": 4}], ids=str)
+def test_the_shots_of_a_part_are_one_cluster_in_one_split(project, changes):
+    parts = add_shots(project, range(30), range(4), **changes)
+    run = project.run()
+    assert list(cluster_sizes(run)) == [4] * 30
+    assert all(len(values) == 1 for field in ("cluster", "split") for values in spread(run, parts, field))
+
+
+def test_grouping_can_be_turned_off(project):
+    project.data["group_related"] = False
+    parts = add_shots(project, range(30), range(4), turn=True)
+    assert sum(len(splits) > 1 for splits in spread(project.run(), parts, "split")) > 10
+
+
+def test_later_shots_follow_their_part_even_after_it_was_deleted(project):
+    parts = add_shots(project, range(100), [0])
+    first = project.run()
+    shutil.rmtree(project.photos / "a")
+    later = add_shots(project, range(100), [1], turn=True)
+    run = project.run()
+    assert [run.files[path]["split"] for path in later] == [first.files[path]["split"] for path in parts]
+    assert not run.ingested.account.retired
+
+
+def test_a_long_run_of_frames_is_one_cluster(project):
+    photos = [textured(seed) for seed in range(15 * 21)]
+    frames = [frame for at, frame in enumerate(variations.videos(photos, np.random.default_rng(0))) if at % 2]
+    parts = put_all(project, frames)
+    run = project.run()
+    assert list(cluster_sizes(run)) == [30] * 21
+    assert all(len(splits) == 1 for splits in spread(run, parts, "split"))
+
+
+@pytest.mark.parametrize("batches", [1, 4])
+def test_different_parts_under_a_fixed_camera_are_not_chained(project, batches):
+    shots = list(variations.fixed_camera([textured(seed) for seed in range(240)], np.random.default_rng(0)))
+    for batch in range(1, batches + 1):
+        put_all(project, shots[: batch * len(shots) // batches])
+        run = project.run()
+    assert max(cluster_sizes(run)) <= 2 and len(cluster_sizes(run)) > 0.97 * len(shots)
+
+
+def test_no_cluster_swallows_a_class(project):
+    add_shots(project, range(0, 200, 2), [0])
+    add_shots(project, [1], range(20))
+    run = project.run()
+    assert all("b" in split.class_counts for split in run.dataset.splits.values())
+    assert run.ingested.account.ties.crowded == 20
+
+
+def test_a_test_image_that_the_source_gives_is_not_scored_if_its_part_is_trained_on(project):
+    add_shots(project, range(80), [0], "train/{label}/{part}.png")
+    leaked = add_shots(project, range(10), [1], "test/{label}/{part}.png")
+    clean = add_shots(project, range(80, 100), [0], "test/{label}/{part}.png")
+    run = project.run()
+    assert set(run.paths(split="test")) == set(clean)
+    assert f"training images: {len(leaked)}." in run.warnings
+
+
+def test_an_older_ledger_retires_the_leaked_test_images_once_and_moves_no_other(project):
+    parts = add_shots(project, range(20), range(3)) | add_shots(project, range(20, 160), [0])
+    old = as_an_older_release_left_it(project)
+    learnt = {parts[path] for path, row in old.files.items() if row["split"] != "test"}
+    leaked = {path for path in old.paths(split="test") if parts[path] in learnt}
+    run = project.run()
+    assert leaked and set(run.paths(status="ignored")) == leaked and not run.stops
+    assert all(run.files[path]["split"] == old.files[path]["split"] for path in parts.keys() - leaked)
+    assert run.dataset.changes.retired_from_test == len(leaked)
+    assert "lower than earlier runs reported" in run.warnings and "validation accuracy" in run.warnings
+    again = project.run()
+    assert again.files == run.files and not again.warnings
+
+
+def test_an_older_ledger_whose_whole_test_set_leaks_stops_and_gives_a_way_out(project):
+    parts = add_shots(project, range(20), range(6))
+    as_an_older_release_left_it(project)
+    with pytest.raises(InvalidError, match="No image is left for test.*Add new, unrelated images.*new root"):
+        project.run()
+
+    fresh = add_shots(project, range(20, 40), range(2))
+    assert "new root" in project.run(accept=True).stops["test-set-retired"]
+    tested = set(project.run().paths(split="test"))
+    assert tested and tested <= fresh.keys()
+
+    shutil.rmtree(project.root.state())
+    assert all(len(splits) == 1 for splits in spread(project.run(), parts | fresh, "split"))
+
+
+def test_an_older_ledger_says_which_images_it_cannot_check_against(project):
+    add_shots(project, range(40), [0])
+    for path in as_an_older_release_left_it(project).paths(split="train")[:3]:
+        (project.photos / path).unlink()
+    shutil.rmtree(project.root.store())
+    assert "were looked for: 3." in project.run().warnings
+    assert not project.run().warnings
+
+
+def test_a_damaged_file_of_relatives_is_not_passed_over(project):
+    project.fill("cat", "dog")
+    location = project.run().ingested.account.proposed.entry.file(project.root, ledger.RELATED_FILE)
+    pathlib.Path(location).write_bytes(b"torn")
+    with pytest.raises(EverlensError, match="related.parquet cannot be read"):
+        project.run()
+
+
+def test_a_search_is_kept_until_something_changes(project, monkeypatch):
+    add_shots(project, range(30), range(3))
+    searches, search = [], related.search
+    monkeypatch.setattr(related, "search", lambda *given: searches.append(1) or search(*given))
+
+    def unaccepted_run():
+        files = project.run().files
+        shutil.rmtree(project.root.state())
+        return files
+
+    first = unaccepted_run()
+    assert unaccepted_run() == first and len(searches) == 1
+    pathlib.Path(project.root.store(store.TIES_FILE)).write_bytes(b"torn")
+    assert unaccepted_run() == first and len(searches) == 2
+    project.data["group_pattern"] = r"part\d"
+    assert unaccepted_run() != first
+
+
+def test_the_catalog_names_each_held_out_images_nearest_training_image(project, tmp_path):
+    project.data["group_related"] = False
+    parts = add_shots(project, range(40), [0], "train/{label}/{part}.png")
+    parts |= add_shots(project, range(30, 50), [1], "test/{label}/{part}.png", turn=True)
+    parts |= add_shots(project, [0, 1, 50, 51], [1], "val/{label}/{part}.png")
+    run = project.run()
+    outputs.write_examples(run.ingested, run.dataset, str(tmp_path / "examples"))
+    dataset = Dataset.from_artifact(str(tmp_path / "examples"))
+    part_of = {row["id"]: parts[path] for path, row in run.files.items()}
+    training = {entry.id: entry for entry in catalog.examples(dataset, "train")}
+    held_out = [entry for split in ("test", "validation") for entry in catalog.examples(dataset, split)]
+    assert len(held_out) == 24
+    for entry in held_out:
+        is_seen = part_of[entry.id] < 40
+        assert entry.nearest_training in training and entry.cluster == str(entry.id)
+        assert (part_of[entry.nearest_training] == part_of[entry.id]) == is_seen == (entry.similarity > 0.6)
+    assert all(entry.nearest_training == -1 and math.isnan(entry.similarity) for entry in training.values())
+
+    old = tables.read(dataset.catalog).drop_columns(["cluster", "nearest_training", "similarity"])
+    tables.write(old, dataset.catalog)
+    assert {entry[-3:-1] for entry in catalog.examples(dataset, "test")} == {("", -1)}
+
+
+def test_the_shortcuts_for_large_data_still_find_the_relatives(monkeypatch):
+    monkeypatch.setattr(neighbours, "_EXACT_UP_TO", 100)
+    monkeypatch.setattr(candidates, "_MANY_QUERIES", 100)
+    monkeypatch.setattr(related, "_FIRST_ROUND", 100)
+    rng, photos = np.random.default_rng(0), [textured(seed) for seed in range(1200)]
+    photos += [variations.shot(photo, rng, zoom=0.08, turn=True) for photo in photos[:150]]
+    images = np.stack([np.asarray(photo.resize((32, 32), Image.Resampling.BILINEAR)) for photo in photos])
+    rows = np.arange(len(images))
+    first, second = (related.search(images, rows, rows, rows, rows % 2) for _ in range(2))
+    assert np.array_equal(first.pairs, second.pairs)
+    assert (np.ptp(first.pairs, axis=1) == 1200).all() and len(first.pairs) > 135
+    assert first.passed_over > 400
+
+
+def test_real_tiles_are_grouped_by_part(project, real_data):
+    parts = {}
+    with open(real_data / "tiles-by-part.csv", newline="") as file:
+        for number, row in enumerate(csv.DictReader(file)):
+            project.put(path := f"{row['label']}/{number}.jpg", (real_data / row["path"]).read_bytes())
+            parts[path] = row["group"]
+    run = project.run()
+    assert max(cluster_sizes(run)) <= 0.05 * len(parts)
+    # About one group in thirteen of that file holds two tiles.
+    assert np.mean([len(clusters) == 1 for clusters in spread(run, parts, "cluster")]) > 0.9
