@@ -17,6 +17,7 @@ from components.images import decoding
 from components.ingest.ingestion import Ingested, stored_images
 from components.io import pages, tables
 from components.validate.findings import Finding
+from pipeline.check.group_notes import group_notes
 
 LIST_COLUMNS = ("path", "status", "label", "split", "reason")
 _MOST_ROWS, _MOST_PICTURES, _GRID = 200, 28, 42
@@ -89,6 +90,7 @@ def render(ingested: Ingested, findings: list[Finding], summary: dict[str, Any])
         source=ingested.plan.settings.data.source,
         architecture=ingested.plan.architecture,
         summary=summary,
+        group_notes=list(group_notes(summary["groups"])),
         stops=[finding.text for finding in findings if finding.stops],
         doubted=[picture for finding in findings for picture in finding.pictures],
         by_split=ledger.split_counts(proposed.pictures),

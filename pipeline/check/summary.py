@@ -1,6 +1,7 @@
 """Runs ingest and the data check, and sums up what they found."""
 
 import functools
+import os
 from typing import Any
 
 from components.artifacts import acceptance, ledger
@@ -14,7 +15,7 @@ from components.io.processes import silenced
 from components.plan.planning import make_plan, new_run_id
 from components.settings import Settings
 from components.validate import verdict
-from pipeline.check import page
+from pipeline.check import group_patterns, page
 from pipeline.engines.local.paths import plain_path
 
 PAGE_NAME = "check.html"
@@ -33,6 +34,26 @@ def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:
         "splits": splits,
         "retired": ingested.account.retired,
         "smallest_margin": smallest_margin(splits["test"]),
+    }
+
+
+def _groups(ingested: ingestion.Ingested) -> dict[str, Any]:
+    """The sets of two or more used images that share a split, and what the search left open."""
+    is_used = tables.equals(ingested.catalog, "status", USED)
+    clusters, files = ingested.catalog["cluster"].filter(is_used), ingested.account.files.filter(is_used)
+    sizes = [size for size in tables.counts(clusters).values() if size > 1]
+    pattern = None
+    if not tables.column(files, "group").any():
+        paths = [os.fsdecode(path) for (path,) in tables.rows(files, "path")]
+        pattern = group_patterns.propose(paths, clusters.to_pylist())
+    ties = ingested.account.ties
+    return {
+        "count": len(sizes),
+        "images": sum(sizes),
+        "largest": max(sizes, default=0),
+        "passed_over": ties.passed_over,
+        "crowded": ties.crowded,
+        "pattern": pattern,
     }
 
 
@@ -73,6 +94,7 @@ def check_data(
         "outcome": outcome,
         "reason": reason,
         **counts,
+        "groups": _groups(ingested),
         "encodings": ingested.encodings,
         "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
         "report": storage.join(settings.root, PAGE_NAME),

@@ -12,6 +12,7 @@ from components.images.file_kinds import has_image_name
 from components.io import storage
 from components.io.root import Root
 from components.io.text import guess_encoding
+from pipeline.check.group_notes import group_notes
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.terminal import run_with_bar
 from pipeline.config import DEFAULT_FILE
@@ -29,6 +30,7 @@ def _text(summary: dict[str, Any]) -> str:
         f"Files    {summary['seen']:,}: " + ", ".join(f"{summary[name]:,} {name}" for name in counts),
         f"Classes  {len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}",
         "Splits   " + ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items()),
+        *(f"Groups   {note}" for note in group_notes(summary["groups"])),
         f"Gate     this test set supports a gate.margin of {summary['smallest_margin']:g} or more",
         *(f"Text     read as {encoding}" for encoding in summary["encodings"]),
         *(f"Warning  {warning}" for warning in summary["warnings"]),

@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.cli import execute
 from tests.support.project import photo
+from tests.support.shots import add_shots
 
 
 @pytest.fixture
@@ -109,3 +110,15 @@ def test_the_flowers_duplicates_and_conflict_are_found(project, check, real_data
     assert [row["label"] for row in listed() if row["status"] == "duplicate"] == ["sunflowers"] * 2
     conflict = {row["label"] for row in listed() if "15922772266_1167a06620" in row["reason"]}
     assert conflict == {"roses", "tulips"}
+
+
+def test_groups_are_counted_and_a_pattern_that_explains_them_is_proposed(project, check):
+    add_shots(project, range(30), range(4), turn=True)
+    _, summary = check("--json")
+    groups = summary["groups"]
+    assert (groups["count"], groups["images"], groups["largest"]) == (30, 120, 4)
+    assert groups["pattern"] in check()[1]
+
+    pattern = f"data.group_pattern={groups['pattern']}"
+    _, by_name = check("--set", pattern, "--set", "data.group_related=false", "--json")
+    assert by_name["groups"] == groups | {"pattern": None}
