@@ -935,6 +935,7 @@ root:
                     "test_share": "auto",
                     "validation_share": "auto",
                     "group_pattern": null,
+                    "group_related": true,
                     "rename": {},
                     "retire": []
                    },

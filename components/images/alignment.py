@@ -10,7 +10,7 @@ from components.images.thumbnails import THUMBNAIL_SIZE
 
 _IDENTITY = np.eye(2, 3, dtype=np.float32)
 # How far an affine map may lie from the identity, in a frame that runs from -1 to 1.
-_REACH = np.array([[0.3, 0.25, 0.4], [0.25, 0.3, 0.4]], np.float32)
+_REACH = np.array([[0.3, 0.45, 0.4], [0.45, 0.3, 0.4]], np.float32)
 # Pairs whose coarse detail agrees less are not worth aligning any further.
 _PROMISING = 0.6
 # Small enough for the processor's cache.
@@ -84,11 +84,13 @@ class _Scale:
         return maps, correlations
 
 
-_COARSE, _FINE = _Scale(16, 1.1, 4), _Scale(THUMBNAIL_SIZE, 0.2, 1)
+# Each finds a larger displacement than the next, and less exactly.
+_ROUGH, _COARSE, _FINE = _Scale(12, 1.6, 8), _Scale(16, 1.1, 4), _Scale(THUMBNAIL_SIZE, 0.2, 1)
 
 
 def _similarities(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
-    maps, coarse = _COARSE.align(fixed, moving, np.tile(_IDENTITY, (len(fixed), 1, 1)), steps=4)
+    maps, _ = _ROUGH.align(fixed, moving, np.tile(_IDENTITY, (len(fixed), 1, 1)), steps=3)
+    maps, coarse = _COARSE.align(fixed, moving, maps, steps=3)
     # What such pairs usually reach, which keeps them in order.
     result, chosen = coarse / 4, coarse >= _PROMISING
     if chosen.any():

@@ -43,5 +43,5 @@ def filtered(images: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 def gradients(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The change from pixel to pixel, across and down."""
     side = images.shape[-1]
-    difference = np.gradient(np.eye(side, dtype=np.float32), axis=0)
+    difference = np.asarray(np.gradient(np.eye(side, dtype=np.float32), axis=0))
     return (images.reshape(-1, side) @ difference.T).reshape(images.shape), difference @ images

@@ -6,10 +6,11 @@ from faiss.contrib.inspect_tools import get_invlist
 
 # With this few vectors or queries, comparing all pairs is as quick as building an index.
 _EXACT_UP_TO = 8192
-_CELL_SIZE, _CELLS_SEARCHED = 64, 6
+# Large cells keep the graph of their centres in the processor's cache.
+_CELL_SIZE, _CELLS_SEARCHED = 512, 3
 
 
-def _cells(vectors: np.ndarray) -> faiss.Index:
+def _cells(vectors: np.ndarray) -> faiss.IndexIVF:
     """Cells around a sample of the vectors, and a graph that finds the nearest cells in logarithmic time."""
     chosen = np.random.default_rng(0).choice(len(vectors), len(vectors) // _CELL_SIZE, replace=False)
     centres, threads = faiss.IndexHNSWFlat(vectors.shape[1], 16), faiss.omp_get_max_threads()
@@ -19,19 +20,22 @@ def _cells(vectors: np.ndarray) -> faiss.Index:
         centres.add(vectors[chosen])
     finally:
         faiss.omp_set_num_threads(threads)
-    return faiss.IndexIVFFlat(centres, vectors.shape[1], len(chosen))
+    index = faiss.IndexIVFFlat(centres, vectors.shape[1], len(chosen))
+    # A few cells are far larger than the rest, and more so the more there are.
+    index.nprobe, index.max_codes = _CELLS_SEARCHED, 2 * _CELL_SIZE * _CELLS_SEARCHED
+    return index
 
 
 class Neighbours:
     def __init__(self, vectors: np.ndarray, queries: int) -> None:
         """`vectors` are float32. `queries` is how many will be asked."""
-        self._is_exact = min(len(vectors), queries) <= _EXACT_UP_TO
-        self._index = faiss.IndexFlatL2(vectors.shape[1]) if self._is_exact else _cells(vectors)
+        is_exact = min(len(vectors), queries) <= _EXACT_UP_TO
+        self._index = faiss.IndexFlatL2(vectors.shape[1]) if is_exact else _cells(vectors)
         self._index.add(vectors)
 
     def order(self, rows: np.ndarray) -> np.ndarray:
         """Sorts rows of the index by their cell. Asked in this order, their neighbours are in the cache."""
-        if self._is_exact:
+        if not isinstance(self._index, faiss.IndexIVF):
             return np.arange(len(rows))
         cells = np.empty(self._index.ntotal, np.int32)
         for cell in range(self._index.nlist):
@@ -40,9 +44,5 @@ class Neighbours:
 
     def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Distances and rows, [queries, count], nearest first. Where too few are found the row is -1."""
-        if not self._is_exact:
-            self._index.nprobe = max(_CELLS_SEARCHED, count // _CELL_SIZE)
-            # A few cells are far larger than the rest, and more so the more there are.
-            self._index.max_codes = 2 * _CELL_SIZE * self._index.nprobe
         squares, rows = self._index.search(queries, count)
         return np.sqrt(squares.clip(0)), rows

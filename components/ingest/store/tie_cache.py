@@ -20,8 +20,8 @@ _READ = ("id", "split", "group", *_CHANGED)
 def tie(plan: RunPlan, pictures: pa.Table, evidence: ties.Evidence) -> tuple[pa.Table, ties.Ties]:
     """As `ties.tie`."""
     digest = hashlib.sha256(f"{plan.code_version} {plan.stored_size}".encode())
-    for values in (*(tables.column(pictures, name) for name in _READ), *evidence):
-        digest.update(b"%d " % np.size(values) + np.asarray(values).tobytes())
+    for values in map(np.asarray, [*(tables.column(pictures, name) for name in _READ), *evidence]):
+        digest.update(b"%d " % values.size + values.tobytes())
     location, key = plan.root.store(store.TIES_FILE), np.array(digest.hexdigest())
     with contextlib.suppress(OSError, ValueError, KeyError):
         if (kept := load_arrays(location))["key"] == key:

@@ -196,6 +196,7 @@ def test_the_catalog_names_each_held_out_images_nearest_training_image(project, 
 
 def test_the_shortcuts_for_large_data_still_find_the_relatives(monkeypatch):
     monkeypatch.setattr(neighbours, "_EXACT_UP_TO", 100)
+    monkeypatch.setattr(neighbours, "_CELL_SIZE", 100)
     monkeypatch.setattr(candidates, "_MANY_QUERIES", 100)
     monkeypatch.setattr(related, "_FIRST_ROUND", 100)
     rng, photos = np.random.default_rng(0), [textured(seed) for seed in range(1200)]
