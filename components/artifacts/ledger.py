@@ -57,8 +57,9 @@ TABLE_FILE, RELATED_FILE = "ledger.parquet", "related.parquet"
 # These lie in a file of their own, so that a release which does not know them can still read the rest.
 _RELATED_COLUMNS = ["thumbnail", "related", "searched"]
 WAY_OUT = (
-    "Add new, unrelated images to test on. Or split all the images afresh, related ones together, and train "
-    "anew: choose a new root, or move both `state` and `serving` out of this one."
+    "Add new, unrelated images to test on, or mend `data.group_pattern` if it ties too much. Or split all "
+    "the images afresh, related ones together, and train anew: choose a new root, or move both `state` and "
+    "`serving` out of this one."
 )
 _START_AFRESH = (
     "Without it, an image that a model trained on could be used to test it. Restore {root}/state from a "

@@ -44,10 +44,14 @@ def _leak_warnings(account: Account, accepted: Ledger | None) -> Iterator[str]:
     is_live, splits = tables.column(pictures, "live"), tables.column(pictures, "split")
     if account.retired:
         left = (is_live & (splits == ledger.TEST)).sum()
-        effect = "than earlier runs reported" if accepted else "than on the test set as given"
+        before = "than earlier runs reported" if accepted else "than on the test set as given"
+        effect = (
+            f"They would flatter any model, so accuracy on the {left:,} that are left may be lower {before}."
+            if left
+            else "If the source gives the splits, give them by object, or leave them out."
+        )
         yield (
-            f"Retired from the test set, as they are linked to training images: {account.retired:,}. "
-            f"They would flatter any model, so accuracy on the {left:,} that are left may be lower {effect}."
+            f"Retired from the test set, as they are linked to training images: {account.retired:,}. {effect}"
         )
     if accepted:
         was_searched = tables.column(accepted.pictures, "searched")

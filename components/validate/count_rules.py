@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from components.artifacts import ledger
+from components.artifacts import ledger, records
 from components.artifacts.dataset import REJECTED
 from components.io import tables
 from components.io.wording import listed
@@ -116,8 +116,11 @@ def retirement(evidence: Evidence) -> Iterator[Finding]:
     is_retired = tables.equals(evidence.proposed.pictures, "split", ledger.RETIRED)[: len(old)]
     retired = (was_test & is_retired).sum()
     if retired >= SIZEABLE_CLASS and retired > was_test.sum() * COLLAPSE_SHARE:
+        # With none left, the finding that nothing can be trained gives the way out.
+        is_any_left = ledger.split_counts(evidence.proposed.pictures)[records.TEST]
+        advice = f" Few would be left to compare models on. {ledger.WAY_OUT}" if is_any_left else ""
         yield Finding(
             "test-set-retired",
             f"Related images or groups link {retired:,} of the {was_test.sum():,} test images to training, "
-            f"which would retire them for good, and leave few to compare models on. {ledger.WAY_OUT}",
+            f"which would retire them for good.{advice}",
         )
