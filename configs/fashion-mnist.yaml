@@ -5,6 +5,7 @@ root: ../everlens-out/fashion-mnist
 data:
   source: /usr/share/datasets/fashion-mnist
   validation_share: 0.03
+  group_related: false  # Keeps the published test set, so that the result can be compared.
 model:
   name: mnist
 train:
