@@ -16,7 +16,7 @@ class CatalogEntry(NamedTuple):
     path: str
     # Whether `path` can be opened. An image inside a file of records has `#` and its number after the name.
     is_file: bool
-    # The generation of the data that first had it. Higher is newer.
+    # The generation of the data in which it last came into use. Higher is newer.
     added: int
     # Equal for images that must share a split, and an image's own when it stands alone. "" in an old catalog.
     cluster: str = ""

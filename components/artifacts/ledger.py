@@ -39,7 +39,7 @@ SCHEMA = pa.schema(
         # Equal for near-duplicates.
         "family": pa.int64(),
         "group": pa.int64(),
-        # The generation that gave it its split.
+        # The generation in which it last came into use.
         "added": pa.int32(),
         # Whether the data uses it. Then `given` is the source's label, and `label` its class.
         "live": pa.bool_(),

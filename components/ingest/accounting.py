@@ -173,7 +173,12 @@ def account(
         pictures,
         split=split,
         group=group,
-        added=np.where(is_new, generation, tables.column(pictures, "added")),
+        # A picture that comes back is as new to the served model as one that never was there.
+        added=np.where(
+            is_new | (is_live & ~tables.column(pictures, "live")),
+            generation,
+            tables.column(pictures, "added"),
+        ),
         live=is_live,
         **{
             name: pc.if_else(classes >= 0, files[name].take(chosen), pictures[name])

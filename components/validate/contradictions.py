@@ -95,13 +95,8 @@ def _sample(catalog: pa.Table, chosen: np.ndarray, labels: np.ndarray) -> np.nda
     """Rows of the catalog, in an order that their pixels decide. Related images count once."""
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(tables.column(catalog, "id")[rows])]
-    cells = (
-        tables.codes(catalog["cluster" if "cluster" in catalog.column_names else "id"].take(rows))[0].astype(
-            np.int64
-        )
-        * (labels.max() + 1)
-        + labels[rows]
-    )
+    clusters, _ = tables.codes(catalog["cluster"].take(rows))
+    cells = clusters.astype(np.int64) * (labels.max() + 1) + labels[rows]
     rows = rows[np.sort(np.unique(cells, return_index=True)[1])]
     rows = rows[np.argsort(labels[rows], kind="stable")]
     rank = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])

@@ -4,10 +4,12 @@ import functools
 import os
 from typing import Any
 
-from components.artifacts import acceptance, ledger
+import numpy as np
+
+from components.artifacts import acceptance, ledger, records
 from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.config.gate import GateSettings
-from components.evaluate.gate.statistics import smallest_margin
+from components.evaluate.gate.statistics import design_effects, smallest_margin
 from components.ingest import ingestion
 from components.ingest.tasks import Runner
 from components.io import storage, tables
@@ -19,6 +21,14 @@ from pipeline.check import group_patterns, page
 from pipeline.engines.local.paths import plain_path
 
 PAGE_NAME = "check.html"
+
+
+def _design_effect(ingested: ingestion.Ingested) -> float:
+    """The gate's estimate for the test set, before any results are known."""
+    catalog = ingested.catalog
+    is_tested = tables.equals(catalog, "status", USED) & tables.equals(catalog, "split", records.TEST)
+    groups, _ = tables.codes(catalog["cluster"].filter(is_tested))
+    return float(design_effects(np.zeros(len(groups)), groups, np.zeros_like(groups), 1)[0])
 
 
 def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:
@@ -33,7 +43,7 @@ def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:
         "classes": tables.counts(catalog["label"].filter(tables.equals(catalog, "status", USED))),
         "splits": splits,
         "retired": ingested.account.retired,
-        "smallest_margin": smallest_margin(splits["test"]),
+        "smallest_margin": smallest_margin(round(splits["test"] / _design_effect(ingested))),
     }
 
 
@@ -57,8 +67,14 @@ def _groups(ingested: ingestion.Ingested) -> dict[str, Any]:
     }
 
 
-def _margin_warnings(margin: float, supported: float) -> list[str]:
-    """`init` gives a small folder a wide margin, which the data then outgrows."""
+def _margin_warnings(margin: float, counts: dict[str, Any]) -> list[str]:
+    """`init` gives a small folder a wide margin, which the data then outgrows. It sees no groups."""
+    supported = counts["smallest_margin"]
+    if supported > 1.25 * max(margin, smallest_margin(counts["splits"]["test"])):
+        return [
+            f"gate.margin is {margin:g}, but the test images come in groups, and support only {supported:g} "
+            "or more. Raise it, or most retrains will be inconclusive."
+        ]
     enough = max(supported, GateSettings().margin)
     text = (
         f"gate.margin is {margin:g}, and the test set now supports {enough:g}. Lower it for a stricter gate."
@@ -96,7 +112,7 @@ def check_data(
         **counts,
         "groups": _groups(ingested),
         "encodings": ingested.encodings,
-        "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
+        "warnings": warnings + _margin_warnings(settings.gate.margin, counts),
         "report": storage.join(settings.root, PAGE_NAME),
     }
     storage.write_bytes(summary["report"], page.render(ingested, findings, summary).encode())

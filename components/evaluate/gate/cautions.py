@@ -1,5 +1,6 @@
 """Reasons to doubt a score. They block nothing, and lead the verdict, `status` and the report."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -11,9 +12,11 @@ from components.io.wording import counted, listed, percent
 
 BLIND_RECALL, BLIND_IMAGES = 0.15, 5
 FAR_SHARE = 0.25
-# Unusual images are harder in any data, so a leak takes this gap, and this many times the errors.
-LEAK_GAP, LEAK_ERRORS = 0.1, 2.5
-VALIDATION_GAP = 0.1
+# Unusual images are harder in any data. Leaked ones stand out by being all but never wrong.
+LEAK_GAP, LEAK_ERRORS = 0.1, 6
+VALIDATION_GAP = 0.05
+# Validation picks the best epoch, which flatters a small split, so bare significance will not do.
+_VALIDATION_SLACK = 1.25
 _GROUP_THEM = "If some images show the same object, group them with data.group_pattern or a `group` column."
 
 
@@ -44,7 +47,9 @@ def accuracy_interval(results: PerImage) -> tuple[float, float]:
 def leak(results: PerImage) -> Iterator[str]:
     far = results.where(far_images(results))
     overall, apart = (each.accuracy(each.predicted) for each in (results, far))
-    is_large = overall - apart >= LEAK_GAP and 1 - apart >= LEAK_ERRORS * (1 - overall)
+    near = far_images(dataclasses.replace(results, similarity=-results.similarity))
+    near_errors = (np.sum(near & ~results.right) + 0.5) / max(near.sum(), 1)
+    is_large = overall - apart >= LEAK_GAP and 1 - apart >= LEAK_ERRORS * near_errors
     if is_large and accuracy_interval(far)[1] < overall:
         yield (
             f"The accuracy may be too high: it is {percent(overall)} overall, but {percent(apart)} on the "
@@ -57,7 +62,8 @@ def validation_gap(results: PerImage, accuracy: float, images: int) -> Iterator[
     tested, (_, test_upper) = results.accuracy(results.predicted), accuracy_interval(results)
     lower, _ = share_interval(accuracy, images / results.design_effect(results.right))
     # Newcombe's interval for a difference, from the two single ones.
-    if accuracy - tested >= max(VALIDATION_GAP, math.hypot(accuracy - lower, test_upper - tested)):
+    reach = math.hypot(accuracy - lower, test_upper - tested)
+    if accuracy - tested >= max(VALIDATION_GAP, _VALIDATION_SLACK * reach):
         yield (
             f"Validation scored {percent(accuracy)}, far above the test set's {percent(tested)}, so it may "
             f"share objects with training. It chose the epoch and the calibration. {_GROUP_THEM}"

@@ -81,7 +81,10 @@ def test_a_winner_of_another_size_and_class_order_is_promoted_with_every_artifac
     [suspect] = found.details.suspects
     assert "/train/" in suspect.path
     assert {(picture.label, picture.predicted) for picture in found.details.regressions} == {("bee", "ant")}
-    assert pathlib.Path(done.report).read_text().count("data:image/jpeg") == 11
+    assert {picture.label for picture in found.details.mistakes} == {"ant"}
+    for tested, learnt in found.details.closest_pairs:
+        assert "/test/" in tested.path and "/train/" in learnt.path
+    assert pathlib.Path(done.report).read_text().count("data:image/jpeg") == 11 + 10 + 2 * 6
 
 
 def test_a_loser_is_not_pushed_until_it_is_promoted_by_hand(insects):

@@ -1,5 +1,6 @@
 """One set of rules, in Python for training and in the graph for serving."""
 
+import base64
 import io
 import random
 import struct
@@ -167,7 +168,8 @@ def test_bare_pixels_are_described_as_their_file_would_be():
 
 
 def test_thumbnail_fits_its_square():
-    small = Image.open(io.BytesIO(decoding.thumbnail(with_orientation(photo(1, (400, 200)), 6), 50)))
+    address = decoding.thumbnail(with_orientation(photo(1, (400, 200)), 6), 50)
+    small = Image.open(io.BytesIO(base64.b64decode(address.removeprefix("data:image/jpeg;base64,"))))
     assert (small.format, small.size) == ("JPEG", (25, 50))
 
 

@@ -250,3 +250,13 @@ def test_of_two_runs_only_one_ledger_counts_and_old_ones_are_dropped(project, tm
     with pytest.raises(ConflictError):
         ledger.commit(project.root, baseline)
     assert ledger.load(project.root).entry == proposals[-1].entry
+
+
+def test_a_picture_that_comes_back_counts_as_new_and_keeps_its_split(project):
+    path, *_ = project.fill("cat", "dog")
+    first, content = project.run().files[path], (project.photos / path).read_bytes()
+    (project.photos / path).unlink()
+    project.run()
+    project.put(path, content)
+    again = project.run().files[path]
+    assert (first["added"], again["added"], again["split"]) == (1, 3, first["split"])

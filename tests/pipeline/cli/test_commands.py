@@ -201,3 +201,10 @@ def test_the_verdict_comes_first_and_the_next_command_can_be_pasted():
     assert text.startswith("promoted: Good.")
     for expected in ("97.50% on 1,200", "/out/serving/2", "everlens predict IMAGE -c 'my photos.yaml'"):
         assert expected in text
+
+
+def test_check_counts_groups_in_the_margin_that_it_supports(call, workdir):
+    alone = call("check", "--json")
+    grouped = call("check", "--set", r"data.group_pattern=^(\w+)/0-00(\d)", "--set", "root=other", "--json")
+    assert grouped["smallest_margin"] > 1.5 * alone["smallest_margin"]
+    assert ["in groups" in " ".join(answer["warnings"]) for answer in (alone, grouped)] == [False, True]

@@ -255,12 +255,18 @@ def test_errors_that_lie_far_from_training_are_a_sign_of_a_leak():
     assert judge(spread).cautions == []
     verdict = judge(dataclasses.replace(spread, similarity=spread.right.astype(float)))
     assert (verdict.far_images, verdict.far_accuracy) == (100, 0.6)
+    # Errors that merely grow with the distance, from a tenth to two fifths, are those of any data.
+    rank = np.arange(4000) % 2000 / 2000
+    graded = first_model(dict.fromkeys("ab", (2000, 0, 0, 0)))
+    is_wrong = np.random.default_rng(0).random(4000) < 0.45 - 0.4 * rank
+    natural = judge(dataclasses.replace(graded, predicted=graded.labels ^ is_wrong, similarity=rank))
+    assert natural.accuracy - natural.far_accuracy > 0.1 and natural.cautions == []
     first_line = verdict.reason.splitlines()[0]
     assert "90% overall, but 60%" in first_line and "data.group_pattern" in first_line
 
 
 @pytest.mark.parametrize(
-    ("accuracy", "images", "said"), [(0.99, 90, True), (0.8, 5000, False), (0.9, 10, False)]
+    ("accuracy", "images", "said"), [(0.99, 90, True), (0.77, 5000, False), (0.9, 10, False)]
 )
 def test_validation_far_above_test_is_remarked_on(accuracy, images, said):
     scored = first_model(dict.fromkeys("ab", (146, 0, 0, 54)))
