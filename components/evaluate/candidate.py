@@ -70,7 +70,7 @@ def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, shown: 
     served_architecture = ModelCard.of(plan.served_dir).architecture if plan.served_dir else None
     return Context(
         served_generation=served_generation,
-        labels_accepted=acceptance.latest(plan.root).generation > served_generation,
+        accepted_generation=acceptance.latest(plan.root).generation,
         view_changed=shown == plan.other_view and plan.architecture == served_architecture,
         validation_accuracy=kept.validation_accuracy if kept else training.start_accuracy,
         validation_images=dataset.splits[records.VALIDATION].count,

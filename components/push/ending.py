@@ -46,7 +46,11 @@ def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
             # TFX's copy may be out of reach of `promote`, in a cluster's own artifact store.
             copy_model(model_dir, root.runs(plan.run, CANDIDATE_FOLDER), record)
             if not held:
-                return plan.result(verdict.outcome, verdict.reason)
+                refusal = plan.result(verdict.outcome, verdict.reason)
+                # Without a key the next run is never `unchanged`, and tries this data in the served view.
+                if any(finding.rule == "view" for finding in verdict.findings):
+                    refusal.key = None
+                return refusal
             opinion = (
                 "passed the gate" if verdict.outcome == "promoted" else f"would have been {verdict.outcome}"
             )

@@ -10,9 +10,9 @@ import tensorflow as tf
 from components.artifacts import records, store
 from components.artifacts.dataset import Dataset
 from components.artifacts.model_card import Architecture, Normalisation
-from components.artifacts.plan import RunPlan
+from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.errors import EverlensError
-from components.io import progress
+from components.io import progress, storage
 from components.io.documents import Document
 from components.train.environment import cpu_precision
 from components.train.fit.calibration import fit_temperature, log_softmax
@@ -93,8 +93,10 @@ def choose_view(plan: RunPlan, dataset: Dataset, start: Start, normalisation: No
         return planned
     with contextlib.suppress(OSError, EverlensError):
         last = _Trial.load(location)
-        if last.key == key or (plan.served_version and images < 2 * last.training_images):
-            return other if last.key == key and last.other_view_won else planned
+        if last.key == key and storage.exists(storage.join(plan.work, CHECKPOINTS)):
+            return other if last.other_view_won else planned
+        if plan.served_version and images < 2 * last.training_images:
+            return planned
     with tf.device("CPU"):
         (ours, labels), (theirs, _) = (
             validation_losses(shown, dataset, start, normalisation) for shown in (planned, other)

@@ -32,12 +32,15 @@ _UNSURE_SHARE = 0.2
 _MOSTLY_SURE = 0.5
 # The contradicted share of a class's new images that makes a pattern.
 _SYSTEMATIC = 0.15
+# Fewer than this share of a folder are never one, however rare the class that they belong to.
+_STRAYS = 0.02
 _FEWEST = 4
 _FALSE_ALARMS = 0.01
 # How many images' worth of evidence the other classes lend to a class with few known images.
 _BORROWED = 40
-# The images of a class that are tried, as long as all classes together stay within the last figure.
-_LEAST_A_CLASS, _MOST_A_CLASS, _MOST_IMAGES = 12, 100, 1000
+# About how many new images are tried. As many known ones are, and no fewer than the second figure.
+_MOST_IMAGES, _LEAST_KNOWN = 1000, 500
+_LEAST_A_CLASS = 12
 _PICTURES = 14
 
 
@@ -51,8 +54,8 @@ class Answers:
     lead: np.ndarray
 
 
-def contradicted(known: Answers, new: Answers) -> np.ndarray:
-    """Flags the new images that are part of a pattern of sure contradictions."""
+def contradicted(known: Answers, new: Answers, arrivals: np.ndarray | None = None) -> np.ndarray:
+    """Flags the new images in a pattern of sure contradictions. `arrivals` are all the new labels."""
     classes = 1 + max(each.max() for each in (known.labels, known.predicted, new.labels, new.predicted))
     is_right = known.predicted == known.labels
     bars = np.full(classes, np.inf)
@@ -61,6 +64,9 @@ def contradicted(known: Answers, new: Answers) -> np.ndarray:
     was_sure, is_sure = (each.lead >= bars[each.predicted] for each in (known, new))
     sure_error_rate, borrowed = np.mean(was_sure & ~is_right), min(_BORROWED, len(is_right) / 2)
     level = _FALSE_ALARMS / len(np.unique(new.labels))
+    sizes = np.bincount(new.labels if arrivals is None else arrivals, minlength=classes).tolist()
+    # How many arrivals each image that was tried stands for.
+    weights = np.array(sizes)[new.labels] / np.bincount(new.labels)[new.labels]
 
     def pattern(confusions: list[tuple[int, int]], compared_with: int) -> np.ndarray:
         """`confusions` are pairs of a label and an answer. Gives none, unless they are a new pattern."""
@@ -70,37 +76,42 @@ def contradicted(known: Answers, new: Answers) -> np.ndarray:
         )
         before, now = np.isin(known.labels, labels).sum(), np.isin(new.labels, labels).sum()
         usual, found = np.sum(was_wrong & was_sure), np.sum(is_wrong & is_sure)
-        is_large = found >= max(_FEWEST, _MOSTLY_SURE * is_wrong.sum(), _SYSTEMATIC * compared_with)
-        if not is_large:
+        is_large = found >= max(_FEWEST, _MOSTLY_SURE * is_wrong.sum(), _STRAYS * now)
+        if not (is_large and weights[is_wrong & is_sure].sum() >= _SYSTEMATIC * compared_with):
             return np.zeros_like(is_wrong)
         # A confusion that was common, however unsure, may well be sure next time.
         lent = borrowed * max(sure_error_rate, _MOSTLY_SURE * was_wrong.sum() / max(before, 1))
         chance = betabinom.sf(found - 1, now, usual + lent + 0.5, before - usual + borrowed - lent + 0.5)
         return is_wrong & is_sure & (chance <= level)
 
-    sizes, flagged = collections.Counter(new.labels.tolist()), np.zeros(len(new.labels), bool)
+    flagged, present = np.zeros(len(new.labels), bool), set(new.labels.tolist())
     is_doubted = is_sure & (new.predicted != new.labels)
     doubts = set(zip(new.labels[is_doubted].tolist(), new.predicted[is_doubted].tolist(), strict=True))
+    # A loss is measured against the folder that it went to, or against what is left under its own name.
     for label, answer in doubts:
-        flagged |= pattern([(label, answer)], sizes[label])
+        flagged |= pattern([(label, answer)], min(sizes[label], 2 * sizes[answer]))
         if label < answer and (answer, label) in doubts:
             flagged |= pattern([(label, answer), (answer, label)], sizes[label] + sizes[answer])
-    # A class that was scattered over the others. It is measured against what is left under its own name.
-    for answer in {answer for _, answer in doubts if sizes[answer] >= _FEWEST}:
-        flagged |= pattern([(it, answer) for it in sizes if it != answer], 2 * sizes[answer])
+    # A class that was scattered over the others.
+    for answer in {answer for _, answer in doubts}:
+        flagged |= pattern([(it, answer) for it in present - {answer}], 2 * sizes[answer])
     return flagged
 
 
-def _sample(catalog: pa.Table, chosen: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Rows of the catalog, in an order that their pixels decide. Related images count once."""
+def _unrelated(catalog: pa.Table, chosen: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One of the flagged rows for each cluster and label, in an order that their pixels decide."""
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(tables.column(catalog, "id")[rows])]
     clusters, _ = tables.codes(catalog["cluster"].take(rows))
     cells = clusters.astype(np.int64) * (labels.max() + 1) + labels[rows]
-    rows = rows[np.sort(np.unique(cells, return_index=True)[1])]
+    return rows[np.sort(np.unique(cells, return_index=True)[1])]
+
+
+def _sample(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """The classes take turns, so a large one gets what the small ones leave."""
     rows = rows[np.argsort(labels[rows], kind="stable")]
-    rank = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    return rows[rank < np.clip(_MOST_IMAGES // max(len(set(labels[rows])), 1), _LEAST_A_CLASS, _MOST_A_CLASS)]
+    turn = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    return rows[(turn < _LEAST_A_CLASS) | (turn <= np.sort(turn)[:count][-1])]
 
 
 def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -> Iterator[Finding]:
@@ -119,10 +130,9 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
         return
     from components.registry.loading import probabilities_of  # Only now, since it loads TensorFlow.
 
-    samples, ids = (
-        [_sample(catalog, chosen, labels) for chosen in (is_known, is_new)],
-        tables.column(catalog, "id"),
-    )
+    arrivals, ids = _unrelated(catalog, is_new, labels), tables.column(catalog, "id")
+    tried = _sample(arrivals, labels, _MOST_IMAGES)
+    samples = [_sample(_unrelated(catalog, is_known, labels), labels, max(len(tried), _LEAST_KNOWN)), tried]
     rows = np.concatenate(samples)
     contents = {image.id: image.content for image in read_images(set(ids[rows].tolist()))}
     given = probabilities_of(plan.served_dir, [contents[image] for image in ids[rows].tolist()])
@@ -134,7 +144,7 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
         Answers(labels[rows[part]], probabilities[part].argmax(axis=1), (first - second)[part])
         for part in (slice(len(samples[0])), slice(len(samples[0]), None))
     )
-    flagged = np.flatnonzero(contradicted(known, new))
+    flagged = np.flatnonzero(contradicted(known, new, labels[arrivals]))
     if not len(flagged):
         return
     confusions = collections.Counter(zip(new.labels[flagged], new.predicted[flagged], strict=True))

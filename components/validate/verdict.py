@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import changes, ledger
+from components.artifacts import acceptance, changes, ledger
 from components.artifacts.changes import Comparison
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
@@ -45,12 +45,12 @@ def _own_findings(proposed: Ledger) -> list[Finding]:
 
 
 def _without_mended_images(comparison: Comparison, pictures: pa.Table, plan: RunPlan) -> Comparison:
-    """To relabel or remove images that no served model has learnt is to mend a batch, and never a fault."""
+    """To relabel or remove images that were neither learnt nor vouched for is to mend a batch."""
     if plan.served_dir is None:
         return comparison
-    is_unlearnt = tables.column(pictures, "added") > VersionRecord.of(plan.served_dir).generation
-    is_mended = is_unlearnt & (comparison.before != comparison.after)
-    return dataclasses.replace(comparison, before=np.where(is_mended, -1, comparison.before))
+    trusted = max(VersionRecord.of(plan.served_dir).generation, acceptance.latest(plan.root).generation)
+    is_untrusted = (tables.column(pictures, "added") > trusted) & (comparison.before >= 0)
+    return dataclasses.replace(comparison, before=np.where(is_untrusted, comparison.after, comparison.before))
 
 
 def judge(

@@ -19,8 +19,8 @@ class Context:
 
     # The generation of the data that the served model was trained on. Later images are new to it.
     served_generation: int = 0
-    # Whether the owner has vouched for the labels of the new images.
-    labels_accepted: bool = False
+    # The last generation whose labels the owner has vouched for.
+    accepted_generation: int = 0
     # Whether Everlens, and not the owner, gave the candidate another view than the served model's.
     view_changed: bool = False
     validation_accuracy: float | None = None
@@ -89,8 +89,8 @@ def _findings(
     yield class_rules.recall_losses(results, served, settings)
     if (pairs := results.pairs(served, recent)).images:
         yield overall_rules.on_recent(pairs, settings.margin)
-    is_known = results.added <= context.served_generation
-    if is_known.any() and not is_known.all() and not context.labels_accepted:
+    is_known = results.added <= max(context.served_generation, context.accepted_generation)
+    if is_known.any() and not is_known.all():
         yield _on_known_images(results.where(is_known), settings)
     if context.view_changed:
         yield overall_rules.new_view(results.pairs(served), name)

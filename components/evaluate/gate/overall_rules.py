@@ -117,7 +117,7 @@ def new_view(pairs: Pairs, baseline: str) -> Finding:
     """Callers may rely on what the model looks at, so a tie is no reason to change it."""
     if pairs.gained > pairs.lost:
         return Finding(rule="view", status="passed", text=f"With another view, it beats {baseline}.")
-    text = f"It has another view than {baseline}, and does not beat it. The next retrain keeps the old view."
+    text = f"It has another view than {baseline}, and does not beat it. The next run keeps the old view."
     return Finding(rule="view", status="unsure", text=text)
 
 

@@ -10,7 +10,9 @@ from unittest import mock
 import pytest
 
 from components.artifacts.evaluation import Evaluation
+from components.config.gate import GateSettings
 from components.errors import EverlensError
+from components.evaluate.gate.decision import Context, decide
 from components.io import storage
 from components.io.root import Root
 from components.push import ending
@@ -20,7 +22,7 @@ from components.registry.versions import VersionRecord, damage
 from components.runs import outcomes
 from components.runs.outcomes import close_dead_run
 from pipeline.engines.cluster.task import Task, TaskAttempt
-from tests.support.made_up import LOSING, Deployment, results
+from tests.support.made_up import LOSING, Deployment, evaluation, results
 
 
 def test_a_blessed_model_becomes_the_next_version_and_says_where_it_came_from(deployment):
@@ -193,3 +195,11 @@ def test_a_cluster_task_that_is_stopped_just_after_publishing_records_a_promotio
     assert [(run.outcome, run.version) for run in outcomes.run_history(deployment.root).newest_first()] == [
         ("promoted", 1)
     ]
+
+
+def test_data_that_was_refused_in_another_view_is_not_unchanged_next_time(deployment):
+    deployment.run()
+    assert deployment.run(LOSING).key is not None
+    plan, found = deployment.begin(), evaluation(LOSING)
+    found.verdict = decide(LOSING, GateSettings(), Context(view_changed=True))
+    assert ending.end_run(plan, found, deployment.export(plan)).key is None

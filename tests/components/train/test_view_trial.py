@@ -7,6 +7,8 @@ import tensorflow as tf
 from PIL import Image
 
 from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.plan import CHECKPOINTS
+from components.io import storage
 from components.io.arrays import save_arrays
 from components.train import view_trial
 from components.train.export import export_model
@@ -48,12 +50,15 @@ def trial(project, tmp_path):
     return prepare
 
 
-def test_a_mark_at_the_edge_wins_the_whole_frame_back_and_is_tried_once(trial, monkeypatch):
+def test_a_mark_at_the_edge_wins_the_whole_frame_back_for_one_verdict(trial, project, monkeypatch):
     choose = trial([0, 2])
-    assert choose(CROP, WHOLE, served_version=1) == WHOLE
+    assert choose(CROP, WHOLE, served_version=1, key="k") == WHOLE
     monkeypatch.delattr(view_trial, "validation_losses")
-    assert choose(CROP, WHOLE, served_version=1) == WHOLE
-    assert choose(CROP, WHOLE, served_version=1, key="a few more images") == CROP
+    storage.write_bytes(project.root.work("k-1", CHECKPOINTS, "step-1.npz"), b"")
+    assert choose(CROP, WHOLE, served_version=1, key="k") == WHOLE
+    # The checkpoints go with the verdict. Version 1 is still served, so that candidate was refused.
+    storage.remove(project.root.work())
+    assert choose(CROP, WHOLE, served_version=1, key="k") == CROP
 
 
 def test_clutter_around_a_central_subject_wins_the_crop(trial):

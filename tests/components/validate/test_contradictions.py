@@ -55,6 +55,14 @@ def test_honest_batches_pass(batch, known, new):
     )
 
 
+@pytest.mark.parametrize("left", [0, 50])
+def test_a_rare_class_that_is_filed_under_the_common_one_is_found(left):
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1], [900, 100])
+    known = Answers(truth[::3], truth[::3], rng.normal(6, 1.5, len(truth[::3])))
+    filed = np.repeat([0, 1], [1000 - left, left])
+    assert contradicted(known, Answers(filed, truth, rng.normal(6, 1.5, 1000))).sum() > 30
+
+
 def test_a_confusion_that_the_model_always_had_is_no_news():
     def confused(seed):
         clean = answers(seed, 60)
@@ -94,13 +102,26 @@ def test_only_a_doubt_about_labels_is_answered_by_accepting():
     assert list(map(vouches_for_labels, ([], [mix], [mix, labels]))) == [True, False, True]
 
 
-def test_a_large_batch_that_no_model_learnt_can_be_mended_or_removed_unattended(project, tmp_path):
-    insects = Insects(tmp_path, ant=20, bee=20)
-    insects.run()
-    add_images(tmp_path / "delivery", "ant", 300)
-    shutil.move(tmp_path / "delivery/ant", project.photos / "train/bee/new")
+def test_a_batch_that_was_refused_can_be_mended_or_removed_unattended(project, tmp_path):
+    Insects(tmp_path, ant=20, bee=20, cow=20).run()
+    for name, folder in (("ant", "bee"), ("bee", "ant"), ("cow", "cow")):
+        add_images(tmp_path / "delivery", name, 300)
+        shutil.move(tmp_path / "delivery" / name, project.photos / "train" / folder / "new")
+
+    def swap():
+        for old, new in (("ant", "x"), ("bee", "ant"), ("x", "bee")):
+            project.move(f"train/{old}/new", f"train/{new}/new")
+
+    # It enters the ledger as if only the gate had caught it.
     assert CONTRADICTED in project.run(accept=True).stops
-    project.move("train/bee/new", "train/ant/new")
-    assert project.run(accept=True).stops.keys() <= {"class-mix-shifted"}
-    shutil.rmtree(project.photos / "train/ant/new")
+    swap()
     assert not project.run().stops
+    for name in ("ant", "bee", "cow"):
+        shutil.move(project.photos / "train" / name / "new", tmp_path / "delivery" / name)
+    assert not project.run().stops
+
+    for name in ("ant", "bee", "cow"):
+        shutil.move(tmp_path / "delivery" / name, project.photos / "train" / name / "new")
+    acceptance.record(project.root, project.run().ingested.account.proposed.entry.generation)
+    swap()
+    assert "labels-changed" in project.run().stops

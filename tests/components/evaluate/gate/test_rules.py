@@ -281,7 +281,9 @@ def test_a_mislabelled_batch_cannot_outvote_the_images_that_were_known():
     assert verdict.served.lower > 0.8
     assert (verdict.outcome, list(faults(verdict))) == ("rejected", ["known"])
     assert "recall of a fell from 100% to 70%" in verdict.reason and "check --accept" in verdict.reason
-    assert decide(scored, GateSettings(), Context(1, labels_accepted=True)).outcome == "promoted"
+    assert decide(scored, GateSettings(), Context(1, accepted_generation=2)).outcome == "promoted"
+    later_batch = dataclasses.replace(scored, added=np.where(scored.added == 2, 3, 1))
+    assert decide(later_batch, GateSettings(), Context(1, accepted_generation=2)).outcome == "rejected"
 
 
 def test_a_loss_on_the_known_images_that_no_single_class_shows_is_rejected():
