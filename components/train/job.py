@@ -82,7 +82,9 @@ def train(location: str) -> Training:
         parent = None if storage.is_remote(location) else beside(location, "")
         cache_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="everlens-cache-", dir=parent))
         training = Training(job, recipe, devices, cache_dir)
-        signal.signal(signal.SIGTERM, lambda *_: training.stop_requested.set())
+        # A KeyboardInterrupt inside one of TensorFlow's callbacks would come out as another error.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: training.stop_requested.set())
         if service:
             watchdog = data_service.Watchdog(service, lambda fault: _fail(location, fault))
             stack.callback(watchdog.stop)
