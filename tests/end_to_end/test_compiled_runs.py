@@ -101,6 +101,8 @@ def test_a_model_is_served_then_replaced_then_left_alone(tmp_path, cli, kubeflow
         [model_run] = harness.outputs["Trainer"]["model_run"].artifacts
         assert TrainingSummary.load(f"{model_run.uri}/training.json").resumed_from_step > 0
 
+        # To train without the service would be a change.
+        on_kubeflow["train"] = on_vertex["train"]
         for server, sections in ((kubeflow, on_kubeflow), (vertex, on_vertex)):
             harness, third = story.run(server, sections)
             assert (third.outcome, third.version, list(harness.outputs)) == ("unchanged", 2, ["Plan"])
