@@ -17,8 +17,8 @@ from components.evaluate.gate import decision
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.evaluate.gate.statistics import TYPICAL_DISAGREEMENT
 
-SIZES = (50, 300, 1_000, 2_000, 10_000, 100_000)
-GROUPED_SIZES = (300, 1_000, 3_000, 10_000, 30_000)
+SIZES = (50, 300, 1_000, 2_000, 10_000)
+GROUPED_SIZES = (1_000, 5_000, 30_000)
 CLASSES = 10
 SERVED_ACCURACY = 0.9
 RECENT_SHARE = 0.1
