@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-from scipy.stats import betabinom
 
 from components.artifacts import acceptance, records
 from components.artifacts.dataset import USED
@@ -56,6 +55,8 @@ class Answers:
 
 def contradicted(known: Answers, new: Answers, arrivals: np.ndarray | None = None) -> np.ndarray:
     """Flags the new images in a pattern of sure contradictions. `arrivals` are all the new labels."""
+    from scipy.stats import betabinom  # Slow to import, and most checks have no new labels to test.
+
     classes = 1 + max(each.max() for each in (known.labels, known.predicted, new.labels, new.predicted))
     is_right = known.predicted == known.labels
     bars = np.full(classes, np.inf)
