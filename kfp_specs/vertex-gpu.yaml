@@ -954,10 +954,13 @@ root:
                     "mean": [],
                     "deviation": [],
                     "image_size": "auto",
+                    "max_latency_ms": null,
+                    "keep_network": true,
                     "warm_start": true,
                     "data_format": "channels_last"
                    },
                    "train": {
+                    "effort": "auto",
                     "epochs": "auto",
                     "batch_size": "auto",
                     "batch_per_replica": true,

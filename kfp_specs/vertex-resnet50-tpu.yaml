@@ -945,10 +945,13 @@ root:
                     "mean": [],
                     "deviation": [],
                     "image_size": 224,
+                    "max_latency_ms": null,
+                    "keep_network": true,
                     "warm_start": false,
                     "data_format": "channels_last"
                    },
                    "train": {
+                    "effort": "auto",
                     "epochs": 90,
                     "batch_size": 128,
                     "batch_per_replica": true,

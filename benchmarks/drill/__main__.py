@@ -55,7 +55,7 @@ def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, 
 
 
 def _small(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
-    pool = pools.class_folders(source, outside_per_class=60)
+    pool = pools.class_folders(source, outside_per_class=200)
     *common, rare = pool.arrivals
     owner = Owner(folder / "photos", pool, {**dict.fromkeys(common, 7), rare: 2})
     owner.add({**dict.fromkeys(common, 95), rare: 20})
@@ -63,6 +63,10 @@ def _small(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str,
     drill.play(calendars.small_user())
     if len(drill.gains) < 2:
         drill.faults.append(f"only {len(drill.gains)} fresher models followed the first")
+    if drill.rows[-1].served <= drill.rows[0].served:
+        drill.faults.append("the last model is no better than the first")
+    if (worst := min((gain for gain, _ in drill.gains), default=0)) < -0.01:
+        drill.faults.append(f"a promotion lost {-100 * worst:.1f} points")
     return drill, {}
 
 
@@ -97,6 +101,7 @@ def main() -> None:
         "lowest_by_the_stock_rule": min(row.stock for row in drill.rows),
         "worst_promotion": min((gain for gain, _ in drill.gains), default=None),
         "worst_class_in_a_promotion": min((worst for _, worst in drill.gains), default=None),
+        "right_to_wrong_by_promotion": drill.right_to_wrong,
         "polls": drill.watcher.polls,
         "images": {
             name: len(getattr(drill.audit, name)) for name in ("learnt", "scored", "resaved", "leaked")

@@ -56,6 +56,8 @@ class Drill:
         self.faults: list[str] = []
         # What each promotion gained on the outside set, overall and in its worst class.
         self.gains: list[tuple[float, float]] = []
+        # The share of the outside set that each promotion newly got wrong.
+        self.right_to_wrong: list[float] = []
         self._version: int | None = None
         self._served: Judged | None = None
         self._replaced: Judged | None = None
@@ -146,6 +148,7 @@ class Drill:
         gain = self.accuracy(new, known) - self.accuracy(old, known)
         worst, name = min((self.accuracy(new, [name]) - self.accuracy(old, [name]), name) for name in known)
         self.gains.append((gain, worst))
+        self.right_to_wrong.append(float(np.mean(old.right & ~new.right)))
         unlearnt = [it for it in new.model.labels if it not in known and self.accuracy(new, [it]) < _COLLAPSE]
         return [
             *[f"a promotion lost {-100 * gain:.1f} points"] * (gain < -self.margin),

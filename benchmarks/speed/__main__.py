@@ -8,7 +8,7 @@ import shutil
 import tempfile
 
 from benchmarks.speed import table
-from benchmarks.speed.rows import digits, flowers, ingest, inputs, steps
+from benchmarks.speed.rows import digits, embeddings, flowers, ingest, inputs, steps
 from benchmarks.speed.timing import Bench
 from components.train.environment import cpu_precision
 
@@ -16,6 +16,7 @@ GROUPS = {
     "digits": digits.rows,
     "input": inputs.rows,
     "step": steps.rows,
+    "embedding": embeddings.rows,
     "flowers": flowers.rows,
     "ingest": ingest.rows,
     "service": inputs.service_rows,

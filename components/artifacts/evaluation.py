@@ -5,7 +5,7 @@ from typing import Literal
 import pydantic
 
 from components.artifacts.dataset import DataChanges
-from components.artifacts.training import Epoch
+from components.artifacts.training import Epoch, Trial
 from components.io.documents import Document
 from components.io.wording import counted, percent, points
 
@@ -38,6 +38,10 @@ class Comparison(pydantic.BaseModel):
     difference: float
     lower: float
     upper: float
+
+    @property
+    def right_to_wrong(self) -> float:
+        return self.lost / self.images
 
     def sentence(self) -> str:
         return (
@@ -79,6 +83,7 @@ class Verdict(pydantic.BaseModel):
         if self.served:
             figures |= {
                 "served_accuracy": self.served.accuracy,
+                "right_to_wrong": self.served.right_to_wrong,
                 "difference": self.served.difference,
                 "difference_lower": self.served.lower,
                 "difference_upper": self.served.upper,
@@ -128,6 +133,8 @@ class Details(pydantic.BaseModel):
     confusions: list[Confusion] = []
     calibration: list[CalibrationBin] = []
     temperature: float = 1.0
+    trials: list[Trial] = []
+    balanced_trials: bool = False
     epochs: list[Epoch] = []
     best_epoch: int = 0
     stopped_because: str = ""

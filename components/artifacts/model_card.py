@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import pydantic
 
-from components.config.networks import View, input_shape
+from components.config.backbones import BACKBONES
+from components.config.networks import Pooling, View, input_shape
 from components.io import storage
 from components.io.documents import Document
 
@@ -25,15 +27,24 @@ class Architecture(pydantic.BaseModel):
     crop_fraction: float = 0.875
     # The width over the height of the network's input. It has about the area of a square of `image_size`.
     aspect: float = 1.0
+    pooling: Pooling = "mean"
 
     @property
     def shape(self) -> tuple[int, int]:
         return input_shape(self.image_size, self.aspect)
 
+    def framing(self) -> dict[str, Any]:
+        """All that decides which pixels the network gets."""
+        return self.model_dump(exclude={"name", "pooling"})
+
+    def cropped(self) -> "Architecture":
+        return self.model_copy(update={"view": "crop", "aspect": 1.0})
+
     def describe(self) -> str:
         height, width = self.shape
         size = f"{width} px" if height == width else f"{width} x {height} px"
-        return f"{self.name} at {size} ({'central crop' if self.view == 'crop' else 'whole frame'})"
+        view = "central crop" if self.view == "crop" else "whole frame"
+        return f"{self.name} at {size} ({view}{', strongest patches' if self.pooling == 'peak' else ''})"
 
     @property
     def needed_short_side(self) -> int:
@@ -46,6 +57,10 @@ class Normalisation(pydantic.BaseModel):
 
     mean: list[float]
     deviation: list[float]
+
+    @classmethod
+    def published(cls, backbone: str) -> "Normalisation":
+        return cls(mean=list(BACKBONES[backbone].mean), deviation=list(BACKBONES[backbone].deviation))
 
 
 class ModelCard(Document):
@@ -61,6 +76,15 @@ class ModelCard(Document):
     ledger: str = ""
     # `data.rename` as it was in training.
     renamed: dict[str, str] = {}
+    # Set if the backbone is frozen: the key of its stored embeddings. Its head has learnt validation too.
+    embeddings: str = ""
+    # Those of the training and validation splits.
+    images: int = 0
+    # The short side of the records that the search had, and how many images it chose this network on.
+    stored_size: int = 0
+    searched_images: int = 0
+    # As the search measured it, under `model.max_latency_ms`.
+    latency_ms: float | None = None
 
     def classes_today(self, renamed: Mapping[str, str], present: Collection[str]) -> list[str]:
         """A class stays itself when its entry in `data.rename` is added, changed or removed."""

@@ -15,12 +15,26 @@ from components.io.root import Root
 from components.settings import Settings
 
 # Raise it when the same images and settings would give another model or another verdict.
-TRAINING_VERSION = 2
+TRAINING_VERSION = 3
 PLAN_FILE = "plan.json"
 # The artifact's custom property that the DAG branches on.
 DECISION = "decision"
 # In `work`, beside one folder for each run that is training.
 CHECKPOINTS = "checkpoints"
+
+
+class SearchSpace(pydantic.BaseModel):
+    """The frozen backbones that the Trainer may fit a head on."""
+
+    # The cheapest first.
+    candidates: list[Architecture]
+    # If not, there is one candidate: the served network, with its view and pooling.
+    is_open: bool
+    tries_crop: bool = False
+    # Whether training beyond the head is tried without being asked for.
+    may_go_deeper: bool = False
+    # For small images: a network to train from nothing, should pretrained features not suit them.
+    from_scratch: Architecture | None = None
 
 
 class RunPlan(Document):
@@ -30,7 +44,9 @@ class RunPlan(Document):
     key: str
     code_version: str
     settings: Settings
+    # Under a search, it is only the first candidate.
     architecture: Architecture
+    search: SearchSpace | None = None
     # The Trainer takes this one instead, if validation favours it.
     other_view: Architecture | None = None
     # The short side that ingest shrinks larger images to.
@@ -54,6 +70,9 @@ class RunPlan(Document):
         """Where training keeps its progress until the run has a verdict."""
         return self.root.work(f"{self.key}-{self.served_version or 0}")
 
+    def describe_network(self) -> str:
+        return describe_network(self.architecture, self.search)
+
     def result(self, outcome: Outcome, reason: str, **fields: Any) -> RunResult:
         """This run's result. The pinned model stays served unless `fields` say otherwise."""
         served = {"version": self.served_version, "model_dir": self.served_dir}
@@ -62,6 +81,15 @@ class RunPlan(Document):
     @classmethod
     def from_artifact(cls, uri: str) -> "RunPlan":
         return cls.load(storage.join(uri, PLAN_FILE))
+
+
+def describe_network(architecture: Architecture, search: SearchSpace | None) -> str:
+    if search is None or len(search.candidates) == 1:
+        return architecture.describe()
+    names = list(dict.fromkeys(candidate.name for candidate in search.candidates))
+    if len(names) == 1:
+        return f"{names[0]} at the size that does best"
+    return f"the best of {', '.join(names[:-1])} and {names[-1]}"
 
 
 def weights_digest(weights: str) -> str:

@@ -1,7 +1,7 @@
 """The tf.Examples that ExampleGen writes, and their reader. Record files are not compressed."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from components.errors import EverlensError
@@ -37,6 +37,10 @@ class StoredImage(NamedTuple):
             b"".join(features[TEXT].bytes_list.value).decode(),
             features[ENCODED].bytes_list.value[0],
         )
+
+
+# Gives the stored images that have these ids.
+ImageReader = Callable[[set[int]], Iterable[StoredImage]]
 
 
 def read_shard(location: str) -> Iterator[bytes]:

@@ -38,6 +38,8 @@ class RunResult(Document):
     test_images: int | None = None
     # On the test images that are least like any training image.
     far_accuracy: float | None = None
+    # The share of the test images that the served model gets right, and the candidate wrong.
+    right_to_wrong: float | None = None
     report: str | None = None
     stages: dict[str, float] = {}
     warnings: list[str] = []

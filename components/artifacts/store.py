@@ -15,6 +15,8 @@ FACTS_FILE, PLACES_FILE, IN_USE_FILE = INDEX_FILES = "facts.parquet", "places.pa
 SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
 # What the Trainer computed from a shard, under the shard's name and one more suffix.
 ACTIVATIONS = "activations"
+# A folder for each backbone and view that images have been through.
+EMBEDDINGS = "embeddings"
 # What the last evaluation's models said about the test shards.
 PREDICTIONS_FILE = "predictions.npz"
 VIEW_TRIAL_FILE = "view-trial.json"

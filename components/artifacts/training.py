@@ -2,6 +2,7 @@
 
 import pydantic
 
+from components.artifacts.model_card import Architecture, Normalisation
 from components.io.documents import Document
 
 SUMMARY_FILE = "training.json"
@@ -27,6 +28,27 @@ class Suspect(pydantic.BaseModel):
     confidence: float
 
 
+class Trial(pydantic.BaseModel):
+    """One candidate's scores on images that it had not learnt. One that was too slow has none."""
+
+    model: str
+    images: int = 0
+    accuracy: float | None = None
+    loss: float | None = None
+    latency_ms: float | None = None
+    kept: bool = False
+
+
+class Choice(pydantic.BaseModel):
+    """What a search settled on. The model's card has these fields too."""
+
+    architecture: Architecture
+    normalisation: Normalisation
+    pretrained: bool
+    embeddings: str = ""
+    latency_ms: float | None = None
+
+
 class TrainingSummary(Document):
     epochs: list[Epoch]
     # The epoch whose weights were kept. 0 is the starting point.
@@ -39,3 +61,7 @@ class TrainingSummary(Document):
     resumed_from_step: int = 0
     # The most confident first.
     suspects: list[Suspect] = []
+    choice: Choice | None = None
+    trials: list[Trial] = []
+    # Whether every class has the same share in the trials' figures.
+    balanced: bool = False

@@ -2,20 +2,22 @@
 
 from typing import Literal
 
+from components.config.backbones import BACKBONES
+
 MNIST = "mnist"
-IMAGENET_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 SMALL_RESNETS = ("resnet20", "resnet56")
-BUILT_IN = (MNIST, *IMAGENET_RESNETS, *SMALL_RESNETS)
+BUILT_IN = (MNIST, *BACKBONES, *SMALL_RESNETS)
 
 MNIST_SIZE = 28
-IMAGENET_MEAN = [123.675, 116.28, 103.53]
-IMAGENET_DEVIATION = [58.395, 57.12, 57.375]
-# The evaluation crop that timm's a1_in1k weights were published with.
-IMAGENET_CROP_FRACTION = 0.95
+# Images up to this short side count as small.
+SMALL_IMAGE_SIZE = 64
 # The shares of red, green and blue in grey (ITU-R BT.601).
 LUMINANCE = [0.299, 0.587, 0.114]
 
 View = Literal["crop", "whole", "shift"]
+# A head scores the image's embedding, or each patch, and then takes each class's strongest ones.
+Pooling = Literal["mean", "peak"]
+PEAK_PATCHES = 2
 
 
 def input_shape(image_size: int, aspect: float) -> tuple[int, int]:

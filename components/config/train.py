@@ -9,6 +9,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from components.config import networks
+from components.config.backbones import BACKBONES
 from components.config.networks import View
 from components.config.section import Auto, Section, absolute, reachable
 
@@ -18,6 +19,7 @@ WEIGHTS_BY_NAME = ("auto", "imagenet", "none")
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ServiceSharding = Literal["dynamic", "parallel_epochs"]
+Effort = Literal["auto", "fast", "thorough"]
 DataFormat = Literal["channels_last", "channels_first"]
 
 
@@ -35,6 +37,8 @@ class ModelSettings(Section):
     mean: list[float] = []
     deviation: list[PositiveFloat] = []
     image_size: Annotated[int, Field(ge=8, le=4096)] | Auto = "auto"
+    max_latency_ms: PositiveFloat | None = None
+    keep_network: bool = True
     warm_start: bool = True
     data_format: DataFormat = "channels_last"
 
@@ -59,10 +63,18 @@ class ModelSettings(Section):
         """Why the other keys do not suit a network, if they do not."""
         if network == networks.MNIST and self.image_size not in ("auto", networks.MNIST_SIZE):
             return "the mnist network takes 28 px images; remove image_size or choose a ResNet"
-        if self.weights == "imagenet" and network not in ("auto", *networks.IMAGENET_RESNETS):
+        if self.weights == "imagenet" and network not in ("auto", *BACKBONES):
             return (
                 f"there are no ImageNet weights for {network}; "
-                f"set weights to none, or choose one of {', '.join(networks.IMAGENET_RESNETS)}"
+                f"set weights to none, or choose one of {', '.join(BACKBONES)}"
+            )
+        searched = [name for name, backbone in BACKBONES.items() if backbone.sizes]
+        if self.max_latency_ms and (
+            network not in ("auto", networks.MNIST, *searched) or self.weights == "none"
+        ):
+            return (
+                "max_latency_ms limits the search among pretrained networks; remove it, or use "
+                f"pretrained weights with the name auto or one of {', '.join(searched)}"
             )
         channels = (1,) if network == networks.MNIST else (1, 3)
         if (self.mean or self.deviation) and not len(self.mean) == len(self.deviation) in channels:
@@ -77,6 +89,7 @@ class ModelSettings(Section):
 
 
 class TrainSettings(Section):
+    effort: Effort = "auto"
     epochs: PositiveInt | Auto = "auto"
     batch_size: PositiveInt | Auto = "auto"
     batch_per_replica: bool = True
@@ -115,6 +128,18 @@ class TrainSettings(Section):
     precision: Precision | Auto = "auto"
     steps_per_execution: PositiveInt | Auto = "auto"
     checkpoint_seconds: NonNegativeFloat = 60.0
+
+    @property
+    def asks_for_augmentation(self) -> bool:
+        """Of the kinds that work on pixels, and so rule out stored activations."""
+        mixes = self.randaugment or self.mixup or self.cutmix
+        return bool(mixes or self.flip is True or self.min_crop_area != "auto")
+
+    @property
+    def asks_for_the_loop(self) -> bool:
+        """Whether a key is set that a head on frozen embeddings would have to ignore."""
+        chosen = (self.epochs, self.learning_rate, self.optimizer, self.frozen_stages)
+        return any(it != "auto" for it in chosen) or self.asks_for_augmentation or bool(self.tf_data_service)
 
     @pydantic.field_validator("tf_data_service")
     @classmethod

@@ -22,6 +22,7 @@ from components.evaluate.scoring import ScoredModel, model_digest, score
 from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
 from components.io import progress, storage
 from components.registry import serving
+from components.registry.loading import stored_probabilities
 from components.registry.publishing import require_still_served
 from components.registry.versions import VersionRecord, damage, describe_files
 from components.sources import must_pass
@@ -88,19 +89,22 @@ def evaluate(
     """Writes the per-image results and the TFMA evaluation to `folder`."""
     root, settings, test = plan.root, plan.settings.gate, dataset.splits[records.TEST]
     renamed = {old: new for old, new in plan.settings.data.rename.items() if old not in dataset.class_ids}
+    entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
 
     def scored_model(folder: str, version: int | None = None) -> ScoredModel:
         card = ModelCard.of(folder)
         classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
         # `baseline_versions` has checked each version's files against its record.
         files = VersionRecord.of(folder).files if version else describe_files(folder)
-        return ScoredModel(folder, classes, card.architecture.image_size, model_digest(files), version)
+        estimates = stored_probabilities(root, folder, entries)
+        return ScoredModel(
+            folder, classes, card.architecture.image_size, model_digest(files), version, estimates
+        )
 
     candidate = scored_model(model_dir)
     baselines = [
         scored_model(root.serving(version), version) for version in baseline_versions(plan, dataset.ledger)
     ]
-    entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
     sample = _sample(test, entries)
     expected = must_pass.expected_labels(settings.must_pass, renamed, plan.settings.data.encoding)
 

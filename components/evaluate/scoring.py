@@ -1,7 +1,11 @@
-"""Scores the test split on Beam. Each shard is read once, and a baseline is asked only about new shards."""
+"""Scores the test split on Beam. Each shard is read once, and a baseline is asked only about new shards.
+
+A model with a frozen backbone is asked only where its stored embeddings leave the answer in doubt.
+"""
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +28,8 @@ from components.registry.versions import FileRecord
 
 _PIXELS_A_BATCH = 32 * 224 * 224
 _LARGEST_BATCH = 256
+# Stored embeddings are rounded, so where the second class has this share of the first, the export decides.
+_NEAR_TIE = 0.7
 
 
 def model_digest(files: Mapping[str, FileRecord]) -> str:
@@ -54,6 +60,8 @@ class ScoredModel:
     digest: str
     # None for the candidate.
     version: int | None = None
+    # By the image's id, as its stored embedding gives them.
+    estimates: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +73,10 @@ class _Task:
 
 
 class _Loaded:
-    """The models of one process. `Shared` needs an object that it can refer to weakly."""
+    """The models of one process, each loaded when first asked. `Shared` refers to it weakly."""
 
-    def __init__(self, scored_models: Sequence[ScoredModel]) -> None:
-        self.models = [load_model(scored_model.model_dir) for scored_model in scored_models]
+    def __init__(self) -> None:
+        self.model = functools.cache(load_model)
 
 
 class _ScoreShard(beam.DoFn):
@@ -86,28 +94,36 @@ class _ScoreShard(beam.DoFn):
         self._shared = Shared()
 
     def setup(self) -> None:
-        self._loaded = self._shared.acquire(lambda: _Loaded(self._scored_models))
+        self._loaded = self._shared.acquire(_Loaded)
 
     def _best(self, model: int, probabilities: np.ndarray, known_to: int) -> np.ndarray:
         allowed = np.isin(self._columns[model], self._columns[known_to])
         return self._columns[model][np.where(allowed, probabilities, -1).argmax(axis=1)]
 
-    def _probabilities(self, model: int, examples: tf.Tensor, known: np.ndarray | None) -> np.ndarray:
+    def _probabilities(
+        self, model: int, batch: list[bytes], ids: list[int], known: np.ndarray | None
+    ) -> np.ndarray:
+        scored_model, classes = self._scored_models[model], len(self._columns[model])
         if known is not None:
-            return known[:, None] == np.arange(len(self._columns[model]))
-        answer = self._loaded.models[model].signatures["examples"](examples=examples)
-        return np.nan_to_num(answer["probabilities"].numpy())
+            return known[:, None] == np.arange(classes)
+        found = np.array([scored_model.estimates.get(image, np.ones(classes)) for image in ids], np.float32)
+        ranked = np.sort(np.pad(found, ((0, 0), (1, 0))), axis=1)
+        is_missing = [image not in scored_model.estimates for image in ids]
+        if len(doubted := np.flatnonzero(is_missing | (ranked[:, -2] >= _NEAR_TIE * ranked[:, -1]))):
+            signature = self._loaded.model(scored_model.model_dir).signatures["examples"]
+            found[doubted] = signature(examples=tf.constant([batch[row] for row in doubted]))["probabilities"]
+        return np.nan_to_num(found)
 
     def _score(self, batch: list[bytes], known: Mapping[int, np.ndarray]) -> dict[str, np.ndarray]:
         images = [StoredImage.parse(serialised) for serialised in batch]
-        examples = tf.constant(batch)
+        ids = [image.id for image in images]
         ours, *others = (
-            self._probabilities(model, examples, known.get(model))
+            self._probabilities(model, batch, ids, known.get(model))
             for model in range(len(self._scored_models))
         )
         ranked = np.sort(np.pad(ours, ((0, 0), (1, 0))), axis=1)
         scores = {
-            "ids": np.array([image.id for image in images], np.int64),
+            "ids": np.array(ids, np.int64),
             "labels": np.array([self._index[image.label] for image in images]),
             "predicted": self._best(0, ours, known_to=0),
             "confidence": ranked[:, -1].copy(),

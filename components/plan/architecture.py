@@ -2,11 +2,12 @@
 
 from components.artifacts.model_card import Architecture
 from components.config import networks
-from components.config.networks import View
+from components.config.backbones import BACKBONES
+from components.config.networks import SMALL_IMAGE_SIZE, View
 from components.errors import InvalidError
 from components.settings import Settings
 
-_SMALL_IMAGE_SIZE = 64
+FIRST_BACKBONE = "dinov2_small"
 _PHOTO_SIZE = 224
 # Frames this many times as long as they are wide keep their shape, as far as the second figure.
 _THIN, _THINNEST = 2, 16
@@ -15,20 +16,30 @@ _THIN, _THINNEST = 2, 16
 def _network_for(settings: Settings, typical_short_side: int, greyscale: bool) -> str:
     size = settings.model.image_size
     short_side = typical_short_side if size == "auto" else size
-    if short_side > _SMALL_IMAGE_SIZE or settings.model.weights == "imagenet":
-        return "resnet18"
-    if greyscale and short_side <= 32 and size in ("auto", networks.MNIST_SIZE):
+    model = settings.model
+    if (
+        greyscale
+        and short_side <= 32
+        and size in ("auto", networks.MNIST_SIZE)
+        and model.weights != "imagenet"
+    ):
         return networks.MNIST
-    return "resnet20"
+    # Small images are enlarged for a pretrained network, unless the user has set a small size.
+    is_enlarged = size == "auto" or model.max_latency_ms
+    if model.weights == "auto" and not model.mean and (is_enlarged or short_side > SMALL_IMAGE_SIZE):
+        return FIRST_BACKBONE
+    return "resnet18" if short_side > SMALL_IMAGE_SIZE or model.weights == "imagenet" else "resnet20"
 
 
 def _size_for(name: str, typical_short_side: int) -> int:
     if name == networks.MNIST:
         return networks.MNIST_SIZE
     if name in networks.SMALL_RESNETS:
-        return min(max(typical_short_side, 16), _SMALL_IMAGE_SIZE)
+        return min(max(typical_short_side, 16), SMALL_IMAGE_SIZE)
+    if name in BACKBONES and (sizes := BACKBONES[name].sizes):
+        return max(size for size in sizes if size <= min(max(typical_short_side, sizes[0]), _PHOTO_SIZE))
     # A ResNet halves its input five times. Pretrained features fade below 128 px.
-    smallest = 128 if name in networks.IMAGENET_RESNETS else 32
+    smallest = 128 if name in BACKBONES else 32
     return min(max(round(typical_short_side / 32) * 32, smallest), _PHOTO_SIZE)
 
 
@@ -38,19 +49,25 @@ def _frame_aspect(typical_aspect: float) -> float:
 
 
 def _with_view(shown: Architecture, view: View, typical_aspect: float) -> Architecture:
-    takes_any_shape = view != "crop" and shown.name in (*networks.IMAGENET_RESNETS, *networks.SMALL_RESNETS)
+    takes_any_shape = view != "crop" and shown.name in (*BACKBONES, *networks.SMALL_RESNETS)
     aspect = _frame_aspect(typical_aspect) if takes_any_shape else 1.0
     return shown.model_copy(update={"view": view, "aspect": aspect})
 
 
 def _is_pretrained(name: str, settings: Settings) -> bool:
-    return name in networks.IMAGENET_RESNETS and settings.model.weights != "none"
+    return name in BACKBONES and settings.model.weights != "none"
+
+
+def is_searched(name: str, settings: Settings) -> bool:
+    """Whether training begins with a head on frozen embeddings. A Keras file brings a head of its own."""
+    has_sizes = _is_pretrained(name, settings) and BACKBONES[name].sizes
+    return bool(has_sizes) and not settings.model.weights.endswith(".h5")
 
 
 def other_view(settings: Settings, shown: Architecture, typical_aspect: float) -> Architecture | None:
     """What the Trainer may try in place of `shown`. A quick trial takes pretrained features."""
     is_open = settings.train.view == settings.train.min_crop_area == "auto" and shown.view != "shift"
-    if not (is_open and _is_pretrained(shown.name, settings)):
+    if not (is_open and _is_pretrained(shown.name, settings)) or BACKBONES[shown.name].sizes:
         return None
     return _with_view(shown, "whole" if shown.view == "crop" else "crop", typical_aspect)
 
@@ -79,14 +96,16 @@ def choose_architecture(
 
     architecture = Architecture(name=name, image_size=size, channels=1 if name == networks.MNIST else 3)
     if _is_pretrained(name, settings):
-        architecture.crop_fraction = networks.IMAGENET_CROP_FRACTION
+        architecture.crop_fraction = BACKBONES[name].crop_fraction
+    if served:
+        architecture.pooling = served.pooling
     if served and settings.train.view in ("auto", served.view):
         return architecture.model_copy(update={"view": served.view, "aspect": served.aspect})
 
     view: View
     if settings.train.view != "auto":
         view = settings.train.view
-    elif min(size, typical_short_side) <= _SMALL_IMAGE_SIZE:
+    elif min(size, typical_short_side) <= SMALL_IMAGE_SIZE and not is_searched(name, settings):
         view = "shift"
     elif settings.train.min_crop_area != "auto":
         view = "crop"

@@ -11,8 +11,9 @@ from components.artifacts.result import REFUSALS
 from components.errors import InvalidError
 from components.io.documents import now
 from components.io.root import Root
-from components.plan.architecture import choose_architecture, other_view
+from components.plan.architecture import other_view
 from components.plan.run_key import run_key
+from components.plan.search_space import plan_network
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import served_model
 from components.runs import outcomes
@@ -33,9 +34,10 @@ def check_run_id(run: str) -> None:
         raise InvalidError(f"{run!r} cannot be a run id. Use letters, digits and hyphens.")
 
 
-def _unchanged_reason(root: Root, key: str, *, serving: bool, held: bool) -> str | None:
+def _unchanged_reason(root: Root, key: str, searched_key: str, *, serving: bool, held: bool) -> str | None:
     last = next((run for run in outcomes.run_history(root).newest_first() if run.reached_gate), None)
-    if last is None or last.key != key:
+    # To keep the network that a search has just published is no change.
+    if last is None or last.key not in (key, searched_key if last.outcome == "promoted" else key):
         return None
     # A lifted hold, or a serving folder started afresh, gives the same candidate another chance.
     if (last.outcome == "held" and not held) or (last.outcome == "promoted" and not serving):
@@ -55,21 +57,24 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
     if not read_only:
         finish_interrupted(root)
     served = served_model(root)
-    served_architecture = ModelCard.of(served.model_dir).architecture if served else None
+    card = ModelCard.of(served.model_dir) if served else None
     source = survey(settings.data, root, read_only=read_only)
-    architecture = choose_architecture(
-        settings, served_architecture, source.typical_short_side, source.greyscale, source.typical_aspect
-    )
+    architecture, search = plan_network(settings, card, source)
     other = other_view(settings, architecture, source.typical_aspect)
 
     wanted = settings.data.stored_size
+    shown = [architecture, other, card and card.architecture, *(search.candidates if search else [])]
     stored_size = max(
-        _DEFAULT_STORED_SIZE if wanted == "auto" else wanted,
-        *(each.needed_short_side for each in (architecture, other, served_architecture) if each),
+        # Another size would mean other pixels, and so every embedding anew.
+        max(_DEFAULT_STORED_SIZE, card.stored_size if card else 0) if wanted == "auto" else wanted,
+        *(each.needed_short_side for each in shown if each),
     )
-    key = run_key(settings, architecture, source.fingerprint)
+    searched_key = run_key(settings, None, source.fingerprint)
+    key = searched_key if search and search.is_open else run_key(settings, architecture, source.fingerprint)
     held = served is not None and served.held
-    unchanged = None if force else _unchanged_reason(root, key, serving=served is not None, held=held)
+    unchanged = (
+        None if force else _unchanged_reason(root, key, searched_key, serving=served is not None, held=held)
+    )
     return RunPlan(
         run=run,
         decision="unchanged" if unchanged else "run",
@@ -78,6 +83,7 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         code_version=f"{importlib.metadata.version('everlens')}+training{TRAINING_VERSION}",
         settings=settings,
         architecture=architecture,
+        search=search,
         other_view=other,
         stored_size=stored_size,
         data_fingerprint=source.fingerprint,

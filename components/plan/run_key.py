@@ -37,16 +37,19 @@ def _must_pass_digests(settings: Settings) -> dict[str, str]:
     return {name: storage.sha256(storage.join(folder, name)) for name in must_pass.file_names(folder)}
 
 
-def run_key(settings: Settings, architecture: Architecture, data_fingerprint: str) -> str:
-    """Files count by content, so moving the source or the weights is no change."""
+def run_key(settings: Settings, architecture: Architecture | None, data_fingerprint: str) -> str:
+    """Files count by content, so moving the source or the weights is no change. None is a search."""
+    model = settings.model
     parts = {
         "data": data_fingerprint,
         "data settings": settings.data.model_dump(mode="json", exclude={"source"}),
         # The view follows from the rest, and a run that changed it must not look like a change itself.
-        "architecture": architecture.model_dump(exclude={"view", "aspect"}),
-        "model": settings.model.model_dump(exclude={"name", "image_size", "weights"}),
+        "architecture": architecture.model_dump(exclude={"view", "aspect", "pooling"})
+        if architecture
+        else [model.name, model.image_size],
+        "model": model.model_dump(exclude={"name", "image_size", "weights", "keep_network"}),
         "weights": weights_digest(settings.model.weights),
-        "own model": _own_model_digest(architecture.name),
+        "own model": architecture and _own_model_digest(architecture.name),
         "train": settings.train.model_dump(exclude=OPERATIONAL_KEYS),
         # Either one trains on augmented pixels where stored activations would have been used.
         "uncached": settings.train.cache == "none",

@@ -71,7 +71,11 @@ def _act(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
 
 def _finish(root: Root, ending: RunResult, found: Evaluation) -> RunResult:
     verdict = found.verdict
-    figures = verdict.model_dump(include={"accuracy", "test_images", "far_accuracy"}) | {"model": found.model}
+    figures = verdict.model_dump(include={"accuracy", "test_images", "far_accuracy"})
+    figures |= {
+        "model": found.model,
+        "right_to_wrong": verdict.served.right_to_wrong if verdict.served else None,
+    }
     ending = ending.model_copy(update={**figures, "warnings": [*verdict.cautions, *verdict.warnings]})
     try:
         ending.report = page.write(root, ending, found)

@@ -1,16 +1,22 @@
-"""Loads an exported model into TensorFlow, and asks it about stored images."""
+"""Loads an exported model into TensorFlow, and gets its answers for stored images."""
 
-from collections.abc import Sequence
+import concurrent.futures
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from components.artifacts import records
+from components.artifacts.embeddings import EmbeddingStore
+from components.artifacts.head import Head
+from components.artifacts.model_card import ModelCard
+from components.artifacts.records import ImageReader, StoredImage
 from components.errors import EverlensError
 from components.io import record_files, storage
+from components.io.root import Root
 
-_BATCH = 32
+_BATCH, _BATCHES_AT_ONCE = 16, 2
 
 
 def load_model(model_dir: str) -> Any:
@@ -21,10 +27,41 @@ def load_model(model_dir: str) -> Any:
             raise EverlensError(f"TensorFlow cannot load the model {model_dir}: {error}") from error
 
 
-def probabilities_of(model_dir: str, images: Sequence[bytes]) -> np.ndarray:
-    """`images` are encoded as the records hold them."""
-    model = load_model(model_dir)
-    examples = [record_files.example({records.ENCODED: image}) for image in images]
-    batches = (tf.constant(examples[start : start + _BATCH]) for start in range(0, len(examples), _BATCH))
-    answers = (model.signatures["examples"](examples=batch)["probabilities"] for batch in batches)
-    return np.nan_to_num(np.concatenate(list(answers)))
+def _probabilities(card: ModelCard, logits: np.ndarray) -> np.ndarray:
+    return tf.nn.softmax(logits / card.temperature).numpy()
+
+
+def stored_probabilities(root: Root, model_dir: str, ids: Iterable[int]) -> dict[int, np.ndarray]:
+    """A frozen backbone's answers, where the embeddings are stored. Rounding may sway a near-tie."""
+    card = ModelCard.of(model_dir)
+    if not card.embeddings:
+        return {}
+    head, found = Head.of(model_dir), dict[int, np.ndarray]()
+    for numbers, features in EmbeddingStore(root, card.embeddings, card.architecture.pooling).read(ids):
+        found.update(zip(numbers.tolist(), _probabilities(card, head.logits(features)), strict=True))
+    return found
+
+
+def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndarray:
+    model, card = load_model(model_dir), ModelCard.of(model_dir)
+    batches = [
+        [image.content for image in images[start : start + _BATCH]] for start in range(0, len(images), _BATCH)
+    ]
+    if not card.embeddings:
+        examples = ([record_files.example({records.ENCODED: image}) for image in batch] for batch in batches)
+        answers = (model.signatures["examples"](examples=tf.constant(batch)) for batch in examples)
+        return np.concatenate([answer["probabilities"] for answer in answers])
+    with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+        outputs = list(pool.map(model.embed, map(tf.constant, batches)))
+    for pooling in {"mean", card.architecture.pooling}:
+        features = np.concatenate([output[pooling].numpy().astype(np.float16) for output in outputs])
+        EmbeddingStore(root, card.embeddings, pooling).add(np.array([image.id for image in images]), features)
+    return _probabilities(card, np.concatenate([output["logits"] for output in outputs]))
+
+
+def probabilities_of(root: Root, model_dir: str, ids: Sequence[int], read_images: ImageReader) -> np.ndarray:
+    """A row for each id. Embeddings that this has to compute are stored, for the Trainer."""
+    found = stored_probabilities(root, model_dir, ids)
+    if images := list(read_images(set(ids) - found.keys())):
+        found.update(zip((image.id for image in images), _asked(root, model_dir, images), strict=True))
+    return np.nan_to_num([found[image] for image in ids])

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from components.artifacts import store
+from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, RunPlan
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.errors import EverlensError
@@ -16,7 +17,7 @@ from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
 from components.registry.serving import publication
-from components.registry.versions import remove_model
+from components.registry.versions import damage, remove_model
 from components.runs import outcomes
 from components.settings import Settings
 from components.sources.survey import LATEST_FILE, RETRIES, latest_survey
@@ -163,11 +164,22 @@ def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
     root = Root(settings.root)
     if not ending.reached_gate:
         # The next run may go on with this one's ingest, or get the earlier data back.
-        spare += tuple(map(root.store, (store.SHARDS, store.PACKS, store.DECODED, store.ACTIVATIONS)))
+        spare += tuple(
+            map(root.store, (store.SHARDS, store.PACKS, store.DECODED, store.ACTIVATIONS, store.EMBEDDINGS))
+        )
     try:
         clean(root, settings.operations.keep, dry_run=False, spare=spare)
     except (EverlensError, OSError) as error:
         progress.warn(f"Cleaning up after the run failed: {error}")
+
+
+def _embeddings_in_use(root: Root) -> list[str]:
+    """The served model's. Until there is one, the next run searches again, and may need any."""
+    _, served = serving.current(root)
+    if served is None or damage(served.model_dir):
+        return [root.store(store.EMBEDDINGS)]
+    key = ModelCard.of(served.model_dir).embeddings
+    return [root.store(store.EMBEDDINGS, key)] if key else []
 
 
 def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
@@ -179,6 +191,6 @@ def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
     for name in storage.list_names(root.store(store.ACTIVATIONS)):
         if root.store(store.SHARDS, name.rpartition(".")[0]) in needed:
             needed.add(root.store(store.ACTIVATIONS, name))
-    spared = tuple(f"{location}/" for location in spare)
+    spared = tuple(f"{location}/" for location in (*spare, *_embeddings_in_use(root)))
     locations = map(root.store, storage.list_files(root.store()))
     return [it for it in locations if it not in needed and not f"{it}/".startswith(spared)]

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from components.artifacts import records
+from components.artifacts.head import Head
 from components.artifacts.model_card import ModelCard
 from components.config import networks
 from components.images.in_graph import decode_file
@@ -18,14 +19,30 @@ from components.train.models.weights import Weights, by_name
 Outputs = dict[str, tf.Tensor]
 
 
-def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[..., Outputs]]:
+def _add_functions(
+    module: tf.Module, network: keras.Model, card: ModelCard
+) -> dict[str, Callable[..., Outputs]]:
+    """Gives the signatures. A frozen backbone also gets `embed`, which the data check calls."""
     shown = card.architecture
     shape = [*shown.shape, shown.channels]
 
     @tf.function(input_signature=[tf.TensorSpec([None, *shape], tf.float32)], autograph=False)
+    def forward(pixels: tf.Tensor) -> Outputs:
+        features = (pixels - card.normalisation.mean) / card.normalisation.deviation
+        if not card.embeddings:
+            return {"logits": tf.cast(network(features, training=False), tf.float32)}
+        *stages, neck, head = network.layers
+        for stage in stages:
+            features = stage(features, training=False)
+        pooled = {"mean": neck.embedding(features), "peak": neck.patches(features)}
+        return {
+            "logits": head(pooled[shown.pooling]),
+            "mean": pooled["mean"],
+            shown.pooling: pooled[shown.pooling],
+        }
+
     def predict(pixels: tf.Tensor) -> Outputs:
-        images = (pixels - card.normalisation.mean) / card.normalisation.deviation
-        logits = tf.cast(network(images, training=False), tf.float32)
+        logits = forward(pixels)["logits"]
         classes = tf.argmax(logits, -1)
         return {
             "labels": tf.gather(card.classes, classes),
@@ -33,7 +50,7 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
             "probabilities": tf.nn.softmax(logits / card.temperature),
         }
 
-    def from_encoded(encoded: tf.Tensor, decode: Callable[[tf.Tensor], tf.Tensor]) -> Outputs:
+    def viewed(encoded: tf.Tensor, decode: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         pixels = tf.map_fn(
             lambda image: views.evaluation_view(decode(image), shown),
             encoded,
@@ -41,16 +58,25 @@ def _signatures(network: keras.Model, card: ModelCard) -> dict[str, Callable[...
             # Each may be a whole photo in memory.
             parallel_iterations=4,
         )
-        return predict(tf.cast(pixels, tf.float32))
+        return tf.cast(pixels, tf.float32)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def stored_view(encoded: tf.Tensor) -> tf.Tensor:
+        return viewed(encoded, views.decode)
+
+    if card.embeddings:
+        module.embed = tf.function(
+            lambda encoded: forward(stored_view(encoded)), stored_view.input_signature, autograph=False
+        )
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
-        return from_encoded(image_bytes, decode_file)
+        return predict(viewed(image_bytes, decode_file))
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
     def from_examples(examples: tf.Tensor) -> Outputs:
         features = tf.io.parse_example(examples, {records.ENCODED: tf.io.FixedLenFeature([], tf.string)})
-        return from_encoded(features[records.ENCODED], views.decode)
+        return predict(stored_view(features[records.ENCODED]))
 
     # Callers of `classify` may send squares to any model.
     given = shape[:2] if shown.name == networks.MNIST else shape if shown.aspect == 1 else [None, None, 3]
@@ -73,8 +99,10 @@ def export_model(network: keras.Model, card: ModelCard, folder: str) -> None:
     module.state = [variable.value for variable in network.variables]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tempfile.TemporaryDirectory(prefix="everlens-") as local:
-        tf.saved_model.save(module, local, signatures=_signatures(network, card), options=options)
+        tf.saved_model.save(module, local, signatures=_add_functions(module, network, card), options=options)
         card.save(ModelCard.location(local))
+        if card.embeddings:
+            Head(*network.layers[-1].get_weights()).save(local)
         storage.copy_folder(local, folder)
 
 

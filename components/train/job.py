@@ -5,6 +5,7 @@ ends when that closes.
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ import tempfile
 import traceback
 from typing import NoReturn
 
-from components.artifacts.training import SUMMARY_FILE
+from components.artifacts.training import SUMMARY_FILE, TrainingSummary
 from components.config.train import MANAGED
 from components.errors import EverlensError
 from components.io import processes, progress, storage
@@ -31,10 +32,12 @@ import tensorflow as tf  # noqa: E402
 from components.train.fit.devices import Devices  # noqa: E402
 from components.train.fit.loop import Interrupted, Training  # noqa: E402
 from components.train.models.weights import weights_of  # noqa: E402
+from components.train.search.best_head import BestHead, find_best_head  # noqa: E402
+from components.train.search.deeper import settle  # noqa: E402
 
 _STARTS = {
     "scratch": "from scratch",
-    "imagenet": "from ImageNet weights",
+    "imagenet": "from pretrained weights",
     "file": "from the given weights",
     "served": "from the served model",
 }
@@ -60,9 +63,9 @@ def _service(job: TrainingJob, stack: contextlib.ExitStack) -> str | None:
     return address
 
 
-def train(location: str) -> Training:
-    job = TrainingJob.load(location)
-    devices = Devices()
+def _run_loop(
+    job: TrainingJob, devices: Devices, location: str, cache_dir: str
+) -> tuple[Training, TrainingSummary]:
     hardware, shown = devices.hardware, job.architecture
     recipe = choose_recipe(job, hardware)
     if devices.is_chief:
@@ -73,14 +76,9 @@ def train(location: str) -> Training:
     keras.utils.set_random_seed(job.settings.seed)
     # A global seed would make every service worker shuffle and crop alike.
     tf.random.set_seed(job.settings.seed if job.settings.deterministic else None)
-    if job.settings.deterministic:
-        tf.config.experimental.enable_op_determinism()
 
     with contextlib.ExitStack() as stack:
         service = _service(job, stack)
-        # Under the root a cache is on a real disk, and `clean` finds it after a kill.
-        parent = None if storage.is_remote(location) else beside(location, "")
-        cache_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="everlens-cache-", dir=parent))
         training = Training(job, recipe, devices, cache_dir)
         # A KeyboardInterrupt inside one of TensorFlow's callbacks would come out as another error.
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -88,12 +86,43 @@ def train(location: str) -> Training:
         if service:
             watchdog = data_service.Watchdog(service, lambda fault: _fail(location, fault))
             stack.callback(watchdog.stop)
-            outcome = training.run(service, watchdog.beat)
-        else:
-            outcome = training.run()
+            return training, training.run(service, watchdog.beat)
+        return training, training.run()
 
+
+def _search(job: TrainingJob, devices: Devices, location: str) -> tuple[BestHead | None, TrainingJob | None]:
+    """The chief searches alone, on one device. Every host gets the job for the loop, if one is to follow."""
+    assert job.search
+    head, handed = None, beside(location, job_spec.DEEPER_JOB_FILE)
     if devices.is_chief:
-        save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights_of(training.learner.network))
+        precision = devices.hardware.precision if job.settings.precision == "auto" else job.settings.precision
+        head = find_best_head(
+            job, job.search, dataclasses.replace(devices.hardware, precision=precision), location
+        )
+        if head.deeper:
+            head.deeper.save(handed)
+    [goes_deeper] = devices.largest(bool(head and head.deeper))
+    return head, TrainingJob.load(handed) if goes_deeper else None
+
+
+def train(location: str) -> Training | None:
+    """Leaves the weights and their summary beside the job. Gives the loop, if it ran."""
+    given, devices = TrainingJob.load(location), Devices()
+    if given.settings.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    head, job = _search(given, devices, location) if given.search else (None, given)
+    training, outcome = None, head.summary if head else None
+    if job:
+        # Under the root a cache is on a real disk, and `clean` finds it after a kill.
+        parent = None if storage.is_remote(location) else beside(location, "")
+        with tempfile.TemporaryDirectory(prefix="everlens-cache-", dir=parent) as cache_dir:
+            training, outcome = _run_loop(job, devices, location, cache_dir)
+            validation = training.score_validation() if given.search and job.validation.count else None
+        if head:
+            outcome = settle(head.summary, head.scored, job, outcome, validation)
+        if devices.is_chief and not (outcome.choice and outcome.choice.embeddings):
+            save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights_of(training.learner.network))
+    if devices.is_chief and outcome:
         outcome.save(beside(location, SUMMARY_FILE))
     # No host leaves while the chief still writes.
     devices.largest(0)

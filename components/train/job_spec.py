@@ -6,6 +6,7 @@ import pydantic
 
 from components.artifacts.dataset import Split
 from components.artifacts.model_card import Architecture, Normalisation
+from components.artifacts.plan import SearchSpace
 from components.config.train import DataFormat, TrainSettings
 from components.io import storage
 from components.io.documents import Document
@@ -13,6 +14,8 @@ from components.io.documents import Document
 JOB_MODULE = "components.train.job"
 JOB_FILE = "job.json"
 WEIGHTS_FILE = "weights.npz"
+# What the chief hands to the other hosts, when the loop is to follow the search.
+DEEPER_JOB_FILE = "deeper-job.json"
 ERROR_FILE = "error.txt"
 
 
@@ -26,6 +29,23 @@ class Start(pydantic.BaseModel):
     classes: list[str] = []
     # Whether the weights descend from ones that were trained on other data.
     pretrained: bool = False
+
+
+class Search(pydantic.BaseModel):
+    """What a job needs to fit heads on frozen backbones."""
+
+    space: SearchSpace
+    max_latency_ms: float | None = None
+    # A file under timm's names and its digest, and how it was normalised. By default, the published ones.
+    weights: str | None = None
+    weights_digest: str = ""
+    normalisation: Normalisation | None = None
+    # The root whose store holds the embeddings.
+    root: str
+    # Files that hold the examples' labels and groups, and the test images' ids without their labels.
+    examples: str
+    test_ids: str
+    test: Split
 
 
 class TrainingJob(Document):
@@ -49,6 +69,8 @@ class TrainingJob(Document):
     activations: str | None = None
     # Another version may make other activations of the same image.
     training_version: int = 0
+    # If set, its result takes the place of `architecture`, `normalisation` and `start`.
+    search: Search | None = None
 
 
 def beside(job_location: str, name: str) -> str:

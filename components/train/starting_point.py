@@ -1,24 +1,22 @@
 """Decides which weights training starts from, and hands them to the job as one file."""
 
 import tempfile
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from components.artifacts.model_card import ModelCard, Normalisation
 from components.artifacts.plan import RunPlan, weights_digest
-from components.config import networks
+from components.config.backbones import BACKBONES
 from components.errors import EverlensError
 from components.io import progress, storage
 from components.io.arrays import save_arrays
 from components.train.export import exported_weights
 from components.train.job_spec import Start
+from components.train.models.pretrained import download_weights, load_timm_weights, read_safetensors
 from components.train.models.weights import carry_over, weights_of
-
-IMAGENET_NORMALISATION = Normalisation(mean=networks.IMAGENET_MEAN, deviation=networks.IMAGENET_DEVIATION)
 
 
 class StartingPoint(NamedTuple):
@@ -27,38 +25,6 @@ class StartingPoint(NamedTuple):
     origin: str
     # Weights work only under the normalisation that they were trained with.
     normalisation: Normalisation | None
-
-
-def download_imagenet_weights(network: str) -> str:
-    import huggingface_hub
-
-    repository = f"timm/{network}.a1_in1k"
-    cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-    if isinstance(cached, str):
-        return cached
-    progress.note(f"downloading {repository}")
-    try:
-        return huggingface_hub.hf_hub_download(repository, "model.safetensors")
-    except Exception as error:
-        raise EverlensError(
-            f"Could not download the ImageNet weights {repository} from huggingface.co "
-            f"({type(error).__name__}). Check the network and run again; "
-            "or fetch its model.safetensors elsewhere and set model.weights to that file; "
-            "or set model.weights to none, to train from scratch."
-        ) from error
-
-
-def read_safetensors(location: str) -> dict[str, np.ndarray]:
-    try:
-        tensors = safetensors.numpy.load(storage.read_bytes(location))
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise EverlensError(
-            f"model.weights: cannot read {location} ({error}). Give a float32 or float16 .safetensors file "
-            "of a timm ResNet, or a Keras .weights.h5 file."
-        ) from None
-    if "conv1.weight" not in tensors:
-        raise EverlensError(f"model.weights: {location} does not hold a ResNet under timm's names.")
-    return tensors
 
 
 def _read_keras_weights(location: str, network: keras.Model) -> dict[str, np.ndarray]:
@@ -72,10 +38,7 @@ def _read_keras_weights(location: str, network: keras.Model) -> dict[str, np.nda
     return weights_of(network)
 
 
-def _from_served(
-    plan: RunPlan, network: keras.Model, classes: list[str], ledger: str, file: str
-) -> StartingPoint | None:
-    settings = plan.settings.model
+def served_card(plan: RunPlan, ledger: str) -> ModelCard | None:
     if plan.served_dir is None:
         return None
     card = ModelCard.of(plan.served_dir)
@@ -84,13 +47,23 @@ def _from_served(
             f"The served model was trained under another split ledger than the one in {plan.root.state()}, "
             "so it may have seen today's test images. Restore that folder, or start afresh with a new root."
         )
+    return card
+
+
+def from_served(
+    plan: RunPlan, card: ModelCard | None, network: Callable[[], keras.Model], classes: list[str], file: str
+) -> StartingPoint | None:
+    """None also for a head on a frozen backbone: it has learnt validation, and is quick to fit afresh."""
+    settings = plan.settings.model
+    if card is None or plan.served_dir is None or card.embeddings or (plan.search and plan.search.is_open):
+        return None
     same_origin = settings.weights == "auto" or weights_digest(settings.weights) == card.origin
-    same_origin &= _given_normalisation(plan) in (None, card.normalisation)
+    same_origin &= given_normalisation(plan) in (None, card.normalisation)
     if not (settings.warm_start and same_origin and card.architecture.name == plan.architecture.name):
         return None
-    weights = exported_weights(plan.served_dir, network)
+    weights = exported_weights(plan.served_dir, network())
     old_classes = card.classes_today(plan.settings.data.rename, classes)
-    if carry_over(network, weights, old_classes, classes) is None:
+    if carry_over(network(), weights, old_classes, classes) is None:
         progress.warn(
             "The served model's weights do not fit this network, so training does not start from them."
         )
@@ -100,7 +73,7 @@ def _from_served(
     return StartingPoint(start, card.origin, card.normalisation)
 
 
-def _given_normalisation(plan: RunPlan) -> Normalisation | None:
+def given_normalisation(plan: RunPlan) -> Normalisation | None:
     settings = plan.settings.model
     if not settings.mean:
         return None
@@ -108,16 +81,11 @@ def _given_normalisation(plan: RunPlan) -> Normalisation | None:
     return Normalisation(mean=settings.mean * repeats, deviation=settings.deviation * repeats)
 
 
-def choose_start(
-    plan: RunPlan, network: keras.Model, classes: list[str], ledger: str, file: str
-) -> StartingPoint:
-    """Writes the chosen weights, if any, to `file`."""
-    if served := _from_served(plan, network, classes, ledger, file):
-        return served
+def from_settings(plan: RunPlan, network: keras.Model, classes: list[str], file: str) -> StartingPoint:
     name, weights = plan.architecture.name, plan.settings.model.weights
-    is_photo_resnet, normalisation = name in networks.IMAGENET_RESNETS, _given_normalisation(plan)
+    is_backbone, normalisation = name in BACKBONES, given_normalisation(plan)
     if weights == "auto":
-        weights = "imagenet" if is_photo_resnet else "none"
+        weights = "imagenet" if is_backbone else "none"
     origin = weights_digest(weights)
     if weights == "none":
         return StartingPoint(Start(), origin, normalisation)
@@ -125,17 +93,19 @@ def choose_start(
     if weights.endswith(".h5"):
         save_arrays(file, _read_keras_weights(weights, network))
         start.classes = classes
-    elif is_photo_resnet:
-        location = download_imagenet_weights(name) if weights == "imagenet" else weights
-        save_arrays(file, read_safetensors(location))
+    elif is_backbone:
+        tensors = read_safetensors(download_weights(name) if weights == "imagenet" else weights)
+        # Here, since the job may be a billed one on another machine.
+        load_timm_weights(network, tensors)
+        save_arrays(file, tensors)
     else:
         raise EverlensError(
-            f"model.weights: timm's weights do not fit {name}. Set model.name to their ResNet."
+            f"model.weights: timm's weights do not fit {name}. Set model.name to their network."
         )
-    if not (normalisation or is_photo_resnet):
+    if not (normalisation or is_backbone):
         progress.warn(
             f"{weights} does not say how its pixels were normalised, so the data's own figures are used. "
             "Set model.mean and model.deviation to those that it was trained with."
         )
-    usual = IMAGENET_NORMALISATION if is_photo_resnet else None
+    usual = Normalisation.published(name) if is_backbone else None
     return StartingPoint(start, origin, normalisation or usual)

@@ -1,26 +1,35 @@
 """What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
 
+import functools
 import hashlib
 
-import keras
+import numpy as np
 import tensorflow as tf
 
-from components.artifacts import records, store
+from components.artifacts import catalog, records, store
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
-from components.artifacts.plan import CHECKPOINTS, TRAINING_VERSION, RunPlan
+from components.artifacts.plan import CHECKPOINTS, TRAINING_VERSION, RunPlan, weights_digest
 from components.artifacts.result import RESULT_FILE
-from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, TrainingSummary
+from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
+from components.config.train import WEIGHTS_BY_NAME
 from components.errors import EverlensError
 from components.io import processes, progress, storage
-from components.io.arrays import load_arrays
+from components.io.arrays import load_arrays, save_arrays
 from components.train import job_spec
 from components.train.export import export_model
-from components.train.job_spec import JOB_MODULE, TrainingJob, beside
-from components.train.models.build import build_network
+from components.train.job_spec import JOB_MODULE, Search, Start, TrainingJob, beside
+from components.train.models.build import build_network, precision_policy
 from components.train.models.weights import assign_weights
-from components.train.starting_point import choose_start
+from components.train.search.examples import Examples
+from components.train.starting_point import (
+    StartingPoint,
+    from_served,
+    from_settings,
+    given_normalisation,
+    served_card,
+)
 from components.train.view_trial import choose_view
 
 
@@ -54,34 +63,49 @@ def _run_job(plan: RunPlan, location: str) -> None:
     run_on_vertex(plan, location)
 
 
-def train_and_export(
-    plan: RunPlan, dataset: Dataset, figures: DataFigures, model_dir: str, summary_dir: str
-) -> None:
-    settings, classes = plan.settings, list(dataset.class_ids)
-    train, validation = dataset.splits[records.TRAIN], dataset.splits.get(records.VALIDATION, Split())
-    if len(classes) < 2:
-        raise EverlensError(
-            "Fewer than two classes have training images. `everlens check` accounts for each file."
-        )
-    work = plan.work
-    location = storage.join(work, plan.run, job_spec.JOB_FILE)
-    for name in storage.list_names(work):
-        # Of a run that broke off, only the checkpoints are worth keeping.
-        if name != plan.run and storage.exists(plan.root.runs(name, RESULT_FILE)):
-            storage.remove(storage.join(work, name))
+def _search(plan: RunPlan, dataset: Dataset, location: str) -> Search:
+    assert plan.search
+    settings = plan.settings.model
+    weights = None if settings.weights in WEIGHTS_BY_NAME else settings.weights
+    search = Search(
+        space=plan.search,
+        max_latency_ms=settings.max_latency_ms,
+        weights=weights and beside(location, "start.safetensors"),
+        weights_digest=weights_digest(weights) if weights else "",
+        normalisation=given_normalisation(plan),
+        root=plan.root.location,
+        examples=beside(location, "examples.npz"),
+        test_ids=beside(location, "test-ids.npz"),
+        test=dataset.splits.get(records.TEST, Split()),
+    )
+    if weights and search.weights:
+        # The job may run on another machine.
+        storage.copy_file(weights, search.weights)
+    Examples.of(dataset).save(search.examples)
+    test_ids = [entry.id for entry in catalog.examples(dataset, records.TEST)]
+    save_arrays(search.test_ids, {"ids": np.array(test_ids, np.int64)})
+    return search
 
-    with tf.device("CPU"):
-        keras.config.set_dtype_policy("float32")
-        network = build_network(plan.architecture, len(classes))
-        start, origin, inherited = choose_start(
-            plan, network, classes, dataset.ledger, beside(location, "start.npz")
-        )
+
+def _prepare(
+    plan: RunPlan, dataset: Dataset, figures: DataFigures, served: ModelCard | None, location: str
+) -> tuple[TrainingJob, str]:
+    """The job, and what its weights descend from."""
+    settings, classes, start_file = plan.settings, list(dataset.class_ids), beside(location, "start.npz")
+    network = functools.cache(lambda: build_network(plan.architecture, len(classes)))
+    point, search = from_served(plan, served, network, classes, start_file), None
+    if point is None and plan.search:
+        search = _search(plan, dataset, location)
+        point = StartingPoint(Start(), search.weights_digest or "imagenet", None)
+    start, origin, inherited = point or from_settings(plan, network(), classes, start_file)
     normalisation = inherited or figures.normalisation(
         plan.architecture.channels, settings.train.mean_subtract, settings.train.standardize
     )
-    shown = choose_view(plan, dataset, start, normalisation)
-    identity = f"{work} {shown} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
-    TrainingJob(
+    shown, train = choose_view(plan, dataset, start, normalisation), dataset.splits[records.TRAIN]
+    identity = (
+        f"{plan.work} {shown} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
+    )
+    job = TrainingJob(
         run=plan.run,
         identity=hashlib.sha256(identity.encode()).hexdigest(),
         architecture=shown,
@@ -92,36 +116,76 @@ def train_and_export(
         class_ids=dataset.class_ids,
         class_counts=[figures.class_counts[class_id] for class_id in dataset.class_ids.values()],
         train=train,
-        validation=validation,
+        validation=dataset.splits.get(records.VALIDATION, Split()),
         stored_size=plan.stored_size,
-        checkpoints=storage.join(work, CHECKPOINTS),
+        checkpoints=storage.join(plan.work, CHECKPOINTS),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
         activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
         training_version=TRAINING_VERSION,
-    ).save(location)
-    if not validation.count:
+        search=search,
+    )
+    return job, origin
+
+
+def _card(
+    plan: RunPlan,
+    job: TrainingJob,
+    outcome: TrainingSummary,
+    served: ModelCard | None,
+    origin: str,
+    ledger: str,
+) -> ModelCard:
+    choice = outcome.choice or Choice(
+        architecture=job.architecture, normalisation=job.normalisation, pretrained=job.start.pretrained
+    )
+    images = job.train.count + job.validation.count
+    fields = dict(choice, images=images)
+    if plan.search and plan.search.is_open:
+        fields |= {"stored_size": plan.stored_size, "searched_images": images}
+    elif served and served.architecture.name == choice.architecture.name:
+        fields |= served.model_dump(include={"stored_size", "searched_images", "latency_ms"})
+    return ModelCard(
+        classes=list(job.class_ids),
+        temperature=outcome.temperature,
+        origin="none" if outcome.choice and not choice.pretrained else origin,
+        ledger=ledger,
+        renamed=plan.settings.data.rename,
+        **fields,
+    )
+
+
+def train_and_export(
+    plan: RunPlan, dataset: Dataset, figures: DataFigures, model_dir: str, summary_dir: str
+) -> None:
+    if len(dataset.class_ids) < 2:
+        raise EverlensError(
+            "Fewer than two classes have training images. `everlens check` accounts for each file."
+        )
+    work, served = plan.work, served_card(plan, dataset.ledger)
+    location = storage.join(work, plan.run, job_spec.JOB_FILE)
+    for name in storage.list_names(work):
+        # Of a run that broke off, only the checkpoints are worth keeping.
+        if name != plan.run and storage.exists(plan.root.runs(name, RESULT_FILE)):
+            storage.remove(storage.join(work, name))
+
+    with tf.device("CPU"), precision_policy("float32"):
+        job, origin = _prepare(plan, dataset, figures, served, location)
+    job.save(location)
+    if not (job.validation.count or job.search):
         progress.warn(
             "There are no validation images, so the last epoch is kept and probabilities are uncalibrated."
         )
     _run_job(plan, location)
 
     outcome = TrainingSummary.load(beside(location, SUMMARY_FILE))
-    card = ModelCard(
-        architecture=shown,
-        normalisation=normalisation,
-        classes=classes,
-        temperature=outcome.temperature,
-        pretrained=start.pretrained,
-        origin=origin,
-        ledger=dataset.ledger,
-        renamed=settings.data.rename,
-    )
-    with tf.device("CPU"):
-        if shown.shape != plan.architecture.shape:
-            network = build_network(shown, len(classes))
+    card = _card(plan, job, outcome, served, origin, dataset.ledger)
+    with tf.device("CPU"), precision_policy("float32"):
+        network = build_network(card.architecture, len(card.classes))
         assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
     export_model(network, card, model_dir)
     outcome.save(storage.join(summary_dir, SUMMARY_FILE))
     storage.remove(storage.join(work, plan.run))
-    if outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != SCHEDULE_ENDED:
+    if outcome.choice:
+        progress.note(f"kept {card.architecture.describe()}{', frozen' if card.embeddings else ''}")
+    elif outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != SCHEDULE_ENDED:
         progress.note(f"kept epoch {outcome.best_epoch} of {len(outcome.epochs)}; {outcome.stopped_because}")

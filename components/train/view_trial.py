@@ -1,9 +1,8 @@
-"""Chooses between the whole frame and a central crop, by a head that is fitted on a sample in each."""
+"""Chooses a ResNet's view, the whole frame or a central crop, by a head fitted on a sample in each."""
 
 import contextlib
 import math
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -15,13 +14,13 @@ from components.errors import EverlensError
 from components.io import progress, storage
 from components.io.documents import Document
 from components.train.environment import cpu_precision
-from components.train.fit.calibration import fit_temperature, log_softmax
+from components.train.fit.calibration import fit_temperature, image_losses
 from components.train.fit.first_weights import fit_head, load_start
 from components.train.fit.fused_kernels import use_fused_kernels
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.job_spec import Start
-from components.train.models.build import build_network
+from components.train.models.build import build_network, precision_policy
 
 _SAMPLE = {records.TRAIN: 480, records.VALIDATION: 320}
 _BATCH = 16
@@ -46,9 +45,8 @@ def validation_losses(
     """Each sampled validation image's calibrated loss, and its label."""
     classes = list(dataset.class_ids)
     shown = shown.model_copy(update={"image_size": min(shown.image_size, _LARGEST_SIZE)})
-    keras.config.set_dtype_policy("mixed_bfloat16" if cpu_precision() == "bfloat16" else "float32")
-    network = build_network(shown, len(classes))
-    keras.config.set_dtype_policy("float32")
+    with precision_policy(cpu_precision()):
+        network = build_network(shown, len(classes))
     use_fused_kernels(network)
     load_start(network, start, classes)
 
@@ -66,7 +64,7 @@ def validation_losses(
             num_classes=len(classes),
             class_ids=list(dataset.class_ids.values()),
             batch_size=_BATCH,
-            **shown.model_dump(exclude={"name"}),
+            **shown.framing(),
         )
         batches = DatasetBuilder(config).build().take(_SAMPLE[split] // _BATCH)
         embeddings, labels = zip(*((embed(it["image"]), it["label"]) for it in batches), strict=True)
@@ -75,7 +73,7 @@ def validation_losses(
     (learnt, learnt_labels), (held_out, labels) = map(sample, _SAMPLE)
     kernel, bias = fit_head(learnt, learnt_labels, *map(np.zeros_like, network.layers[-1].get_weights()))
     logits = held_out @ kernel + bias
-    return -log_softmax(logits / fit_temperature(logits, labels))[np.arange(len(labels)), labels], labels
+    return image_losses(logits / fit_temperature(logits, labels), labels), labels
 
 
 def standard_errors_gained(gains: np.ndarray, labels: np.ndarray) -> float:

@@ -5,7 +5,7 @@ A model errs on drifted images as well, but then it is unsure. On misfiled ones 
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from components.artifacts.dataset import USED
 from components.artifacts.evaluation import Picture
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
-from components.artifacts.records import StoredImage
+from components.artifacts.records import ImageReader
 from components.images.decoding import thumbnail
 from components.io import tables
 from components.io.wording import listed
@@ -23,8 +23,6 @@ from components.registry.versions import VersionRecord
 from components.validate.findings import Finding, some_paths
 
 CONTRADICTED = "new-labels-contradicted"
-# Gives the stored images that have these ids.
-ImageReader = Callable[[set[int]], Iterable[StoredImage]]
 # An answer is sure if it is surer than this share of the model's right answers on known images.
 _UNSURE_SHARE = 0.2
 # Of the answers that contradict a label, at least this share must be sure ones.
@@ -120,13 +118,14 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
     if plan.served_dir is None:
         return
     trained_on, added = VersionRecord.of(plan.served_dir).generation, tables.column(catalog, "added")
-    classes = ModelCard.of(plan.served_dir).classes_today(
-        plan.settings.data.rename, tables.counts(catalog["label"])
-    )
+    card = ModelCard.of(plan.served_dir)
+    classes = card.classes_today(plan.settings.data.rename, tables.counts(catalog["label"]))
     labels = tables.positions(catalog["label"], pa.array(classes, pa.string()))
     is_usable = tables.equals(catalog, "status", USED) & (labels >= 0)
     is_new = is_usable & (added > max(trained_on, acceptance.latest(plan.root).generation))
     is_known = is_usable & (added <= trained_on) & ~tables.equals(catalog, "split", records.TRAIN)
+    if card.embeddings:
+        is_known &= ~tables.equals(catalog, "split", records.VALIDATION)
     if is_new.sum() < _FEWEST or not is_known.any():
         return
     from components.registry.loading import probabilities_of  # Only now, since it loads TensorFlow.
@@ -135,8 +134,7 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
     tried = _sample(arrivals, labels, _MOST_IMAGES)
     samples = [_sample(_unrelated(catalog, is_known, labels), labels, max(len(tried), _LEAST_KNOWN)), tried]
     rows = np.concatenate(samples)
-    contents = {image.id: image.content for image in read_images(set(ids[rows].tolist()))}
-    given = probabilities_of(plan.served_dir, [contents[image] for image in ids[rows].tolist()])
+    given = probabilities_of(plan.root, plan.served_dir, ids[rows].tolist(), read_images)
     # Classes that have been merged since share the place of the first.
     probabilities = np.zeros_like(given)
     np.add.at(probabilities.T, [classes.index(name) for name in classes], given.T)
@@ -154,6 +152,7 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
         for (label, answer), count in confusions.most_common()
     )
     surest = flagged[np.argsort(-new.lead[flagged], kind="stable")][:_PICTURES]
+    contents = {image.id: image.content for image in read_images(set(ids[samples[1][surest]].tolist()))}
     pictures = tuple(
         Picture(
             path=catalog["path"][row].as_py(),

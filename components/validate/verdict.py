@@ -9,11 +9,12 @@ from components.artifacts import acceptance, changes, ledger
 from components.artifacts.changes import Comparison
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
+from components.artifacts.records import ImageReader
 from components.io import tables
 from components.io.wording import listed
 from components.registry.versions import VersionRecord
 from components.validate import count_rules, image_rules
-from components.validate.contradictions import CONTRADICTED, ImageReader, contradictions
+from components.validate.contradictions import CONTRADICTED, contradictions
 from components.validate.findings import Evidence, Finding
 
 # No model can be trained, so this finding cannot be accepted.

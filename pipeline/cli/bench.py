@@ -8,6 +8,7 @@ import typer
 from components.artifacts import records
 from components.artifacts.model_card import Architecture
 from components.config import networks
+from components.config.backbones import BACKBONES
 from components.config.train import MANAGED
 from components.io.processes import silenced
 from components.io.root import Root
@@ -29,7 +30,7 @@ _REFERENCE_BATCH = 100
 def _job(settings: Settings, shown: Architecture, stored_size: int, **data: Any) -> TrainingJob:
     from components.train.bench import timed_job
 
-    pretrained = shown.name in networks.IMAGENET_RESNETS and settings.model.weights != "none"
+    pretrained = shown.name in BACKBONES and settings.model.weights != "none"
     start = Start(kind="imagenet", pretrained=True) if pretrained else Start()
     fields = {"data_format": settings.model.data_format, "start": start, "stored_size": stored_size}
     return timed_job(shown, settings.train, **data).model_copy(update=fields)

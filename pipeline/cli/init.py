@@ -56,15 +56,15 @@ def _lines(fields: Mapping[str, Any], comments: Mapping[str, str], prefix: str =
 
 def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str]:
     """The file's text, what it was made from, and the network in words."""
+    from components.artifacts.plan import describe_network
     from components.evaluate.gate.statistics import smallest_margin
     from components.ingest.splits.shares import expected_test_images
-    from components.plan.architecture import choose_architecture
+    from components.plan.search_space import plan_network
     from components.sources.survey import survey
 
     found = survey(settings.data, Root(settings.root))
-    network = choose_architecture(
-        settings, None, found.typical_short_side, found.greyscale, found.typical_aspect
-    )
+    network, search = plan_network(settings, None, found)
+    words = describe_network(network, search)
     test_images = expected_test_images(found, settings.data)
     supported = smallest_margin(test_images)
     suggested = {
@@ -72,7 +72,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "root": None,
         "data": {"source": None},
         "model": {"name": "auto"},
-        "train": {"epochs": "auto", "view": "auto"},
+        "train": {"effort" if search else "epochs": "auto", "view": "auto"},
         # Below the default, two runs of one recipe would differ by enough to be refused.
         "gate": {"margin": max(supported, settings.gate.margin)},
     }
@@ -82,7 +82,8 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
     comments = {
         "root": "all that Everlens writes; models are served from serving/<N>/",
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
-        "model.name": f"for these images, {network.describe()}",
+        "model.name": f"for these images, {words}",
+        "train.effort": "how long the search for the best network may take: fast, auto or thorough",
         "train.epochs": "auto follows the size of the data",
         "train.view": "auto keeps the whole frame, unless validation favours a central crop",
         "gate.margin": f"what a retrain may lose; {test_images:,} test images support {supported:g} or more",
@@ -97,7 +98,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "smallest_margin": supported,
         "margin": fields["gate"]["margin"],
     }
-    return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts, network.describe()
+    return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts, words
 
 
 def init(

@@ -65,13 +65,14 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
         "decision": plan.decision,
         "reason": plan.reason,
         "architecture": plan.architecture.model_dump(),
+        "candidates": [shown.model_dump() for shown in plan.search.candidates] if plan.search else [],
         "version": plan.served_version,
         "model_dir": served and served.model_dir,
     }
     if plan.decision == "unchanged":
         return Reply(document, f"A run would do nothing. {plan.reason}")
     baseline = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
-    return Reply(document, f"A run would train {plan.architecture.describe()} on {plan.reason}{baseline}.")
+    return Reply(document, f"A run would train {plan.describe_network()} on {plan.reason}{baseline}.")
 
 
 def run(

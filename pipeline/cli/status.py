@@ -7,7 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from components.artifacts.model_card import ModelCard
 from components.artifacts.result import REFUSALS, RunResult
+from components.config import networks
+from components.config.networks import SMALL_IMAGE_SIZE
 from components.errors import InvalidError
 from components.io import storage
 from components.io.documents import now
@@ -21,6 +24,8 @@ from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import root_to_read
 
 STALE_EXIT_STATUS = 1
+# Data that has grown this many times may well favour another network.
+_GROWTH = 4
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
@@ -48,6 +53,26 @@ def _refused_in_a_row(root: Root) -> int:
     return sum(run.outcome in REFUSALS for run in since)
 
 
+def _better_default(card: ModelCard, record: VersionRecord) -> str | None:
+    """Only for a network that `auto` chose. The digit network is still its choice for such images."""
+    model = record.configuration.get("model", {})
+    is_automatic = model.get("name", "auto") == model.get("weights", "auto") == "auto" and not model.get(
+        "mean"
+    )
+    size, shown = model.get("image_size", "auto"), card.architecture
+    if not is_automatic or shown.name == networks.MNIST or (size != "auto" and size <= SMALL_IMAGE_SIZE):
+        return None
+    if not card.searched_images:
+        reason = "A new root would now search among stronger pretrained networks."
+    elif card.images >= _GROWTH * card.searched_images:
+        reason = (
+            f"This network was chosen on {card.searched_images:,} images, and there are {card.images:,} now."
+        )
+    else:
+        return None
+    return f"{reason} `everlens run --set model.keep_network=false` searches, and the gate decides."
+
+
 def status(
     invocation: Invocation,
     max_age: Annotated[
@@ -59,6 +84,8 @@ def status(
     root = root_to_read(invocation)
     served = serving.served_model(root)
     record = VersionRecord.of(served.model_dir) if served else None
+    card = ModelCard.of(served.model_dir) if served else None
+    advice = _better_default(card, record) if card and record else None
     age = (now() - record.trained) / datetime.timedelta(days=1) if record else None
     stale = allowed_days is not None and (age is None or age > allowed_days)
     _, event = history(root).head()
@@ -66,13 +93,15 @@ def status(
     refused = _refused_in_a_row(root)
 
     rows: list[tuple[str, ...]] = [("Served", f"nothing yet from {root.serving()}")]
-    if served and record:
+    if served and record and card:
         rows = [
             *(("Caution", caution) for caution in record.cautions),
             ("Served", f"version {served.version}, {served.model_dir}"),
             ("Age", f"{age:.1f} days, from run {record.run}"),
             ("Accuracy", f"{percent(record.metrics['accuracy'])} when it was trained"),
             ("Classes", listed(record.labels, 10)),
+            ("Network", card.architecture.describe()),
+            *([("", advice)] if advice else []),
         ]
     if served and served.model_dir != root.serving(served.version):
         rows.append(("Waiting", "model servers will see it when its publisher, or the next run, moves it"))
@@ -91,6 +120,8 @@ def status(
         "model_dir": served.model_dir if served else None,
         "classes": record.labels if record else [],
         "cautions": record.cautions if record else [],
+        "model": card.architecture.describe() if card else None,
+        "better_default": advice,
         "age_days": None if age is None else round(age, 4),
         "stale": stale,
         "refused_in_a_row": refused,

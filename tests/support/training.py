@@ -18,16 +18,17 @@ from components.train.fit.devices import Devices
 from components.train.fit.loop import Training
 from components.train.fit.recipe import choose_recipe
 from components.train.job_spec import TrainingJob
-from components.train.models.resnet import load_timm_weights, resnet
-from components.train.starting_point import download_imagenet_weights, read_safetensors
+from components.train.models.build import build_network
+from components.train.models.pretrained import download_weights, load_timm_weights, read_safetensors
 from tests.support import CLASSES, draw, environment
 
 SIZE = 16
 
 
 def imagenet_network(name):
-    network = resnet(name, 224, 1000)
-    load_timm_weights(network, read_safetensors(download_imagenet_weights(name)), head=True)
+    network = build_network(Architecture(name=name, image_size=224), 1000)
+    load_timm_weights(network, tensors := read_safetensors(download_weights(name)))
+    network.layers[-1].set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
     return network
 
 
@@ -77,13 +78,13 @@ def write_records(path, examples):
     return str(path)
 
 
-def write_split(folder, name, count, *, shards=3, size=SIZE, kind="PNG", mislabelled=()):
+def write_split(folder, name, count, *, shards=3, size=SIZE, kind="PNG", mislabelled=(), first_id=0):
     """Example n has the id n and the class n % 3."""
     rng = np.random.default_rng(count)
     folder.mkdir(parents=True, exist_ok=True)
     examples = [
         example(encode(draw(n % 3, rng, size, colour=True), kind), (n + (n in mislabelled)) % 3 + 1, n)
-        for n in range(count)
+        for n in range(first_id, first_id + count)
     ]
     parts = [examples[shard * count // shards : (shard + 1) * count // shards] for shard in range(shards)]
     return Split(

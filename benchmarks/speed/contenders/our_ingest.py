@@ -1,4 +1,4 @@
-"""What Plan and ExampleGen do, on Beam: `our_ingest PHOTOS ROOT`. It prints its seconds, imports apart."""
+"""What Plan and ExampleGen do, on Beam: `our_ingest PHOTOS ROOT [NETWORK]`. It prints its own seconds."""
 
 import json
 import sys
@@ -15,7 +15,8 @@ from components.settings import Settings
 from pipeline.engines.local.dag_runner import in_process_beam
 
 if __name__ == "__main__":
-    settings = Settings(data={"source": sys.argv[1]}, root=sys.argv[2])
+    source, root, network = [*sys.argv[1:], "auto"][:3]
+    settings = Settings(data={"source": source}, root=root, model={"name": network})
     began = time.perf_counter()
     with in_process_beam(), tempfile.TemporaryDirectory() as folder:
         runner = beam_runner(beam.Pipeline)

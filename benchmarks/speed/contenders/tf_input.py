@@ -12,8 +12,6 @@ from components.train.input.config import DatasetConfig
 
 SIZE, BATCH = 224, 32
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-# The sample is small. Reading it several times over keeps the ends of epochs rare.
-COPIES = 5
 
 
 def _parse(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -87,7 +85,7 @@ def everlens_cached(files: list[str]) -> tf.data.Dataset:
 
 
 def record_files(folder: str) -> list[str]:
-    return sorted(glob.glob(f"{glob.escape(folder)}/*.tfrecord")) * COPIES
+    return sorted(glob.glob(f"{glob.escape(folder)}/*.tfrecord"))
 
 
 def serve_batches(dataset: tf.data.Dataset) -> None:

@@ -1,4 +1,4 @@
-"""Whole runs on the flower photos: against a timm fine-tune, and a retrain against a run from nothing."""
+"""Whole runs on the flower photos: against two recipes in timm, and a retrain against a run from nothing."""
 
 import csv
 import pathlib
@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from benchmarks.command import everlens
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures, alternate
-from components.train.starting_point import download_imagenet_weights
+from components.artifacts.model_card import ModelCard
+from components.config.backbones import BACKBONES
+from components.train.models.pretrained import download_weights
 
 
 def _manifests(bench: Bench) -> tuple[pathlib.Path, pathlib.Path]:
@@ -26,10 +28,16 @@ def _manifests(bench: Bench) -> tuple[pathlib.Path, pathlib.Path]:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    download_imagenet_weights("resnet18")
+    for name in ("resnet18", *(name for name, backbone in BACKBONES.items() if backbone.sizes)):
+        download_weights(name)
     everything, most = _manifests(bench)
     earlier = bench.new_folder()
     bench.whole(bench.everlens(most, earlier))
+
+    shown = ModelCard.of(str(earlier / "serving/1")).architecture
+    probe = bench.program(
+        "torch_probe", everything, shown.name, shown.image_size, bench.precision, "compiled"
+    )
 
     def retrain() -> Figures:
         return bench.whole(bench.everlens(everything, shutil.copytree(earlier, bench.new_folder())))
@@ -37,9 +45,19 @@ def rows(bench: Bench) -> Iterator[Row]:
     contenders = {
         "ours": lambda: bench.whole(bench.everlens(everything, bench.new_folder())),
         "retrain": retrain,
+        "fast": lambda: bench.whole(bench.everlens(everything, bench.new_folder(), "train.effort=fast")),
+        "probe": lambda: bench.whole(probe),
         "timm": lambda: bench.whole(bench.program("torch_fine_tune", everything, bench.precision)),
     }
     found = alternate(contenders, bench.runs)
-    goal = {"target": 2, "needs_equal_accuracy": True}
-    yield Row("Flowers, whole process", found["ours"], "A timm fine-tune, 3 epochs", found["timm"], **goal)
-    yield Row("Retrain after 10% more", found["retrain"], "Everlens from nothing", found["ours"], **goal)
+    ours, tuned, goal = (
+        found["ours"],
+        ("A timm ResNet-18, 3 epochs", found["timm"]),
+        {"needs_equal_accuracy": True},
+    )
+    yield Row("Flowers, `train.effort: fast`", found["fast"], *tuned, target=3, **goal)
+    yield Row("Flowers, default settings", ours, *tuned, target=1, **goal)
+    yield Row(
+        "The same", ours, f"A head on timm's {shown.name} at {shown.image_size} px, compiled", found["probe"]
+    )
+    yield Row("Retrain after 10% more", found["retrain"], "Everlens from nothing", ours, target=3, **goal)

@@ -1,7 +1,10 @@
 """Training input from ImageNet's JPEGs, locally and through a tf.data service."""
 
+import io
 import pathlib
 from collections.abc import Iterator
+
+from PIL import Image, JpegImagePlugin
 
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures
@@ -9,20 +12,32 @@ from components.artifacts import records
 from components.io import record_files
 
 _SECONDS = 3
+# Of each photo. Even as shrunk records, 3,000 files are several times a processor's cache.
+_VERSIONS = 15
+
+
+def _different_photos(folder: pathlib.Path) -> Iterator[bytes]:
+    """Each version lacks a few more rows and columns, and has its original's tables and subsampling."""
+    for version in range(_VERSIONS):
+        for file in sorted(folder.glob("*.JPEG")):
+            with Image.open(file) as photo:
+                options = {"qtables": photo.quantization, "subsampling": JpegImagePlugin.get_sampling(photo)}
+                photo.crop((version, version, *photo.size)).save(content := io.BytesIO(), "JPEG", **options)
+            yield content.getvalue()
 
 
 def _sample(bench: Bench) -> tuple[pathlib.Path, pathlib.Path, pathlib.Path]:
     """The photos as class folders, as records of their own bytes, and as ExampleGen stores them."""
     photos, originals, root = bench.new_folder(), bench.new_folder(), bench.new_folder()
     originals.mkdir()
-    for number, file in enumerate(sorted((bench.data / "imagenet-sample").glob("*.JPEG"))):
+    for number, content in enumerate(_different_photos(bench.data / "imagenet-sample")):
         label = number % 2 + 1
         (photos / str(label)).mkdir(parents=True, exist_ok=True)
-        (photos / str(label) / file.name).symlink_to(file)
-        record = record_files.example({records.ENCODED: file.read_bytes(), records.LABEL: label})
+        (photos / str(label) / f"{number}.jpg").write_bytes(content)
+        record = record_files.example({records.ENCODED: content, records.LABEL: label})
         with open(originals / f"{number % 10}.tfrecord", "ab") as shard:
             shard.write(record_files.frame(record))
-    bench.whole(bench.program("our_ingest", photos, root))
+    bench.whole(bench.program("our_ingest", photos, root, "resnet18"))
     return photos, originals, root / "store/shards"
 
 

@@ -143,6 +143,11 @@ def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin
         yield f"Accuracy {verdict.served.sentence()}"
     else:
         yield f"Accuracy {overall}. Among the classes that both models know, {verdict.served.sentence()}"
+    if served := verdict.served:
+        yield (
+            f"From right to wrong: {percent(served.right_to_wrong)} of those images ({served.lost:,}). "
+            f"From wrong to right: {served.gained:,}."
+        )
 
     unexplained = verdict.outcome == "rejected" and not any(finding.classes for finding in deciding)
     if unexplained and results.served and (loss := class_rules.largest_loss(results, results.served)):

@@ -77,6 +77,8 @@ def gather(results: PerImage, dataset: Dataset, training: TrainingSummary) -> De
         confusions=mistakes,
         calibration=calibration(results),
         temperature=training.temperature,
+        trials=training.trials,
+        balanced_trials=training.balanced,
         epochs=training.epochs,
         best_epoch=training.best_epoch,
         stopped_because=training.stopped_because,

@@ -13,28 +13,30 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-def _losses(logits: np.ndarray, labels: np.ndarray, smoothing: float) -> np.ndarray:
-    logs = log_softmax(logits)
-    return -((1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(axis=1))
-
-
 def _label_smoothing(labels: np.ndarray) -> float:
     """After Platt: n images, all of them right, do not justify more confidence than (n + 1) / (n + 2)."""
     return 1 / (len(labels) + 2)
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+def _smoothed_targets(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    smoothing = _label_smoothing(labels)
+    return (1 - smoothing) * values[np.arange(len(labels)), labels] + smoothing * values.mean(axis=1)
+
+
+def image_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return -_smoothed_targets(log_softmax(logits), labels)
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
     stride = math.ceil(logits.size / _MOST_VALUES)
     logits, labels = logits[::stride].astype(np.float64), labels[::stride]
-    smoothing = _label_smoothing(labels)
-    target = np.mean(
-        (1 - smoothing) * logits[np.arange(len(labels)), labels] + smoothing * logits.mean(axis=1)
-    )
+    weights = None if weights is None else weights[::stride]
+    target = np.average(_smoothed_targets(logits, labels), weights=weights)
     # The loss is least where the expected logit equals the labels' own, and that falls as temperature rises.
     low, high = _TEMPERATURES
     for _ in range(16):
         middle = math.sqrt(low * high)
-        expected = (np.exp(log_softmax(logits / middle)) * logits).sum(axis=1).mean()
+        expected = np.average((np.exp(log_softmax(logits / middle)) * logits).sum(axis=1), weights=weights)
         low, high = (middle, high) if expected > target else (low, middle)
     return math.sqrt(low * high)
 
@@ -44,4 +46,4 @@ def calibrated_loss(
 ) -> float:
     """Steadier than accuracy on a small split, and blind to mere over-confidence."""
     weights = np.array(class_weights)[labels] if class_weights else None
-    return float(np.average(_losses(logits / temperature, labels, _label_smoothing(labels)), weights=weights))
+    return float(np.average(image_losses(logits / temperature, labels), weights=weights))

@@ -30,7 +30,7 @@ def feed(
         "cache_dir": cache_dir,
         "flip": recipe.flip,
         "min_crop_area": recipe.min_crop_area,
-        **shown.model_dump(exclude={"name"}),
+        **shown.framing(),
         **settings.model_dump(include={"seed", "deterministic", "shuffle_buffer", "file_shuffle_buffer"}),
     }
     if training:

@@ -7,7 +7,7 @@ from components.errors import EverlensError
 from components.io.arrays import load_arrays
 from components.train.fit.calibration import log_softmax
 from components.train.job_spec import Start
-from components.train.models.resnet import load_timm_weights
+from components.train.models.pretrained import load_timm_weights
 from components.train.models.weights import assign_weights, carry_over
 
 _PROBE_STEPS = 200
@@ -18,7 +18,7 @@ def load_start(network: keras.Model, start: Start, classes: list[str]) -> None:
     if start.weights is None:
         return
     arrays = load_arrays(start.weights)
-    if "conv1.weight" in arrays:
+    if any(name.endswith(".weight") for name in arrays):
         load_timm_weights(network, arrays)
         return
     weights = carry_over(network, arrays, start.classes or classes, classes)

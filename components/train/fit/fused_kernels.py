@@ -1,10 +1,13 @@
-"""TensorFlow's fused operations for the ResNets, in place of Keras's portable ones."""
+"""TensorFlow's fused operations for the networks' layers, in place of Keras's portable ones."""
+
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from components.train.models.conv_norm import EPSILON, Kernels, conv_norms
+from components.train.models.kernels import BATCH_NORM_EPSILON, LAYER_NORM_EPSILON, Kernels
+from components.train.models.layers import timm_layers
 
 # Measured bounds: with fewer filters or more positions, copying the patches costs more than it saves.
 _MANY_FILTERS = 512
@@ -18,7 +21,37 @@ class FusedKernels(Kernels):
     def batch_norm(
         self, features: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        return tf.compat.v1.nn.fused_batch_norm(features, gamma, beta, epsilon=EPSILON, is_training=True)
+        return tf.compat.v1.nn.fused_batch_norm(
+            features, gamma, beta, epsilon=BATCH_NORM_EPSILON, is_training=True
+        )
+
+    def gelu(self, features: tf.Tensor) -> tf.Tensor:
+        return tf.nn.gelu(features)
+
+    def attend(self, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True)), values)
+
+
+class FrozenKernels(FusedKernels):
+    """For weights that never change: they are folded and cast once, and not for each batch."""
+
+    def prepared(self, derive: Callable[[], tuple[tf.Tensor, ...]]) -> tuple[tf.Tensor, ...]:
+        with tf.init_scope():
+            return derive()
+
+
+class FrozenCpuKernels(FrozenKernels):
+    def layer_norm(self, rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+        """A batch norm that takes each row for a channel. oneDNN makes this pattern one pass."""
+        count = tf.shape(rows)[:1]
+        normalised, _, _ = tf.compat.v1.nn.fused_batch_norm(
+            tf.reshape(rows, [1, -1, rows.shape[1], 1]),
+            tf.fill(count, 1.0),
+            tf.fill(count, 0.0),
+            epsilon=LAYER_NORM_EPSILON,
+            data_format="NCHW",
+        )
+        return tf.reshape(normalised, [-1, rows.shape[1]]) * gamma + beta
 
 
 def _patches(images: tf.Tensor, size: int, stride: int) -> tf.Tensor:
@@ -53,6 +86,7 @@ class CpuKernels(FusedKernels):
         return with_kernel_gradient(self.convolve(images, tf.stop_gradient(kernel), stride), kernel)
 
 
-def use_fused_kernels(network: keras.Model, *, on_cpu: bool = False) -> None:
-    for layer in conv_norms(network):
-        layer.kernels = CpuKernels() if on_cpu else FusedKernels()
+def use_fused_kernels(network: keras.Model, *, on_cpu: bool = False, frozen: bool = False) -> None:
+    kinds = (FrozenKernels, FrozenCpuKernels) if frozen else (FusedKernels, CpuKernels)
+    for layer in timm_layers(network):
+        layer.kernels = kinds[on_cpu]()

@@ -106,7 +106,7 @@ class Learner:
         return digest.hexdigest()[:16]
 
     def pooled(self, inputs: tf.Tensor) -> tf.Tensor:
-        """What a ResNet's head sees. `inputs` are pixels, or the output of `frozen`."""
+        """What a backbone's head sees. `inputs` are pixels, or the output of `frozen`."""
         if inputs.dtype == tf.uint8:
             return self._through(self._normalised(inputs), slice(-1))
         return self._through(

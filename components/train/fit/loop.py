@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from components.artifacts import records
 from components.artifacts.training import SCHEDULE_ENDED, Epoch, TrainingSummary
-from components.config import networks
+from components.config.backbones import BACKBONES
 from components.errors import EverlensError
 from components.io import progress, storage
 from components.train.fit import calibration, checkpoints, suspects
@@ -175,7 +175,11 @@ class Training:
 
     def _needs_a_head(self) -> bool:
         job, start = self._job, self._job.start
-        if not start.pretrained or job.architecture.name not in networks.IMAGENET_RESNETS:
+        if (
+            not start.pretrained
+            or job.architecture.name not in BACKBONES
+            or job.architecture.pooling == "peak"
+        ):
             return False
         # On few images a fitted head often beats fine-tuning, so validation gets that choice again.
         refits = start.kind == "served" and job.train.count <= _FEW_IMAGES
@@ -299,7 +303,7 @@ class Training:
         )
         if state.best_loss is None or loss < state.best_loss:
             state.best_epoch, state.best_loss, state.temperature = epoch, loss, temperature
-            state.validation_suspects = suspects.validation_suspects(
+            state.validation_suspects = suspects.held_out_suspects(
                 logits / temperature, labels, scores.ids, self._classes
             )
             self._best_weights = weights_of(self.learner.network)

@@ -5,6 +5,7 @@ import math
 from typing import Literal, TypeVar
 
 from components.config import networks
+from components.config.backbones import BACKBONES
 from components.config.train import Precision
 from components.errors import EverlensError
 from components.train.job_spec import TrainingJob
@@ -48,6 +49,8 @@ _MNIST = _Family("adamw", 128, 6, 150, 0.05, sgd_rate=0.05, adamw_rate=2e-3, ada
 _FINE_TUNE = _Family(
     "adamw", 32, 6, 60, 0.1, sgd_rate=0.01, adamw_rate=2e-3, sgd_decay=1e-4, retrain_divisor=3
 )
+# The search has fitted a head, which is near its best already.
+_AFTER_A_HEAD = dataclasses.replace(_FINE_TUNE, retrain_divisor=2, label_smoothing=0.05)
 _FROM_SCRATCH = _Family("sgd", 128, 30, 300, 0.1, sgd_rate=0.1, adamw_rate=2e-3, adamw_decay=0.05)
 
 
@@ -90,8 +93,14 @@ def _or(setting: Value | Literal["auto"], default: Value) -> Value:
 def _family(job: TrainingJob) -> _Family:
     if job.architecture.name == networks.MNIST:
         return _MNIST
+    backbone = BACKBONES.get(job.architecture.name)
+    if job.start.pretrained and backbone and backbone.sizes:
+        rate = backbone.fine_tuning_rate
+        return dataclasses.replace(_AFTER_A_HEAD, sgd_rate=5 * rate, adamw_rate=rate)
     if job.start.pretrained:
         return _FINE_TUNE
+    if backbone and backbone.sizes:
+        return dataclasses.replace(_FROM_SCRATCH, optimizer="adamw", adamw_rate=5e-4)
     if job.architecture.name in networks.BUILT_IN:
         return _FROM_SCRATCH
     # Adam forgives a network that we know nothing about.
@@ -117,22 +126,26 @@ def _replica_batch(job: TrainingJob, hardware: Hardware, family: _Family) -> int
     return settings.batch_size // hardware.replicas
 
 
+def weighs_classes(job: TrainingJob) -> bool:
+    return _or(job.settings.class_weights, max(job.class_counts) > _IMBALANCE * max(min(job.class_counts), 1))
+
+
 def _class_weights(job: TrainingJob) -> list[float] | None:
     """The inverse square root of frequency: the full inverse lets a handful of images steer training."""
     counts = [max(count, 1) for count in job.class_counts]
-    if not _or(job.settings.class_weights, max(counts) > _IMBALANCE * min(counts)):
+    if not weighs_classes(job):
         return None
     scale = sum(counts) / sum(math.sqrt(count) for count in counts)
     return [scale / math.sqrt(count) for count in counts]
 
 
 def _frozen_stages(job: TrainingJob, hardware: Hardware) -> int:
-    fine_tunes = job.start.pretrained and job.architecture.name in networks.IMAGENET_RESNETS
+    fine_tunes = job.start.pretrained and job.architecture.name in BACKBONES
     stages = _or(job.settings.frozen_stages, 3 if fine_tunes and hardware.kind == "CPU" else 0)
-    if stages and (job.start.kind == "scratch" or job.architecture.name not in networks.IMAGENET_RESNETS):
+    if stages and (job.start.kind == "scratch" or job.architecture.name not in BACKBONES):
         raise EverlensError(
-            "train.frozen_stages needs one of resnet18 to resnet152 with trained weights to start from. "
-            "Remove the key, or set model.weights."
+            "train.frozen_stages needs a backbone, such as dinov2_small or resnet18, with trained weights "
+            "to start from. Remove the key, or set model.weights."
         )
     return stages
 
@@ -153,10 +166,9 @@ def _cache(job: TrainingJob) -> Literal["none", "memory"]:
 
 
 def _activation_bytes(job: TrainingJob, stages: int) -> float:
-    """Each stage halves the width and doubles the channels. A value takes two bytes."""
-    channels = (32 if job.architecture.name in ("resnet18", "resnet34") else 128) << stages
-    width = job.architecture.image_size / (2 << stages)
-    return 2 * channels * width**2 * (job.train.count + job.validation.count)
+    """A value takes two bytes."""
+    values = BACKBONES[job.architecture.name].activation_values(job.architecture.image_size, stages)
+    return 2 * values * (job.train.count + job.validation.count)
 
 
 def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
@@ -167,19 +179,16 @@ def choose_recipe(job: TrainingJob, hardware: Hardware) -> Recipe:
     steps_per_epoch = math.ceil(job.train.count / global_batch)
 
     frozen_stages = _frozen_stages(job, hardware)
-    asks_for_augmentation = (
-        settings.randaugment or settings.mixup or settings.cutmix or settings.flip is True
-    ) or settings.min_crop_area != "auto"
     reuse_activations = (
         frozen_stages > 0
         and on_cpu
         and job.train.count <= PROBE_IMAGES
         and _activation_bytes(job, frozen_stages) <= _ACTIVATION_BYTES
         and settings.cache != "none"
-        and not (settings.tf_data_service or asks_for_augmentation)
+        and not (settings.tf_data_service or settings.asks_for_augmentation)
     )
     usual_epochs = max(family.epochs * (1 if on_cpu else 3), family.min_steps / steps_per_epoch)
-    if reuse_activations and job.architecture.view != "crop":
+    if reuse_activations and (job.architecture.view != "crop" or family is not _FINE_TUNE):
         # Whole maps are the same in every epoch, and take twice the work of the crop view's windows.
         usual_epochs = min(usual_epochs, max(usual_epochs / 2, _WHOLE_MAP_STEPS / steps_per_epoch))
     epochs = _or(settings.epochs, math.ceil(usual_epochs / (family.retrain_divisor if retrains else 1)))

@@ -43,15 +43,19 @@ class TrainingSuspects:
         return list(found.values())
 
 
-def validation_suspects(
-    logits: np.ndarray, labels: np.ndarray, ids: np.ndarray, classes: list[str]
+def held_out_suspects(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    ids: np.ndarray,
+    classes: list[str],
+    split: str = records.VALIDATION,
 ) -> list[Suspect]:
     predicted, confidence = logits.argmax(axis=1), np.exp(log_softmax(logits).max(axis=1))
     rows = np.flatnonzero((predicted != labels) & (confidence > _CONFIDENT) & (ids >= 0))
     return [
         Suspect(
             id=int(ids[row]),
-            split=records.VALIDATION,
+            split=split,
             label=classes[labels[row]],
             predicted=classes[predicted[row]],
             confidence=float(confidence[row]),

@@ -6,7 +6,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from components.artifacts import records
-from components.config import networks
+from components.config import backbones, networks
 from components.config.networks import View
 from components.config.section import Section
 from components.config.train import ServiceSharding, Share, check_service_address
@@ -43,8 +43,8 @@ class DatasetConfig(Section):
     one_hot: bool = False
     mean_subtract: bool = False
     standardize: bool = False
-    mean: list[float] = networks.IMAGENET_MEAN
-    deviation: list[pydantic.PositiveFloat] = networks.IMAGENET_DEVIATION
+    mean: list[float] = backbones.IMAGENET_MEAN
+    deviation: list[pydantic.PositiveFloat] = backbones.IMAGENET_DEVIATION
 
     repeat: bool = True
     shuffle_buffer: PositiveInt = 10_000

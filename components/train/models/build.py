@@ -1,15 +1,31 @@
-"""Builds a network by name: the MNIST network, a ResNet or the user's own."""
+"""Builds a network by name: the MNIST network, a backbone with its head, a small ResNet or the user's own."""
 
+import contextlib
+import importlib
 import pkgutil
+from collections.abc import Iterator
 
 import keras
 from keras import layers
 
 from components.artifacts.model_card import Architecture
 from components.config import networks
+from components.config.backbones import BACKBONES
 from components.config.networks import MNIST_SIZE
+from components.config.train import Precision
 from components.errors import EverlensError
-from components.train.models.resnet import resnet
+from components.train.models.heads import head
+
+
+@contextlib.contextmanager
+def precision_policy(precision: Precision) -> Iterator[None]:
+    """Networks that are built inside compute in that precision. Their weights stay float32."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32" if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 def mnist_network(classes: int, data_format: str = "channels_last") -> keras.Sequential:
@@ -62,6 +78,10 @@ def build_network(
 ) -> keras.Model:
     if architecture.name == networks.MNIST:
         return mnist_network(classes, data_format)
-    if architecture.name in networks.BUILT_IN:
-        return resnet(architecture.name, architecture.image_size, classes, architecture.aspect)
-    return _own_network(architecture, classes)
+    if architecture.name not in networks.BUILT_IN:
+        return _own_network(architecture, classes)
+    family = BACKBONES[architecture.name].family if architecture.name in BACKBONES else "resnet"
+    # A family's `body` gives its stages, and then its neck.
+    body = importlib.import_module(f"{__package__}.{family}").body(architecture)
+    stack = [keras.Input((*architecture.shape, 3)), *body, head(architecture.pooling, classes)]
+    return keras.Sequential(stack, name=architecture.name)

@@ -5,67 +5,60 @@ from typing import Any
 import keras
 from keras import ops
 
-Tensor = Any
-EPSILON = 1e-5
+from components.train.models.kernels import BATCH_NORM_EPSILON, Tensor
+from components.train.models.layers import Shape, TimmLayer, timm_layers
+
 _MOMENTUM = 0.9
+_NORM_TENSORS = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
-class Kernels:
-    """The operations that ConvNorm is made of. A backend may override them with fused ones."""
-
-    def convolve(self, images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-        if stride == 1:
-            return ops.conv(images, kernel, padding="same")
-        # At stride 2, "same" pads only the bottom and right. Pretrained weights expect all sides.
-        margin = kernel.shape[0] // 2
-        if margin:
-            images = ops.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-        return ops.conv(images, kernel, strides=stride, padding="valid")
-
-    def convolve_to_learn(self, images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-        """`convolve`, where the kernel's gradient will be needed."""
-        return self.convolve(images, kernel, stride)
-
-    def add_bias(self, features: Tensor, bias: Tensor) -> Tensor:
-        return features + bias
-
-    def batch_norm(self, features: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The normalised features, with the batch's mean and variance."""
-        precise = ops.cast(features, "float32")
-        mean, variance = ops.moments(precise, axes=[0, 1, 2])
-        normalised = ops.batch_normalization(precise, mean, variance, -1, beta, gamma, EPSILON)
-        return ops.cast(normalised, features.dtype), mean, variance
-
-
-class ConvNorm(keras.layers.Layer):
+class ConvNorm(TimmLayer):
     """Uses each batch's statistics in training, unless `fixed_statistics` is set.
 
     With fixed statistics the norm is folded into the kernel, which saves a pass over the
-    activations in each direction. Its scale and shift still learn.
+    activations in each direction. Its scale and shift still learn. `norm` is timm's name for the norm.
     """
 
     def __init__(
-        self, filters: int, size: int, stride: int = 1, *, zero_gamma: bool = False, **kwargs: Any
+        self,
+        filters: int,
+        size: int,
+        stride: int = 1,
+        *,
+        depthwise: bool = False,
+        zero_gamma: bool = False,
+        norm: str = "",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.filters, self.size, self.stride = filters, size, stride
-        self.zero_gamma = zero_gamma
+        self.depthwise, self.zero_gamma = depthwise, zero_gamma
+        self.norm_name = norm or self.name.replace("conv", "bn")
         self.fixed_statistics = False
-        self.kernels = Kernels()
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        def weight(name: str, start: str, shape: tuple[int, ...] = (self.filters,), **options: Any) -> Any:
-            return self.add_weight(name=name, shape=shape, initializer=start, autocast=False, **options)
+    def build(self, input_shape: Shape) -> None:
+        outputs = 1 if self.depthwise else self.filters
+        self.kernel = self.new_weight("kernel", "he_normal", self.size, self.size, input_shape[-1], outputs)
+        self.gamma = self.new_weight("gamma", "zeros" if self.zero_gamma else "ones", self.filters)
+        self.beta = self.new_weight("beta", "zeros", self.filters)
+        self.mean = self.new_weight("mean", "zeros", self.filters, trainable=False)
+        self.variance = self.new_weight("variance", "ones", self.filters, trainable=False)
 
-        self.kernel = weight("kernel", "he_normal", (self.size, self.size, input_shape[-1], self.filters))
-        self.gamma = weight("gamma", "zeros" if self.zero_gamma else "ones")
-        self.beta = weight("beta", "zeros")
-        self.mean = weight("mean", "zeros", trainable=False)
-        self.variance = weight("variance", "ones", trainable=False)
+    def timm_variables(self) -> dict[str, Any]:
+        convolution, norm = self.name, self.norm_name
+        if self.name.endswith("downsample"):
+            convolution, norm = f"{self.name}.0", f"{self.name}.1"
+        statistics = {f"{norm}.{theirs}": getattr(self, ours) for ours, theirs in _NORM_TENSORS.items()}
+        return {f"{convolution}.weight": self.kernel, **statistics}
 
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         lengths = (length and -(-length // self.stride) for length in input_shape[1:3])
         return input_shape[0], *lengths, self.filters
+
+    def _folded(self) -> tuple[Tensor, ...]:
+        scale = self.gamma * ops.rsqrt(self.variance + BATCH_NORM_EPSILON)
+        kernel = self.kernel * (scale[:, None] if self.depthwise else scale)
+        return self.in_compute_dtype(kernel, self.beta - self.mean * scale)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         learns = training and self.trainable
@@ -78,16 +71,9 @@ class ConvNorm(keras.layers.Layer):
             for average, value in ((self.mean, mean), (self.variance, variance)):
                 average.assign(average * _MOMENTUM + ops.stop_gradient(value) * (1 - _MOMENTUM))
             return features
-        scale = self.gamma * ops.rsqrt(self.variance + EPSILON)
-        features = convolve(images, ops.cast(self.kernel * scale, images.dtype), self.stride)
-        return self.kernels.add_bias(features, ops.cast(self.beta - self.mean * scale, images.dtype))
+        kernel, bias = self.kernels.prepared(self._folded)
+        return self.kernels.add_bias(convolve(images, kernel, self.stride), bias)
 
 
 def conv_norms(network: keras.Model) -> list[ConvNorm]:
-    found = []
-    for layer in network.layers:
-        if isinstance(layer, ConvNorm):
-            found.append(layer)
-        elif isinstance(layer, keras.Model):
-            found += conv_norms(layer)
-    return found
+    return [layer for layer in timm_layers(network) if isinstance(layer, ConvNorm)]

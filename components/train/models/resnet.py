@@ -1,21 +1,16 @@
-"""ResNet v1.5 for photos, and the thin ResNets of He et al. for small images.
-
-A network is a sequence of stages, so that the early ones can be frozen. Layers carry timm's names.
-"""
+"""ResNet v1.5 for photos, and the thin ResNets of He et al. for small images."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import keras
-import numpy as np
 from keras import layers, ops
 
-from components.config.networks import input_shape
-from components.errors import EverlensError
-from components.train.models.conv_norm import ConvNorm, Tensor, conv_norms
-
-_NORM_TENSORS = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "variance": "running_var"}
+from components.artifacts.model_card import Architecture
+from components.train.models.conv_norm import ConvNorm
+from components.train.models.heads import Neck
+from components.train.models.kernels import Tensor
+from components.train.models.layers import stage
 
 
 def _projection(features: Tensor, filters: int, stride: int, name: str) -> Tensor:
@@ -66,51 +61,16 @@ _LAYOUTS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor], int
 }
 
 
-def resnet(name: str, image_size: int, classes: int, aspect: float = 1.0) -> keras.Sequential:
-    stem, block, width, depths = _LAYOUTS[name]
-    stack = [keras.Input((*input_shape(image_size, aspect), 3))]
-    # A stage takes any size, so that training can show it a window of the activations.
-    channels = 3
+def body(shown: Architecture) -> list[Any]:
+    stem, block, width, depths = _LAYOUTS[shown.name]
+    stages, channels = [], 3
     for index, depth in enumerate(depths):
-        # The policy's dtype, so that a stage's input is not cast to float32 and back.
-        inputs = keras.Input((None, None, channels), dtype=keras.config.dtype_policy().compute_dtype)
-        features = stem(inputs) if index == 0 else inputs
+        stack = [stem] if index == 0 else []
         for position in range(depth):
             stride = 2 if index > 0 and position == 0 else 1
-            features = block(features, width << index, stride, f"layer{index + 1}.{position}")
-        stack.append(keras.Model(inputs, features, name=f"layer{index + 1}"))
-        channels = features.shape[-1]
-    stack += [
-        layers.GlobalAveragePooling2D(dtype="float32"),
-        layers.Dense(classes, dtype="float32", name="fc"),
-    ]
-    return keras.Sequential(stack, name=name)
-
-
-def _body_variables(network: keras.Model) -> Iterator[tuple[str, Any]]:
-    for layer in conv_norms(network):
-        if layer.name.endswith("downsample"):
-            convolution, norm = f"{layer.name}.0", f"{layer.name}.1"
-        else:
-            convolution, norm = layer.name, layer.name.replace("conv", "bn")
-        yield f"{convolution}.weight", layer.kernel
-        for ours, theirs in _NORM_TENSORS.items():
-            yield f"{norm}.{theirs}", getattr(layer, ours)
-
-
-def load_timm_weights(network: keras.Model, tensors: Mapping[str, np.ndarray], *, head: bool = False) -> None:
-    """The head is ImageNet's, so it is loaded only on request."""
-    variables = dict(_body_variables(network))
-    # A deeper ResNet holds every tensor of a shallower one, in the same shapes.
-    for name in tensors:
-        if name.startswith("layer") and name.endswith("weight") and name not in variables:
-            raise EverlensError(f"The weights are not those of {network.name}, which has no {name}.")
-    if head:
-        variables |= {"fc.weight": network.layers[-1].kernel, "fc.bias": network.layers[-1].bias}
-    for name, variable in variables.items():
-        value = tensors.get(name)
-        if value is not None:
-            value = value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
-        if value is None or value.shape != tuple(variable.shape):
-            raise EverlensError(f"The weights are not those of {network.name}: {name} does not fit.")
-        variable.assign(value.astype("float32"))
+            name = f"layer{index + 1}.{position}"
+            stack.append(functools.partial(block, width=width << index, stride=stride, name=name))
+        # A stage takes any size, so that training can show it a window of the activations.
+        stages.append(stage(f"layer{index + 1}", (None, None, channels), stack))
+        channels = stages[-1].output_shape[-1]
+    return [*stages, Neck(shown.pooling, channels)]

@@ -8,6 +8,7 @@ from tests.support.project import photo
 
 
 def chosen(aspect=1.5, short_side=500, served=None, **sections):
+    sections["model"] = {"name": "resnet18", **sections.get("model", {})}
     settings = Settings(data={"source": "x"}, **sections)
     planned = choose_architecture(settings, served, short_side, False, aspect)
     other = other_view(settings, planned, aspect)
@@ -47,4 +48,4 @@ def test_a_served_model_keeps_its_view_and_its_shape():
 def test_the_shape_comes_from_the_images_whichever_way_some_lie(project):
     for seed in range(12):
         project.put(f"{'ab'[seed % 2]}/{seed}.png", photo(seed, (100, 400) if seed < 5 else (400, 100)))
-    assert make_plan(project.settings, "run").architecture.shape == (96, 384)
+    assert make_plan(project.settings, "run").architecture.aspect == 4

@@ -12,11 +12,13 @@ from components.io.arrays import load_arrays
 from components.settings import Settings
 from components.train.export import export_model
 from components.train.models.build import build_network
+from components.train.models.pretrained import download_weights
 from components.train.models.weights import assign_weights, carry_over, weights_of
-from components.train.starting_point import IMAGENET_NORMALISATION, choose_start
+from components.train.starting_point import from_served, from_settings, served_card
 from tests.support.training import assert_same_arrays, tiny
 
 OWN = Architecture(name="tests.support.training:tiny", image_size=16)
+IMAGENET_NORMALISATION = Normalisation(mean=[123.675, 116.28, 103.53], deviation=[58.395, 57.12, 57.375])
 PARENTS = Normalisation(mean=[1, 2, 3], deviation=[4, 5, 6])
 
 
@@ -47,7 +49,10 @@ def start(folder, architecture=OWN, served=1, ledger="ledger", rename=None, netw
     plan = RunPlan.model_construct(settings=settings, architecture=architecture, served_version=served)
     network = network or tiny(architecture.image_size, 3, 3)
     classes = [(rename or {}).get(name, name) for name in "abc"]
-    return choose_start(plan, network, classes, ledger, str(folder / "start.npz"))
+    file, card = str(folder / "start.npz"), served_card(plan, ledger)
+    return from_served(plan, card, lambda: network, classes, file) or from_settings(
+        plan, network, classes, file
+    )
 
 
 def test_a_retrain_starts_from_the_served_weights_under_their_normalisation(root):
@@ -111,8 +116,13 @@ def test_a_keras_file_of_unknown_normalisation_is_warned_of(tmp_path, capsys):
 
 def test_a_local_timm_file_brings_imagenets_normalisation_and_a_bad_one_is_named(tmp_path):
     resnet, file = Architecture(name="resnet18", image_size=16), tmp_path / "model.safetensors"
+    point = start(
+        tmp_path, resnet, None, network=build_network(resnet, 3), weights=download_weights("resnet18")
+    )
+    assert point.normalisation == IMAGENET_NORMALISATION
     safetensors.numpy.save_file({"conv1.weight": np.ones(1, "float32")}, file)
-    assert start(tmp_path, resnet, served=None, weights=file).normalisation == IMAGENET_NORMALISATION
+    with pytest.raises(EverlensError, match="not those of resnet18: conv1.weight does not fit"):
+        start(tmp_path, resnet, None, network=build_network(resnet, 3), weights=file)
     file.write_text("<html>")
     with pytest.raises(EverlensError, match="model.weights: cannot read"):
         start(tmp_path, resnet, served=None, weights=file)
@@ -125,7 +135,9 @@ def test_a_failed_download_names_the_ways_out(tmp_path, monkeypatch):
         download = huggingface_hub.hf_hub_download
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(
-            huggingface_hub, "hf_hub_download", lambda *names: download(*names, endpoint=endpoint)
+            huggingface_hub,
+            "hf_hub_download",
+            lambda *names, **more: download(*names, endpoint=endpoint, **more),
         )
         with pytest.raises(EverlensError, match=r"timm/resnet18.a1_in1k .* set model.weights to none"):
             start(tmp_path, Architecture(name="resnet18", image_size=16), served=None)

@@ -44,9 +44,14 @@ def architecture(short_side, greyscale=False, served=None, **model):
 
 def test_auto_chooses_the_network_from_the_images():
     assert architecture(28, greyscale=True) == ("mnist", 28, "shift")
-    assert architecture(32) == ("resnet20", 32, "shift")
-    assert architecture(3000) == ("resnet18", 224, "whole")
-    assert architecture(100) == ("resnet18", 128, "whole")
+    assert architecture(32) == ("dinov2_small", 112, "whole")
+    assert architecture(3000) == ("dinov2_small", 224, "whole")
+
+
+def test_weights_or_a_small_size_that_were_asked_for_mean_the_resnets():
+    assert architecture(32, weights="none") == architecture(500, image_size=32) == ("resnet20", 32, "shift")
+    assert architecture(3000, weights="imagenet") == ("resnet18", 224, "whole")
+    assert architecture(100, weights="imagenet") == ("resnet18", 128, "whole")
 
 
 def test_a_retrain_keeps_the_served_network_unless_told_otherwise():

@@ -9,7 +9,7 @@ from components.train.fit.first_weights import fit_head
 from components.train.fit.fused_kernels import FusedKernels
 from components.train.models.build import build_network, mnist_network
 from components.train.models.conv_norm import ConvNorm
-from components.train.models.resnet import load_timm_weights
+from components.train.models.pretrained import load_timm_weights
 from components.train.models.weights import assign_weights, carry_over, weights_of
 from tests.support.training import imagenet_network, tiny
 

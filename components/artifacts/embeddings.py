@@ -1,0 +1,52 @@
+"""Stored embeddings, by image and by all else that they depend on. Any stage may read them or add more."""
+
+from collections.abc import Iterable, Iterator, Set
+
+import numpy as np
+
+from components.artifacts import store
+from components.config.networks import Pooling
+from components.io import storage
+from components.io.arrays import load_arrays, save_arrays
+from components.io.root import Root
+
+
+class EmbeddingStore:
+    """`key` stands for the backbone, its weights and the picture that it is shown, as in a model's card.
+
+    Under `mean` pooling an image has one vector, and under `peak` one for each patch.
+    """
+
+    def __init__(self, root: Root, key: str, pooling: Pooling) -> None:
+        self._folder = root.store(store.EMBEDDINGS, key, pooling)
+
+    def add(self, ids: np.ndarray, features: np.ndarray) -> None:
+        """Each call writes a file of its own, so a killed run keeps what it had, and two runs never clash."""
+        location = storage.join(self._folder, f"{store.new_name()}.npz")
+        save_arrays(location, {"ids": ids, "features": features.astype(np.float16, copy=False)})
+
+    def read(
+        self, ids: Iterable[int], live: Set[int] | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Ids and features, a file at a time. A damaged file holds nothing.
+
+        With `live`, the files that hold none of those images are removed.
+        """
+        wanted = set(ids)
+        for name in storage.list_names(self._folder):
+            if not name.endswith(".npz"):
+                continue
+            try:
+                arrays = load_arrays(location := storage.join(self._folder, name))
+            except FileNotFoundError:
+                continue
+            except ValueError:
+                arrays = {"ids": np.zeros(0, np.int64)}
+            held = arrays["ids"].tolist()
+            if live is not None and live.isdisjoint(held):
+                storage.remove(location)
+            elif rows := [row for row, image in enumerate(held) if image in wanted]:
+                yield arrays["ids"][rows], arrays["features"][rows]
+
+    def remove(self) -> None:
+        storage.remove(self._folder)

@@ -1,0 +1,86 @@
+"""Settles the network, or else the candidates among which the Trainer is to search."""
+
+from typing import NamedTuple
+
+from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.plan import SearchSpace
+from components.config import networks
+from components.config.backbones import BACKBONES
+from components.config.networks import SMALL_IMAGE_SIZE
+from components.config.train import Effort
+from components.plan.architecture import choose_architecture, is_searched
+from components.settings import Settings
+from components.sources.survey import Survey
+
+# The network for small devices is far less accurate, so it runs only under a limit on latency.
+_FOR_SMALL_DEVICES = "mobilenetv3_large"
+_LARGEST_SIZE: dict[Effort, int] = {"fast": 224, "auto": 336, "thorough": 448}
+# Pretrained features gain from enlarging a small image this far, and no further.
+_LARGEST_ENLARGED = 224
+
+
+class NetworkPlan(NamedTuple):
+    architecture: Architecture
+    search: SearchSpace | None
+
+
+def _with_model(settings: Settings, **fields: object) -> Settings:
+    return settings.model_copy(update={"model": settings.model.model_copy(update=fields)})
+
+
+def _chosen(settings: Settings, served: Architecture | None, source: Survey) -> Architecture:
+    return choose_architecture(
+        settings, served, source.typical_short_side, source.greyscale, source.typical_aspect
+    )
+
+
+def _candidates(settings: Settings, source: Survey) -> list[Architecture]:
+    model = settings.model
+    names = [model.name]
+    if model.name == "auto":
+        names = [name for name, backbone in BACKBONES.items() if backbone.sizes]
+        names = [name for name in names if model.max_latency_ms or name != _FOR_SMALL_DEVICES]
+    largest = min(max(source.typical_short_side, _LARGEST_ENLARGED), _LARGEST_SIZE[settings.train.effort])
+    sizes = {name: [size for size in BACKBONES[name].sizes if size <= largest] for name in names}
+    found = [
+        _chosen(_with_model(settings, name=name, image_size=size), None, source)
+        for name in names
+        for size in (sizes[name] if model.image_size == "auto" else [model.image_size])
+    ]
+    return sorted(found, key=lambda shown: BACKBONES[shown.name].gigaflops_at(shown.image_size))
+
+
+def _is_kept(settings: Settings, served: ModelCard) -> bool:
+    """Latency and size would change under the user, so only the user ends a network's line."""
+    limit = settings.model.max_latency_ms
+    # The digit network is quicker than any that the search could find.
+    latency = 0 if served.architecture.name == networks.MNIST else served.latency_ms
+    is_quick_enough = limit is None or (latency is not None and latency <= limit)
+    return settings.model.keep_network and is_quick_enough
+
+
+def plan_network(settings: Settings, served: ModelCard | None, source: Survey) -> NetworkPlan:
+    if served and not _is_kept(settings, served):
+        served = None
+    shown = _chosen(settings, served.architecture if served else None, source)
+    if not is_searched(shown.name, settings):
+        return NetworkPlan(shown, None)
+    if served and served.architecture.name == shown.name:
+        return NetworkPlan(
+            shown, SearchSpace(candidates=[shown], is_open=False, may_go_deeper=not served.embeddings)
+        )
+    candidates, is_quick = _candidates(settings, source), settings.train.effort == "fast"
+    is_small = source.typical_short_side <= SMALL_IMAGE_SIZE
+    space = SearchSpace(
+        candidates=candidates[:1] if is_quick and not settings.model.max_latency_ms else candidates,
+        is_open=True,
+        tries_crop=settings.train.view == "auto" and shown.view == "whole" and not is_small,
+        may_go_deeper=not is_quick,
+    )
+    if (
+        is_small
+        and settings.model.name == settings.model.image_size == "auto"
+        and not settings.model.max_latency_ms
+    ):
+        space.from_scratch = _chosen(_with_model(settings, name="resnet20"), None, source)
+    return NetworkPlan(candidates[0], space)

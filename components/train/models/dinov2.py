@@ -1,0 +1,125 @@
+"""DINOv2's vision transformers (Oquab et al., 2023), as four stages of three blocks."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from PIL import Image
+
+from components.artifacts.model_card import Architecture
+from components.config.backbones import BACKBONES
+from components.config.networks import Pooling
+from components.train.models.heads import Neck
+from components.train.models.kernels import Tensor
+from components.train.models.layers import (
+    Conv,
+    FeedForward,
+    LayerNorm,
+    Linear,
+    Shape,
+    TimmLayer,
+    as_rows,
+    stage,
+)
+
+_HEAD_WIDTH = 64
+_BLOCKS_A_STAGE = 3
+
+
+def _resampling(length: int, new_length: int) -> np.ndarray:
+    """Pillow's bicubic filter is the antialiased one that timm resamples positions with."""
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    return np.asarray(identity.resize((length, new_length), Image.Resampling.BICUBIC))
+
+
+class _Tokens(TimmLayer):
+    """Puts the class token before the patches, and adds each one's position."""
+
+    def __init__(self, grid: tuple[int, ...], width: int) -> None:
+        super().__init__(name="tokens")
+        self.grid, start = grid, keras.initializers.RandomNormal(0, 0.02)
+        self.class_token = self.new_weight("class_token", start, width)
+        self.positions = self.new_weight("positions", start, 1 + grid[0] * grid[1], width)
+        self.built = True
+
+    def timm_variables(self) -> dict[str, Any]:
+        return {"cls_token": self.class_token, "pos_embed": self.positions}
+
+    def from_timm(self, name: str, value: np.ndarray) -> np.ndarray:
+        if name != "pos_embed":
+            return value
+        side, width = round(value.shape[1] ** 0.5), value.shape[2]
+        down, across = (_resampling(side, length) for length in self.grid)
+        patches = across @ (down @ value[0, 1:].reshape(side, -1)).reshape(-1, side, width)
+        return np.vstack([value[0, :1], patches.reshape(-1, width)])
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], *self.positions.shape
+
+    def _offsets(self) -> tuple[Tensor, ...]:
+        count = self.positions.shape[0]
+        return self.in_compute_dtype(
+            self.positions + ops.pad(self.class_token[None], [(0, count - 1), (0, 0)])
+        )
+
+    def call(self, features: Tensor) -> Tensor:
+        [offsets] = self.kernels.prepared(self._offsets)
+        patches = ops.reshape(features, (-1, offsets.shape[0] - 1, offsets.shape[1]))
+        return ops.pad(patches, [(0, 0), (1, 0), (0, 0)]) + offsets
+
+
+class _QueryKeyValue(Linear):
+    """Attention's scale is folded into the queries' weights, which saves a pass over its scores."""
+
+    def _folded(self) -> tuple[Tensor, ...]:
+        scale = np.repeat(np.array([_HEAD_WIDTH**-0.5, 1, 1], np.float32), self.kernel.shape[0])
+        return self.in_compute_dtype(self.kernel * scale, self.bias * scale)
+
+
+class _Block(TimmLayer):
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(name=name)
+        self.norm = LayerNorm(width, name=f"{name}.norm1")
+        self.project_in = _QueryKeyValue(width, 3 * width, name=f"{name}.attn.qkv")
+        self.project_out = Linear(width, width, scale=f"{name}.ls1.gamma", name=f"{name}.attn.proj")
+        self.feed_forward = FeedForward(width, name, norm="norm2", scale="ls2.gamma")
+        self.built = True
+
+    def call(self, tokens: Tensor) -> Tensor:
+        _, count, width = tokens.shape
+        rows = as_rows(tokens)
+        by_head = ops.reshape(
+            self.project_in(self.norm(rows)), (-1, count, 3, width // _HEAD_WIDTH, _HEAD_WIDTH)
+        )
+        queries, keys, values = ops.unstack(ops.transpose(by_head, (2, 0, 3, 1, 4)), 3)
+        mixed = ops.transpose(self.kernels.attend(queries, keys, values), (0, 2, 1, 3))
+        rows = self.project_out(ops.reshape(mixed, (-1, width))) + rows
+        return ops.reshape(self.feed_forward(rows) + rows, (-1, count, width))
+
+
+class _Neck(Neck):
+    """The embedding is the class token beside the mean patch, as in the paper's linear probe."""
+
+    def __init__(self, pooling: Pooling, width: int) -> None:
+        super().__init__(pooling, 2 * width)
+        self.norm = LayerNorm(width, name="norm", dtype="float32")
+
+    def patches(self, features: Tensor) -> Tensor:
+        return self.norm(features)[:, 1:]
+
+    def embedding(self, features: Tensor) -> Tensor:
+        tokens = self.norm(features)
+        return ops.concatenate([tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)], axis=-1)
+
+
+def body(shown: Architecture) -> list[Any]:
+    width, patch = BACKBONES[shown.name].stages[0]
+    grid = tuple(-(-length // patch) for length in shown.shape)
+    stack, stages = [Conv(3, width, patch, name="patch_embed.proj"), _Tokens(grid, width)], []
+    shape: Shape = (*shown.shape, 3)
+    for index in range(4):
+        stack += [_Block(width, f"blocks.{_BLOCKS_A_STAGE * index + at}") for at in range(_BLOCKS_A_STAGE)]
+        stages.append(stage(f"stage{index + 1}", shape, stack))
+        stack, shape = [], stages[-1].output_shape[1:]
+    return [*stages, _Neck(shown.pooling, width)]

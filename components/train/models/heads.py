@@ -1,0 +1,47 @@
+"""What follows a backbone's stages: a neck that pools their output, and the head."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from components.config.networks import PEAK_PATCHES, Pooling
+from components.train.models.kernels import Tensor
+from components.train.models.layers import Shape, TimmLayer
+
+
+class Neck(TimmLayer):
+    """Gives the image's embedding, or for `peak` pooling one for each patch. It works in float32."""
+
+    def __init__(self, pooling: Pooling, embedding_width: int) -> None:
+        super().__init__(dtype="float32", name="neck")
+        self.pooling, self.embedding_width = pooling, embedding_width
+        self.built = True
+
+    def patches(self, features: Tensor) -> Tensor:
+        return ops.reshape(features, (ops.shape(features)[0], -1, features.shape[-1]))
+
+    def embedding(self, features: Tensor) -> Tensor:
+        return ops.mean(features, axis=(1, 2))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        is_peak = self.pooling == "peak"
+        return (input_shape[0], None, input_shape[-1]) if is_peak else (input_shape[0], self.embedding_width)
+
+    def call(self, features: Tensor) -> Tensor:
+        return self.patches(features) if self.pooling == "peak" else self.embedding(features)
+
+
+class PeakDense(keras.layers.Dense):
+    """Scores each patch, and gives each class the mean of its strongest ones. A small mark is not diluted."""
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.units
+
+    def call(self, patches: Tensor) -> Tensor:
+        scores = ops.transpose(super().call(patches), (0, 2, 1))
+        return ops.mean(ops.top_k(scores, PEAK_PATCHES)[0], axis=-1)
+
+
+def head(pooling: Pooling, classes: int) -> Any:
+    return (PeakDense if pooling == "peak" else keras.layers.Dense)(classes, dtype="float32", name="fc")

@@ -1,0 +1,71 @@
+"""Published weights: downloads them, and loads them by timm's names."""
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from components.config.backbones import BACKBONES
+from components.errors import EverlensError
+from components.io import progress, storage
+from components.train.models.layers import timm_layers
+
+_FILE = "model.safetensors"
+# The heads that the networks were published with.
+_HEADS = ("fc.", "head.fc.", "classifier.")
+
+
+def download_weights(name: str) -> str:
+    import huggingface_hub
+
+    repository, revision = BACKBONES[name].repository, BACKBONES[name].revision
+    cached = huggingface_hub.try_to_load_from_cache(repository, _FILE, revision=revision)
+    if isinstance(cached, str):
+        return cached
+    progress.note(f"downloading {repository}")
+    try:
+        return huggingface_hub.hf_hub_download(repository, _FILE, revision=revision)
+    except Exception as error:
+        raise EverlensError(
+            f"Could not download the pretrained weights {repository} from huggingface.co "
+            f"({type(error).__name__}). Check the network and run again; "
+            f"or fetch its {_FILE} elsewhere, and set model.weights to that file and model.name to {name}; "
+            "or set model.weights to none, to train from scratch."
+        ) from error
+
+
+def read_safetensors(location: str) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load(storage.read_bytes(location))
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise EverlensError(
+            f"model.weights: cannot read {location} ({error}). Give a float32 or float16 .safetensors file "
+            "of a timm network, or a Keras .weights.h5 file."
+        ) from None
+
+
+def load_timm_weights(network: keras.Model, tensors: Mapping[str, np.ndarray]) -> None:
+    """The head stays as it is."""
+    variables = {
+        name: (layer, variable)
+        for layer in timm_layers(network)
+        for name, variable in layer.timm_variables().items()
+    }
+    fault = f"The weights are not those of {network.name}"
+    advice = "Set model.name to the network that model.weights holds, under timm's names."
+    # A deeper network holds every tensor of a shallower one, in the same shapes.
+    for name in tensors:
+        if name.endswith("weight") and not name.startswith(_HEADS) and name not in variables:
+            raise EverlensError(f"{fault}, which has no {name}. {advice}")
+    for name, (layer, variable) in variables.items():
+        value = (
+            layer.from_timm(name, tensors[name].astype("float32", copy=False)) if name in tensors else None
+        )
+        # Axes of one differ for depthwise and 1 x 1 kernels.
+        if value is None or value.squeeze().shape != tuple(
+            length for length in variable.shape if length != 1
+        ):
+            raise EverlensError(f"{fault}: {name} does not fit. {advice}")
+        variable.assign(value.reshape(variable.shape))

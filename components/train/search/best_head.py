@@ -1,0 +1,138 @@
+"""Finds the best frozen backbone for the data, and fits its head on the training and validation images."""
+
+import dataclasses
+
+import numpy as np
+
+from components.artifacts import records
+from components.artifacts.head import Head
+from components.artifacts.training import Choice, Suspect, TrainingSummary
+from components.io import progress
+from components.io.arrays import load_arrays, save_arrays
+from components.train import job_spec
+from components.train.fit import suspects
+from components.train.fit.recipe import Hardware, weighs_classes
+from components.train.job_spec import Search, Start, TrainingJob, beside
+from components.train.models.build import build_network
+from components.train.models.pretrained import load_timm_weights
+from components.train.models.weights import weights_of
+from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
+from components.train.search.cross_validation import Scored, calibrated_heads, cross_validate
+from components.train.search.examples import Examples
+from components.train.search.features import Features
+from components.train.search.race import MOST_VALUES, PLENTY_OF_IMAGES, POOR_ERROR, Race, patch_values
+
+# The head learns from no more images than this, and no more than fill `MOST_VALUES`.
+_MOST_IMAGES = 150_000
+# Cross-validation fits 15 heads at once.
+_MOST_SCORED_IMAGES, _MOST_SCORED_LOGITS = 20_000, 5_000_000
+# With fewer mistakes than this, validation could not show that fine-tuning gained.
+_FEW_MISTAKES = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class BestHead:
+    summary: TrainingSummary
+    # None if too few images are unrelated to score on.
+    scored: Scored | None
+    # The job for the training loop, if that may do better.
+    deeper: TrainingJob | None
+
+
+def _suspects(scored: Scored, classes: list[str]) -> list[Suspect]:
+    examples, found = scored.examples, []
+    for split, chosen in (
+        (records.TRAIN, ~examples.is_validation),
+        (records.VALIDATION, examples.is_validation),
+    ):
+        found += suspects.held_out_suspects(
+            scored.logits[chosen], examples.labels[chosen], examples.ids[chosen], classes, split
+        )
+    return sorted(found, key=lambda suspect: -suspect.confidence)[: suspects.MOST_SUSPECTS]
+
+
+def _save_network(choice: Choice, tensors: dict[str, np.ndarray], heads: dict[str, Head]) -> None:
+    """One file of all the weights for each head."""
+    network = build_network(choice.architecture, len(next(iter(heads.values())).bias))
+    load_timm_weights(network, tensors)
+    for location, head in heads.items():
+        network.layers[-1].set_weights(list(head))
+        save_arrays(location, weights_of(network))
+
+
+def _deeper_job(
+    job: TrainingJob, search: Search, choice: Choice, error: float, budget: Budget, start_file: str
+) -> TrainingJob | None:
+    settings, space, shown = job.settings, search.space, choice.architecture
+    is_worth_it = space.may_go_deeper and job.validation.count and error > _FEW_MISTAKES
+    if settings.frozen_stages == 4 or not (settings.asks_for_the_loop or is_worth_it):
+        return None
+    start = Start(kind="imagenet", weights=start_file, classes=list(job.class_ids), pretrained=True)
+    changes = {"architecture": shown, "normalisation": choice.normalisation, "start": start}
+    if not settings.asks_for_the_loop:
+        if space.from_scratch and error > POOR_ERROR and job.train.count >= PLENTY_OF_IMAGES:
+            changes = {"architecture": space.from_scratch, "start": Start()}
+        elif not budget.allows(FINE_TUNING_PASSES * budget.images * gigaflops(shown), error):
+            return None
+    return job.model_copy(
+        update={**changes, "search": None, "identity": f"{job.identity} {changes['architecture']}"}
+    )
+
+
+def find_best_head(job: TrainingJob, search: Search, hardware: Hardware, location: str) -> BestHead:
+    """Leaves the whole network's weights beside the job, which lies at `location`."""
+    examples, test_ids = Examples.load(search.examples), load_arrays(search.test_ids)["ids"].tolist()
+    classes, balanced = list(job.class_ids), weighs_classes(job)
+    features = Features(job, search, hardware, [*examples.ids.tolist(), *test_ids])
+    budget = Budget(
+        job.settings.effort, hardware.kind != "CPU", min(len(examples), _MOST_IMAGES) + len(test_ids)
+    )
+    race = Race(job, search, features, examples, budget, balanced)
+    shown = race.run() if search.space.is_open else search.space.candidates[0]
+    for other in race.tried:
+        if shown.pooling == "mean" or features.key(other) != features.key(shown):
+            features.store(other, "peak").remove()
+
+    values = patch_values(shown) if shown.pooling == "peak" else 4 * len(classes)
+    examples = examples.where(examples.sample(min(_MOST_IMAGES, int(MOST_VALUES / values))))
+    progress.note(f"fitting a head on {shown.describe()}")
+    # The Evaluator reads the test images' embeddings. Nothing here does.
+    found = features.of(shown, [shown.pooling], examples.ids, also_store=test_ids)[shown.pooling]
+    budget.spent += budget.images * gigaflops(shown)
+    rows = examples.sample(min(_MOST_SCORED_IMAGES, _MOST_SCORED_LOGITS // len(classes)))
+    result = cross_validate(found[rows], examples.where(rows), len(classes), balanced, job.settings.seed)
+    scored = result.scored if result else None
+
+    choice = Choice(
+        architecture=shown,
+        normalisation=features.normalisation(shown),
+        pretrained=True,
+        embeddings=features.key(shown),
+        latency_ms=race.latency(shown) if search.space.is_open else None,
+    )
+    start_file = beside(location, "head-start.npz")
+    deeper = _deeper_job(job, search, choice, 1 - scored.accuracy if scored else 0.0, budget, start_file)
+    parts = {beside(location, job_spec.WEIGHTS_FILE): np.ones(len(examples), bool)}
+    if deeper and deeper.start.weights:
+        # Validation will judge the fine-tuning, so the head that it starts from must not have learnt it.
+        parts[start_file] = ~examples.is_validation
+    heads = calibrated_heads(found, examples, len(classes), balanced, result, list(parts.values()))
+    _save_network(choice, features.tensors(shown.name), dict(zip(parts, heads, strict=True)))
+
+    summary = TrainingSummary(
+        epochs=[],
+        best_epoch=0,
+        steps=0,
+        stopped_because="",
+        choice=choice,
+        trials=race.trials,
+        balanced=balanced,
+    )
+    if scored:
+        summary.trials.append(
+            scored.as_trial(shown.describe(), choice.latency_ms).model_copy(update={"kept": True})
+        )
+        summary.suspects = _suspects(scored, classes)
+        if scored.examples.is_validation.any():
+            summary.start_accuracy = float(scored.is_right[scored.examples.is_validation].mean())
+    return BestHead(summary, scored, deeper)

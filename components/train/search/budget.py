@@ -1,0 +1,42 @@
+"""How much arithmetic `train.effort` allows. Counting that, and not seconds, keeps the choice repeatable."""
+
+import dataclasses
+
+from components.artifacts.model_card import Architecture
+from components.config.backbones import BACKBONES
+from components.config.train import Effort
+
+# For each image of the data. On a processor, 16 take two thirds of the time of three epochs of ResNet-18.
+_GIGAFLOPS: dict[Effort, float] = {"fast": 0, "auto": 16, "thorough": 80}
+_ACCELERATOR_FACTOR = 10
+# While more than this share of the answers is wrong, there is enough to gain to spend more.
+_MANY_MISTAKES, _MANY_MISTAKES_FACTOR = 0.05, 3
+# Building a network and fitting its heads.
+_GIGAFLOPS_A_TRIAL = 1000
+# Fine-tuning the last stage and scoring the result, in embedding passes.
+FINE_TUNING_PASSES = 5
+
+
+def gigaflops(shown: Architecture) -> float:
+    return BACKBONES[shown.name].gigaflops_at(shown.image_size)
+
+
+@dataclasses.dataclass
+class Budget:
+    effort: Effort
+    on_accelerator: bool
+    # Those to embed with the winner, test images included.
+    images: int
+    # What `train.max_minutes` comes to, once the machine's speed is known.
+    ceiling: float = float("inf")
+    spent: float = 0.0
+
+    def trial_cost(self, shown: Architecture, sample: int) -> float:
+        return _GIGAFLOPS_A_TRIAL + sample * gigaflops(shown)
+
+    def allows(self, cost: float, error: float) -> bool:
+        """`error` is the best candidate's so far."""
+        allowed = _GIGAFLOPS[self.effort] * self.images
+        allowed *= _ACCELERATOR_FACTOR if self.on_accelerator else 1
+        allowed *= _MANY_MISTAKES_FACTOR if error > _MANY_MISTAKES else 1
+        return self.spent + cost <= min(allowed, self.ceiling)

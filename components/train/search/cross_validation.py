@@ -1,0 +1,147 @@
+"""Scores a head on images that it has not learnt, and takes its penalty and calibration from that."""
+
+import dataclasses
+
+import numpy as np
+
+from components.artifacts.head import Head
+from components.artifacts.training import Trial
+from components.train.fit.calibration import fit_temperature, image_losses, log_softmax
+from components.train.search.examples import FOLDS, Examples
+from components.train.search.regression import fit_linear, fit_peak
+
+# Each is divided by the number of images.
+_PENALTIES, _PEAK_PENALTIES = (1.0, 0.25, 0.06), (1.5,)
+_OFFSET_PENALTY, _OFFSET_STEPS = 0.02, 50
+# How far a lead must be beyond luck, in standard errors, to be called clear.
+_CLEAR_LEAD = 1.645
+# To lower the loss by less than this share is worth no cost.
+_WORTHWHILE = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """Calibrated logits for images that the model had not learnt."""
+
+    examples: Examples
+    logits: np.ndarray
+    balanced: bool
+
+    @property
+    def losses(self) -> np.ndarray:
+        return image_losses(self.logits, self.examples.labels)
+
+    @property
+    def loss(self) -> float:
+        return float(self.examples.weights(self.balanced) @ self.losses)
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return self.logits.argmax(axis=1) == self.examples.labels
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.examples.weights(self.balanced) @ self.is_right)
+
+    def as_trial(self, model: str, latency_ms: float | None = None) -> Trial:
+        images = len(self.examples)
+        return Trial(
+            model=model, images=images, accuracy=self.accuracy, loss=self.loss, latency_ms=latency_ms
+        )
+
+    def among(self, ids: np.ndarray) -> "Scored":
+        chosen = np.isin(self.examples.ids, ids)
+        return Scored(self.examples.where(chosen), self.logits[chosen], self.balanced)
+
+    def beats(self, other: "Scored") -> bool:
+        return self.loss < (1 - _WORTHWHILE) * other.loss
+
+    def clearly_beats(self, other: "Scored") -> bool:
+        """On the same images. A group counts as one piece of evidence."""
+        weights, gains = self.examples.weights(self.balanced), other.losses - self.losses
+        gain = weights @ gains
+        error = np.linalg.norm(np.bincount(self.examples.groups, weights * (gains - gain)))
+        return self.beats(other) and bool(gain > _CLEAR_LEAD * error)
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossValidation:
+    scored: Scored
+    penalty: float
+    # A head's logits times `scale`, plus `offsets`, are calibrated.
+    scale: float
+    offsets: np.ndarray
+
+
+def _class_offsets(logits: np.ndarray, examples: Examples) -> np.ndarray:
+    """A head learns a rare class's few examples by heart, and then names it too seldom without these."""
+    weights, classes = examples.weights(balanced=True), logits.shape[1]
+    wanted, offsets = np.bincount(examples.labels, weights, classes), np.zeros(classes)
+    for _ in range(_OFFSET_STEPS):
+        given = weights @ np.exp(log_softmax(logits + offsets))
+        # A class that was never held out is left as it is.
+        gradient = (given - wanted) * (wanted > 0) + _OFFSET_PENALTY * offsets
+        offsets -= gradient / (np.maximum(given, wanted) + _OFFSET_PENALTY)
+    return offsets.astype(np.float32)
+
+
+def _calibrated(logits: np.ndarray, examples: Examples, balanced: bool, penalty: float) -> CrossValidation:
+    weights, offsets, scale = examples.weights(balanced), np.zeros(logits.shape[1], np.float32), 1.0
+    for _ in range(2):
+        if balanced:
+            offsets += _class_offsets(logits * scale + offsets, examples)
+        temperature = fit_temperature(logits * scale + offsets, examples.labels, weights)
+        scale, offsets = scale / temperature, offsets / temperature
+    return CrossValidation(Scored(examples, logits * scale + offsets, balanced), penalty, scale, offsets)
+
+
+def _heads(
+    features: np.ndarray,
+    examples: Examples,
+    classes: int,
+    balanced: bool,
+    parts: list[np.ndarray],
+    penalties: tuple[float, ...],
+) -> list[Head]:
+    """For each penalty, one head for each part, which flags the images to learn."""
+    shares = np.zeros((len(parts), len(examples)), np.float32)
+    for row, part in zip(shares, parts, strict=True):
+        row[part] = examples.where(part).weights(balanced)
+    strengths = np.outer(penalties, [1 / part.sum() for part in parts]).ravel().astype(np.float32)
+    fit = fit_peak if features.ndim == 3 else fit_linear
+    return fit(features, examples.labels, classes, np.tile(shares, (len(penalties), 1)), strengths)
+
+
+def cross_validate(
+    features: np.ndarray, examples: Examples, classes: int, balanced: bool, seed: int
+) -> CrossValidation | None:
+    """None if no class has a second group to be scored on."""
+    folds = examples.folds(seed)
+    used = [fold for fold in range(FOLDS) if (folds == fold).any()]
+    if not used:
+        return None
+    penalties = _PEAK_PENALTIES if features.ndim == 3 else _PENALTIES
+    heads = iter(_heads(features, examples, classes, balanced, [folds != fold for fold in used], penalties))
+    held_out = [features[folds == fold] for fold in used]
+    results = []
+    for penalty in penalties:
+        logits = np.zeros((len(examples), classes), np.float32)
+        for fold, own in zip(used, held_out, strict=True):
+            logits[folds == fold] = next(heads).logits(own)
+        results.append(_calibrated(logits[folds >= 0], examples.where(folds >= 0), balanced, penalty))
+    return min(results, key=lambda result: result.scored.loss)
+
+
+def calibrated_heads(
+    features: np.ndarray,
+    examples: Examples,
+    classes: int,
+    balanced: bool,
+    found: CrossValidation | None,
+    parts: list[np.ndarray],
+) -> list[Head]:
+    """One for each part, which flags the images to learn."""
+    if found is None:
+        return _heads(features, examples, classes, balanced, parts, _PENALTIES[:1])
+    heads = _heads(features, examples, classes, balanced, parts, (found.penalty,))
+    return [Head(head.kernel * found.scale, head.bias * found.scale + found.offsets) for head in heads]

@@ -1,0 +1,121 @@
+"""Images' embeddings, from the store where it has them, and else from the backbone."""
+
+import functools
+import hashlib
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from components.artifacts import records
+from components.artifacts.embeddings import EmbeddingStore
+from components.artifacts.model_card import Architecture, Normalisation
+from components.artifacts.records import StoredImage
+from components.config.backbones import BACKBONES
+from components.config.networks import Pooling
+from components.errors import EverlensError
+from components.io import progress
+from components.io.root import Root
+from components.train.fit.recipe import Hardware
+from components.train.job_spec import Search, TrainingJob
+from components.train.models.pretrained import download_weights, read_safetensors
+from components.train.search.embedder import Embedder
+
+# About what a killed run loses.
+_BATCHES_A_FILE = 20
+
+
+class Features:
+    def __init__(self, job: TrainingJob, search: Search, hardware: Hardware, live: Iterable[int]) -> None:
+        """`live` are the ids of all the images in use."""
+        self._job, self._search, self._hardware, self._live = job, search, hardware, set(live)
+        self._shards = [
+            shard.location for split in (job.train, job.validation, search.test) for shard in split.shards
+        ]
+        self._kept_images: dict[int, StoredImage] = {}
+        self.tensors = functools.lru_cache(2)(self._tensors)
+        self._gigaflops = self._seconds = 0.0
+
+    def _tensors(self, name: str) -> dict[str, np.ndarray]:
+        return read_safetensors(self._search.weights or download_weights(name))
+
+    @property
+    def gigaflops_a_second(self) -> float | None:
+        return self._gigaflops / self._seconds if self._seconds else None
+
+    def normalisation(self, shown: Architecture) -> Normalisation:
+        return self._search.normalisation or Normalisation.published(shown.name)
+
+    def key(self, shown: Architecture) -> str:
+        """Precision is left out: embeddings in bfloat16 and in float32 serve the same head."""
+        job, weights = self._job, self._search.weights_digest or BACKBONES[shown.name].revision
+        parts = (shown.framing(), weights, self.normalisation(shown), job.stored_size, job.training_version)
+        return f"{shown.name}-{shown.image_size}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+    def store(self, shown: Architecture, pooling: Pooling) -> EmbeddingStore:
+        return EmbeddingStore(Root(self._search.root), self.key(shown), pooling)
+
+    def keep_in_memory(self, ids: np.ndarray) -> None:
+        """For a sample that every candidate is shown, so that the records are searched once."""
+        self._kept_images = {image.id: image for image in records.find_images(self._shards, ids.tolist())}
+
+    def _images(self, ids: set[int]) -> Iterable[StoredImage]:
+        kept = [image for image in self._kept_images.values() if image.id in ids]
+        return itertools.chain(kept, records.find_images(self._shards, ids - self._kept_images.keys()))
+
+    def of(
+        self,
+        shown: Architecture,
+        poolings: Sequence[Pooling],
+        ids: np.ndarray,
+        *,
+        also_store: Iterable[int] = (),
+    ) -> dict[Pooling, np.ndarray]:
+        """For each pooling, a row for each id."""
+        places = {image: place for place, image in enumerate(ids.tolist())}
+        found: dict[Pooling, np.ndarray] = {}
+        # Whatever the head needs, each image's single embedding is stored too.
+        missing = {pooling: {*places, *also_store} for pooling in dict.fromkeys(("mean", *poolings))}
+
+        def take(pooling: Pooling, numbers: np.ndarray, values: np.ndarray) -> None:
+            missing[pooling].difference_update(numbers.tolist())
+            if pooling not in found:
+                found[pooling] = np.zeros((len(ids), *values.shape[1:]), np.float16)
+            rows = np.array([places.get(number, -1) for number in numbers.tolist()])
+            found[pooling][rows[rows >= 0]] = values[rows >= 0]
+
+        for pooling, wanted in missing.items():
+            for numbers, values in self.store(shown, pooling).read(wanted, self._live):
+                take(pooling, numbers, values)
+        if new := set().union(*missing.values()):
+            for numbers, by_pooling in self._embedded(shown, new, list(missing)):
+                for pooling, values in by_pooling.items():
+                    if is_new := [row for row, it in enumerate(numbers.tolist()) if it in missing[pooling]]:
+                        self.store(shown, pooling).add(numbers[is_new], values[is_new])
+                        take(pooling, numbers[is_new], values[is_new])
+        if lost := set().union(*missing.values()):
+            raise EverlensError(
+                f"The records lack {len(lost):,} images. Delete the root's store/, and run again."
+            )
+        return found
+
+    def _embedded(
+        self, shown: Architecture, ids: set[int], poolings: list[Pooling]
+    ) -> Iterable[tuple[np.ndarray, dict[Pooling, np.ndarray]]]:
+        embedder = Embedder(
+            shown, self.normalisation(shown), self.tensors(shown.name), self._hardware, poolings
+        )
+        batches, done, began = embedder.embed(self._images(ids)), 0, time.monotonic()
+        while some := list(itertools.islice(batches, _BATCHES_A_FILE)):
+            numbers, *values = map(np.concatenate, zip(*some, strict=True))
+            if not all(np.isfinite(each).all() for each in values):
+                raise EverlensError(
+                    f"{shown.name} gave embeddings that are not finite. Check model.weights, model.mean and "
+                    "model.deviation, or set train.precision to float32."
+                )
+            yield numbers, dict(zip(poolings, values, strict=True))
+            done += len(numbers)
+            progress.advance(done, len(ids))
+        self._seconds += time.monotonic() - began
+        self._gigaflops += done * BACKBONES[shown.name].gigaflops_at(shown.image_size)

@@ -1,0 +1,146 @@
+"""Tries the candidates on one sample, cheapest first, for as long as the budget lasts and they improve."""
+
+import dataclasses
+
+from components.artifacts.model_card import Architecture
+from components.artifacts.training import Trial
+from components.config.backbones import BACKBONES
+from components.config.networks import Pooling
+from components.errors import EverlensError
+from components.io import progress
+from components.train.job_spec import Search, TrainingJob
+from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
+from components.train.search.cross_validation import Scored, cross_validate
+from components.train.search.examples import Examples
+from components.train.search.features import Features
+from components.train.search.latency import latency_ms
+
+_SAMPLE_SHARE, _SAMPLE_BOUNDS, _SAMPLE_A_CLASS = 0.1, (400, 3000), 10
+# A backbone whose loss is this much above the best one's is not tried at larger sizes.
+_FAR_BEHIND = 0.3
+# Below this loss there is nothing left to tell candidates apart by.
+_SOLVED = 0.02
+# Peak heads take time and memory for each class, and for each patch of the sample.
+_MOST_PEAK_CLASSES, MOST_VALUES = 32, 300_000_000
+# With this many images, and a head this poor, learning features pays more than larger frozen ones.
+PLENTY_OF_IMAGES, POOR_ERROR = 2000, 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    shown: Architecture
+    scored: Scored
+
+
+def patch_values(shown: Architecture) -> float:
+    return BACKBONES[shown.name].activation_values(shown.image_size, stages=4)
+
+
+class Race:
+    def __init__(
+        self,
+        job: TrainingJob,
+        search: Search,
+        features: Features,
+        examples: Examples,
+        budget: Budget,
+        balanced: bool,
+    ) -> None:
+        self._job, self._space, self._features, self._budget = job, search.space, features, budget
+        self._limit, self._balanced, self._classes = search.max_latency_ms, balanced, len(job.class_ids)
+        fewest, most = _SAMPLE_BOUNDS
+        size = max(
+            min(max(int(_SAMPLE_SHARE * len(examples)), fewest), most), _SAMPLE_A_CLASS * self._classes
+        )
+        self._sample = examples.where(examples.sample(size))
+        self._latencies: dict[tuple[str, int], float] = {}
+        self.trials: list[Trial] = []
+        self.tried: list[Architecture] = []
+
+    def latency(self, shown: Architecture) -> float | None:
+        """Measured only under a limit."""
+        if self._limit and (shown.name, shown.image_size) not in self._latencies:
+            self._latencies[shown.name, shown.image_size] = latency_ms(shown, self._classes)
+        return self._latencies.get((shown.name, shown.image_size))
+
+    def _is_quick_enough(self, shown: Architecture) -> bool:
+        latency = self.latency(shown)
+        if latency is None or self._limit is None or latency <= self._limit:
+            return True
+        self.trials.append(Trial(model=shown.describe(), latency_ms=latency))
+        return False
+
+    def _poolings(self, shown: Architecture) -> list[Pooling]:
+        fits = self._classes <= _MOST_PEAK_CLASSES and len(self._sample) * patch_values(shown) <= MOST_VALUES
+        return ["mean", "peak"] if fits else ["mean"]
+
+    def _try(self, shown: Architecture) -> _Entry | None:
+        """The candidate under its better pooling. Patches cost more to store, so must clearly win."""
+        poolings, best = self._poolings(shown), None
+        found = self._features.of(shown, poolings, self._sample.ids)
+        self._budget.spent += self._budget.trial_cost(shown, len(self._sample))
+        self.tried.append(shown)
+        if (speed := self._features.gigaflops_a_second) and (minutes := self._job.settings.max_minutes):
+            self._budget.ceiling = 60 * minutes * speed
+        for pooling in poolings:
+            result = cross_validate(
+                found[pooling], self._sample, self._classes, self._balanced, self._job.settings.seed
+            )
+            if result is None:
+                return None
+            entry = _Entry(shown.model_copy(update={"pooling": pooling}), result.scored)
+            self.trials.append(result.scored.as_trial(entry.shown.describe(), self.latency(shown)))
+            if best is None or entry.scored.clearly_beats(best.scored):
+                best = entry
+        assert best
+        progress.note(
+            f"tried {best.shown.describe()}: {best.scored.accuracy:.1%}, loss {best.scored.loss:.3f}"
+        )
+        return best
+
+    def _can_afford(self, shown: Architecture, best: _Entry) -> bool:
+        error, budget = 1 - best.scored.accuracy, self._budget
+        passes = 1
+        if error > POOR_ERROR and self._job.train.count >= PLENTY_OF_IMAGES:
+            passes += FINE_TUNING_PASSES
+        rest = (passes * budget.images - len(self._sample)) * gigaflops(shown)
+        return budget.allows(budget.trial_cost(shown, len(self._sample)) + rest, error)
+
+    def _first(self, waiting: list[Architecture]) -> Architecture:
+        while waiting:
+            if self._is_quick_enough(shown := waiting.pop(0)):
+                return shown
+            waiting[:] = [other for other in waiting if other.name != shown.name]
+        quickest = min(self.trials, key=lambda trial: trial.latency_ms or 0)
+        raise EverlensError(
+            f"No network keeps model.max_latency_ms, {self._limit:g}. The quickest, {quickest.model}, takes "
+            f"{quickest.latency_ms:.1f} ms here. Raise the limit, or set a smaller model.image_size."
+        )
+
+    def run(self) -> Architecture:
+        waiting = list(self._space.candidates)
+        first = self._first(waiting)
+        self._features.keep_in_memory(self._sample.ids)
+        best = self._try(first)
+        if best is None:
+            return first
+        # A crop may hide what only rare images show, so it must clearly win.
+        if self._space.tries_crop and self._can_afford(first, best):
+            cropped = self._try(first.cropped())
+            if cropped and cropped.scored.clearly_beats(best.scored):
+                best, waiting = cropped, [shown.cropped() for shown in waiting]
+        losses, dropped = {first.name: best.scored.loss}, set()
+        for shown in waiting:
+            is_open = shown.name not in dropped and shown.needed_short_side <= self._job.stored_size
+            if not (is_open and best.scored.loss > _SOLVED and self._can_afford(shown, best)):
+                continue
+            if not (self._is_quick_enough(shown) and (entry := self._try(shown))):
+                dropped.add(shown.name)
+                continue
+            loss = entry.scored.loss
+            if loss > min(losses.get(shown.name, loss), (1 + _FAR_BEHIND) * best.scored.loss):
+                dropped.add(shown.name)
+            losses[shown.name] = loss
+            if entry.scored.beats(best.scored):
+                best = entry
+        return best.shown

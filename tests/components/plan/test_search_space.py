@@ -1,0 +1,79 @@
+import types
+
+import pydantic
+import pytest
+
+from components.artifacts.model_card import Architecture, ModelCard, Normalisation
+from components.plan.search_space import plan_network
+from components.settings import Settings
+
+FROZEN = Architecture(name="convnext_tiny", image_size=160, view="crop", pooling="peak")
+RESNET = Architecture(name="resnet18", image_size=224, view="whole", crop_fraction=0.95)
+
+
+def planned(served=None, short_side=500, greyscale=False, train=None, latency_ms=None, **model):
+    card = served and ModelCard(
+        architecture=served,
+        normalisation=Normalisation(mean=[0], deviation=[1]),
+        classes=["a", "b"],
+        embeddings="key" if served == FROZEN else "",
+        latency_ms=latency_ms,
+    )
+    source = types.SimpleNamespace(typical_short_side=short_side, greyscale=greyscale, typical_aspect=1.3)
+    return plan_network(Settings(data={"source": "x"}, model=model, train=train or {}), card, source)
+
+
+def offered(plan, field):
+    return {getattr(shown, field) for shown in plan.search.candidates}
+
+
+def test_a_new_root_searches_all_that_was_not_set():
+    assert offered(planned(), "name") == {"convnext_tiny", "dinov2_small", "dinov2_base"}
+    assert offered(planned(name="dinov2_base"), "image_size") == {112, 168, 224, 336}
+    assert offered(planned(image_size=196), "image_size") == {196}
+    assert offered(cropping := planned(train={"view": "crop"}), "view") == {"crop"}
+    assert planned().search.tries_crop and not cropping.search.tries_crop
+
+
+def test_small_images_are_enlarged_and_may_be_learnt_from_scratch():
+    plan = planned(short_side=32)
+    assert max(offered(plan, "image_size")) == 224
+    assert plan.search.from_scratch.describe() == "resnet20 at 32 px (whole frame)"
+    assert planned().search.from_scratch is None
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"name": "resnet50"},
+        {"weights": "none"},
+        {"weights": "imagenet"},
+        {"short_side": 28, "greyscale": True},
+    ],
+)
+def test_the_resnets_and_the_digit_network_are_not_searched(model):
+    assert planned(**model).search is None
+
+
+@pytest.mark.parametrize("train", [{}, {"effort": "thorough"}])
+def test_a_root_keeps_its_network(train):
+    assert planned(RESNET, train=train) == (RESNET, None)
+    search = planned(FROZEN, train=train).search
+    assert (search.candidates, search.is_open, search.may_go_deeper) == ([FROZEN], False, False)
+
+
+@pytest.mark.parametrize("served", [RESNET, FROZEN])
+@pytest.mark.parametrize("model", [{"keep_network": False}, {"name": "dinov2_small"}, {"max_latency_ms": 30}])
+def test_the_user_can_ask_for_another(served, model):
+    assert planned(served, **model).search.is_open
+
+
+def test_a_network_that_kept_the_limit_stays_until_the_limit_falls():
+    assert not planned(FROZEN, latency_ms=25, max_latency_ms=30).search.is_open
+    assert "mobilenetv3_large" in offered(planned(FROZEN, latency_ms=25, max_latency_ms=20), "name")
+
+
+@pytest.mark.parametrize("model", [{"name": "resnet18"}, {"weights": "none"}])
+def test_a_limit_that_nothing_would_keep_is_refused(model):
+    with pytest.raises(pydantic.ValidationError, match="max_latency_ms limits the search"):
+        planned(max_latency_ms=10, **model)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from components.train.fit.calibration import log_softmax
+from components.train.models.heads import PeakDense
+from components.train.search.cross_validation import Scored, calibrated_heads, cross_validate
+from components.train.search.examples import Examples
+from components.train.search.regression import fit_linear
+
+
+def examples_of(labels, groups=None):
+    ids = np.arange(len(labels))
+    return Examples(ids, np.array(labels), ids if groups is None else np.array(groups), ids % 8 == 0)
+
+
+def clouds(labels, width=40, distance=2.0, seed=0):
+    noise = np.random.default_rng(seed).standard_normal((len(labels), width))
+    return (noise + distance * np.eye(width)[labels] + 5).astype("float32")
+
+
+def fitted(features, examples, classes, balanced=False):
+    found = cross_validate(features, examples, classes, balanced, 0)
+    [head] = calibrated_heads(features, examples, classes, balanced, found, [np.ones(len(examples), bool)])
+    return head
+
+
+def test_each_linear_head_is_logistic_regression_on_its_own_images():
+    labels = np.arange(300) % 3
+    features, parts = clouds(labels), np.array([np.arange(300) < 200, np.arange(300) >= 60])
+    shares = (parts / parts.sum(axis=1, keepdims=True)).astype("float32")
+    heads = fit_linear(features, labels, 3, shares, np.array([0.01, 0.002], "float32"))
+    for head, part, penalty in zip(heads, parts, (0.01, 0.002), strict=True):
+        inverse = 1 / (penalty * part.sum() * features.var(axis=0).sum())
+        expected = LogisticRegression(C=inverse, max_iter=1000).fit(features[part], labels[part])
+        np.testing.assert_allclose(
+            np.exp(log_softmax(head.logits(features))), expected.predict_proba(features), atol=0.01
+        )
+
+
+def test_a_mark_on_few_patches_is_found_by_the_peak_head_and_lost_in_the_mean():
+    rng, labels = np.random.default_rng(0), np.arange(240) % 3
+    patches = rng.standard_normal((240, 100, 16)) + 0.3 * rng.standard_normal((240, 1, 16))
+    for image in np.flatnonzero(labels):
+        patches[image, rng.choice(100, 2, replace=False), labels[image]] += 8
+    peak, mean = (
+        cross_validate(it, examples_of(labels), 3, False, 0).scored for it in (patches, patches.mean(1))
+    )
+    assert peak.accuracy > 0.95 and mean.accuracy < 0.6
+    assert peak.clearly_beats(mean) and not mean.clearly_beats(peak)
+
+    head, layer = fitted(patches, examples_of(labels), 3), PeakDense(3)
+    layer.build(patches.shape)
+    layer.set_weights(list(head))
+    np.testing.assert_allclose(layer(patches), head.logits(patches), atol=1e-3)
+
+
+def test_shots_of_one_object_cannot_flatter_the_score():
+    groups = np.arange(600) // 6
+    labels, objects = groups % 2, np.random.default_rng(0).standard_normal((100, 200))
+    features = objects[groups] + 0.1 * clouds(labels, 200, distance=0)
+    assert cross_validate(features, examples_of(labels), 2, False, 0).scored.accuracy > 0.95
+    assert cross_validate(features, examples_of(labels, groups), 2, False, 0).scored.accuracy < 0.65
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_folds_keep_groups_whole_and_leave_each_held_out_class_something_to_learn(seed):
+    rng = np.random.default_rng(seed)
+    examples = examples_of(rng.geometric(0.4, 60) - 1, rng.integers(0, rng.integers(2, 40), 60))
+    folds = examples.folds(seed)
+    assert all(len(set(folds[examples.groups == group])) == 1 for group in examples.groups)
+    for fold in set(folds) - {-1}:
+        assert set(examples.labels[folds == fold]) <= set(examples.labels[folds != fold])
+
+
+def test_a_sample_takes_all_of_a_rare_class_and_one_image_a_group_first():
+    examples = examples_of([0] * 100 + [1] * 5, [*np.arange(100) // 4, *range(100, 105)])
+    sample = examples.where(examples.sample(30))
+    assert np.bincount(sample.labels).tolist() == [25, 5] and len(set(sample.groups)) == 30
+
+
+def test_a_rare_class_is_named_as_readily_as_a_common_one():
+    labels, unseen = np.array([0] * 600 + [1] * 30), np.arange(2000) % 2
+    recalls = {}
+    for balanced in (False, True):
+        head = fitted(clouds(labels, 200, 2.5), examples_of(labels), 2, balanced)
+        recalls[balanced] = (
+            np.bincount(unseen, head.logits(clouds(unseen, 200, 2.5, seed=1)).argmax(1) == unseen) / 1000
+        )
+    assert recalls[True].min() > 0.85 and recalls[False][1] < 0.75
+
+
+def test_confidence_on_new_images_matches_accuracy():
+    labels, unseen, gaps = np.arange(600) % 4, np.arange(4000) % 4, []
+    # One sample of 600 images fixes the accuracy only to within 1.6 points.
+    for seed in range(10):
+        logits = fitted(clouds(labels, seed=seed), examples_of(labels), 4).logits(
+            clouds(unseen, seed=100 + seed)
+        )
+        gaps.append(np.exp(log_softmax(logits)).max(1).mean() - np.mean(logits.argmax(1) == unseen))
+    assert abs(np.mean(gaps)) < 0.015
+
+
+def test_classes_of_one_group_each_get_a_head_without_a_score():
+    labels = np.arange(20) // 10
+    examples, features = examples_of(labels, labels), clouds(labels, distance=6)
+    assert cross_validate(features, examples, 2, False, 0) is None
+    assert (fitted(features, examples, 2).logits(features).argmax(1) == labels).all()
+
+
+def test_a_lead_in_one_group_is_not_clear_however_many_images_it_has():
+    labels, groups = np.zeros(200, int), np.maximum(np.arange(200), 49)
+    better = np.where(np.arange(200)[:, None] < 50, [3.0, 0], [0, 0])
+    for own_groups, is_clear in ((None, True), (groups, False)):
+        examples = examples_of(labels, own_groups)
+        assert Scored(examples, better, False).clearly_beats(Scored(examples, 0 * better, False)) == is_clear

@@ -1,0 +1,97 @@
+"""The race's decisions, on embeddings whose quality the test chooses."""
+
+import types
+
+import numpy as np
+import pytest
+
+from components.config.train import TrainSettings
+from components.errors import EverlensError
+from components.plan.search_space import plan_network
+from components.settings import Settings
+from components.train.search import race
+from components.train.search.budget import Budget, gigaflops
+from components.train.search.examples import Examples
+
+PHOTOS = types.SimpleNamespace(typical_short_side=500, greyscale=False, typical_aspect=1.3)
+
+
+class ChosenFeatures:
+    gigaflops_a_second = 100.0
+
+    def __init__(self, distance):
+        self.distance = distance
+
+    def keep_in_memory(self, ids):
+        pass
+
+    def of(self, shown, poolings, ids):
+        features = np.random.default_rng(0).standard_normal((len(ids), 4))
+        features += self.distance(shown) * np.eye(4)[ids % 4]
+        return {"mean": features, "peak": np.stack([features] * 2, axis=1)}
+
+
+def run(distance, images=5000, on_accelerator=False, model=None, **train):
+    settings = Settings(data={"source": "x"}, model=model or {}, train=train)
+    search = types.SimpleNamespace(
+        space=plan_network(settings, None, PHOTOS).search, max_latency_ms=settings.model.max_latency_ms
+    )
+    job = types.SimpleNamespace(
+        settings=TrainSettings(**train),
+        class_ids="abcd",
+        stored_size=448,
+        train=types.SimpleNamespace(count=images),
+    )
+    ids, budget = np.arange(images), Budget(settings.train.effort, on_accelerator, images)
+    running = race.Race(
+        job, search, ChosenFeatures(distance), Examples(ids, ids % 4, ids, ids < 0), budget, False
+    )
+    return running.run(), running, budget
+
+
+def better_with_cost(shown):
+    return 2 + np.log(gigaflops(shown)) / 5
+
+
+def test_the_cheapest_stays_unless_another_is_better():
+    winner, running, _ = run(lambda shown: 2.5)
+    assert winner == running.tried[0] and winner.pooling == "mean"
+    assert [gigaflops(shown) for shown in running.tried] == sorted(map(gigaflops, running.tried))
+
+
+def test_more_effort_or_an_accelerator_goes_further():
+    fast, usual, thorough = (run(better_with_cost, effort=it)[0] for it in ("fast", "auto", "thorough"))
+    assert gigaflops(fast) < gigaflops(usual) < gigaflops(thorough)
+    assert gigaflops(usual) < gigaflops(run(better_with_cost, on_accelerator=True)[0])
+    assert gigaflops(run(better_with_cost, max_minutes=5)[0]) < gigaflops(usual)
+
+
+@pytest.mark.parametrize("images", [300, 3000, 30_000])
+@pytest.mark.parametrize(("base", "allowed"), [(2, 48), (3.5, 16)])
+def test_the_trials_and_the_winners_pass_keep_within_the_budget(images, base, allowed):
+    winner, running, budget = run(lambda shown: base + np.log(gigaflops(shown)) / 10, images)
+    rest = (images - running.trials[0].images) * gigaflops(winner)
+    assert len(running.tried) > 1 and budget.spent + rest <= allowed * images
+
+
+def test_a_backbone_that_falls_far_behind_is_not_tried_larger():
+    _, running, _ = run(lambda shown: 1 if shown.name == "dinov2_small" else better_with_cost(shown))
+    assert [shown.image_size for shown in running.tried if shown.name == "dinov2_small"] == [112]
+
+
+def test_a_crop_must_clearly_win_and_then_holds_for_the_rest():
+    assert run(lambda shown: 2.5 + 0.0001 * (shown.view == "crop"))[0].view == "whole"
+    winner, running, _ = run(lambda shown: better_with_cost(shown) + (shown.view == "crop"))
+    assert winner.view == "crop" and {shown.view for shown in running.tried[1:]} == {"crop"}
+
+
+def test_a_limit_on_latency_holds_or_is_explained(monkeypatch):
+    monkeypatch.setattr(race, "latency_ms", lambda shown, classes: 10 * gigaflops(shown))
+    winner, running, _ = run(better_with_cost, model={"max_latency_ms": 20})
+    assert (winner.name, winner.image_size) == ("mobilenetv3_large", 320)
+    assert {trial.model.split()[0] for trial in running.trials if not trial.images} >= {
+        "convnext_tiny",
+        "dinov2_small",
+    }
+    with pytest.raises(EverlensError, match="The quickest, mobilenetv3_large at 128 px .* takes 1.4 ms"):
+        run(better_with_cost, model={"max_latency_ms": 1})
