@@ -80,9 +80,10 @@ class ModelCard(Document):
     embeddings: str = ""
     # Those of the training and validation splits.
     images: int = 0
-    # The short side of the records that the search had, and how many images it chose this network on.
+    # What the search that chose this network had: the records' short side, the images, and `train.effort`.
     stored_size: int = 0
     searched_images: int = 0
+    effort: str = "auto"
     # As the search measured it, under `model.max_latency_ms`.
     latency_ms: float | None = None
 

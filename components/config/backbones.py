@@ -60,7 +60,7 @@ BACKBONES = {
         gigaflops=12.2,
         stages=((384, 14),) * 4,
         sizes=(112, 168, 224, 336, 448),
-        fine_tuning_rate=1e-4,
+        fine_tuning_rate=2e-5,
     ),
     "dinov2_base": Backbone(
         family="dinov2",
@@ -71,7 +71,7 @@ BACKBONES = {
         gigaflops=46.3,
         stages=((768, 14),) * 4,
         sizes=(112, 168, 224, 336, 448),
-        fine_tuning_rate=5e-5,
+        fine_tuning_rate=1e-5,
     ),
     "convnext_tiny": Backbone(
         family="convnext",

@@ -69,9 +69,8 @@ class ModelSettings(Section):
                 f"set weights to none, or choose one of {', '.join(BACKBONES)}"
             )
         searched = [name for name, backbone in BACKBONES.items() if backbone.sizes]
-        if self.max_latency_ms and (
-            network not in ("auto", networks.MNIST, *searched) or self.weights == "none"
-        ):
+        is_from_timm = self.weights != "none" and not self.weights.endswith(".h5")
+        if self.max_latency_ms and (network not in ("auto", networks.MNIST, *searched) or not is_from_timm):
             return (
                 "max_latency_ms limits the search among pretrained networks; remove it, or use "
                 f"pretrained weights with the name auto or one of {', '.join(searched)}"
@@ -86,6 +85,12 @@ class ModelSettings(Section):
         if problem := self.conflict_with(self.name):
             raise ValueError(problem)
         return self
+
+
+_LOOP_KEYS = (
+    *("epochs", "max_steps", "patience", "batch_size", "frozen_stages", "tf_data_service"),
+    *("optimizer", "learning_rate", "schedule", "warmup_epochs", "weight_decay", "label_smoothing"),
+)
 
 
 class TrainSettings(Section):
@@ -138,8 +143,8 @@ class TrainSettings(Section):
     @property
     def asks_for_the_loop(self) -> bool:
         """Whether a key is set that a head on frozen embeddings would have to ignore."""
-        chosen = (self.epochs, self.learning_rate, self.optimizer, self.frozen_stages)
-        return any(it != "auto" for it in chosen) or self.asks_for_augmentation or bool(self.tf_data_service)
+        is_set = (getattr(self, key) != TrainSettings.model_fields[key].default for key in _LOOP_KEYS)
+        return any(is_set) or self.asks_for_augmentation
 
     @pydantic.field_validator("tf_data_service")
     @classmethod

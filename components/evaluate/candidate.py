@@ -27,6 +27,9 @@ from components.registry.publishing import require_still_served
 from components.registry.versions import VersionRecord, damage, describe_files
 from components.sources import must_pass
 
+# Beam sends them to every worker. With more, the export itself scores each image.
+_MOST_ESTIMATES = 5_000_000
+
 
 def baseline_versions(plan: RunPlan, ledger: str) -> list[int]:
     """The served version, then the anchor if that is another one."""
@@ -96,7 +99,8 @@ def evaluate(
         classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
         # `baseline_versions` has checked each version's files against its record.
         files = VersionRecord.of(folder).files if version else describe_files(folder)
-        estimates = stored_probabilities(root, folder, entries)
+        is_small = len(entries) * len(classes) <= _MOST_ESTIMATES
+        estimates = stored_probabilities(root, folder, entries) if is_small else {}
         return ScoredModel(
             folder, classes, card.architecture.image_size, model_digest(files), version, estimates
         )

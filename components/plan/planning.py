@@ -65,8 +65,9 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
     wanted = settings.data.stored_size
     shown = [architecture, other, card and card.architecture, *(search.candidates if search else [])]
     stored_size = max(
+        _DEFAULT_STORED_SIZE if wanted == "auto" else wanted,
         # Another size would mean other pixels, and so every embedding anew.
-        max(_DEFAULT_STORED_SIZE, card.stored_size if card else 0) if wanted == "auto" else wanted,
+        card.stored_size if card else 0,
         *(each.needed_short_side for each in shown if each),
     )
     searched_key = run_key(settings, None, source.fingerprint)

@@ -56,7 +56,8 @@ def _is_kept(settings: Settings, served: ModelCard) -> bool:
     # The digit network is quicker than any that the search could find.
     latency = 0 if served.architecture.name == networks.MNIST else served.latency_ms
     is_quick_enough = limit is None or (latency is not None and latency <= limit)
-    return settings.model.keep_network and is_quick_enough
+    is_resized = settings.model.image_size not in ("auto", served.architecture.image_size)
+    return settings.model.keep_network and is_quick_enough and not (limit and is_resized)
 
 
 def plan_network(settings: Settings, served: ModelCard | None, source: Survey) -> NetworkPlan:

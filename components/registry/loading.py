@@ -44,19 +44,21 @@ def stored_probabilities(root: Root, model_dir: str, ids: Iterable[int]) -> dict
 
 def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndarray:
     model, card = load_model(model_dir), ModelCard.of(model_dir)
-    batches = [
-        [image.content for image in images[start : start + _BATCH]] for start in range(0, len(images), _BATCH)
-    ]
-    if not card.embeddings:
-        examples = ([record_files.example({records.ENCODED: image}) for image in batch] for batch in batches)
-        answers = (model.signatures["examples"](examples=tf.constant(batch)) for batch in examples)
-        return np.concatenate([answer["probabilities"] for answer in answers])
+
+    def by_signature(batch: Sequence[StoredImage]) -> np.ndarray:
+        examples = [record_files.example({records.ENCODED: image.content}) for image in batch]
+        return model.signatures["examples"](examples=tf.constant(examples))["probabilities"].numpy()
+
+    def by_embedding(batch: Sequence[StoredImage]) -> np.ndarray:
+        outputs = model.embed(tf.constant([image.content for image in batch]))
+        for pooling in {"mean", card.architecture.pooling}:
+            ids = np.array([image.id for image in batch])
+            EmbeddingStore(root, card.embeddings, pooling).add(ids, outputs[pooling].numpy())
+        return _probabilities(card, outputs["logits"])
+
+    batches = (images[start : start + _BATCH] for start in range(0, len(images), _BATCH))
     with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-        outputs = list(pool.map(model.embed, map(tf.constant, batches)))
-    for pooling in {"mean", card.architecture.pooling}:
-        features = np.concatenate([output[pooling].numpy().astype(np.float16) for output in outputs])
-        EmbeddingStore(root, card.embeddings, pooling).add(np.array([image.id for image in images]), features)
-    return _probabilities(card, np.concatenate([output["logits"] for output in outputs]))
+        return np.concatenate(list(pool.map(by_embedding if card.embeddings else by_signature, batches)))
 
 
 def probabilities_of(root: Root, model_dir: str, ids: Sequence[int], read_images: ImageReader) -> np.ndarray:

@@ -51,14 +51,8 @@ def _add_functions(
         }
 
     def viewed(encoded: tf.Tensor, decode: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        pixels = tf.map_fn(
-            lambda image: views.evaluation_view(decode(image), shown),
-            encoded,
-            fn_output_signature=tf.TensorSpec(shape, tf.uint8),
-            # Each may be a whole photo in memory.
-            parallel_iterations=4,
-        )
-        return tf.cast(pixels, tf.float32)
+        # Each may be a whole photo in memory.
+        return tf.cast(views.evaluation_views(encoded, decode, shown, parallel_images=4), tf.float32)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def stored_view(encoded: tf.Tensor) -> tf.Tensor:

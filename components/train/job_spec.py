@@ -42,6 +42,7 @@ class Search(pydantic.BaseModel):
     normalisation: Normalisation | None = None
     # The root whose store holds the embeddings.
     root: str
+    served_embeddings: str = ""
     # Files that hold the examples' labels and groups, and the test images' ids without their labels.
     examples: str
     test_ids: str

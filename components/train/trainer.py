@@ -63,7 +63,7 @@ def _run_job(plan: RunPlan, location: str) -> None:
     run_on_vertex(plan, location)
 
 
-def _search(plan: RunPlan, dataset: Dataset, location: str) -> Search:
+def _search(plan: RunPlan, dataset: Dataset, served: ModelCard | None, location: str) -> Search:
     assert plan.search
     settings = plan.settings.model
     weights = None if settings.weights in WEIGHTS_BY_NAME else settings.weights
@@ -74,6 +74,7 @@ def _search(plan: RunPlan, dataset: Dataset, location: str) -> Search:
         weights_digest=weights_digest(weights) if weights else "",
         normalisation=given_normalisation(plan),
         root=plan.root.location,
+        served_embeddings=served.embeddings if served else "",
         examples=beside(location, "examples.npz"),
         test_ids=beside(location, "test-ids.npz"),
         test=dataset.splits.get(records.TEST, Split()),
@@ -95,7 +96,7 @@ def _prepare(
     network = functools.cache(lambda: build_network(plan.architecture, len(classes)))
     point, search = from_served(plan, served, network, classes, start_file), None
     if point is None and plan.search:
-        search = _search(plan, dataset, location)
+        search = _search(plan, dataset, served, location)
         point = StartingPoint(Start(), search.weights_digest or "imagenet", None)
     start, origin, inherited = point or from_settings(plan, network(), classes, start_file)
     normalisation = inherited or figures.normalisation(
@@ -141,9 +142,11 @@ def _card(
     images = job.train.count + job.validation.count
     fields = dict(choice, images=images)
     if plan.search and plan.search.is_open:
-        fields |= {"stored_size": plan.stored_size, "searched_images": images}
+        fields |= {"stored_size": plan.stored_size, "searched_images": images, "effort": job.settings.effort}
     elif served and served.architecture.name == choice.architecture.name:
-        fields |= served.model_dump(include={"stored_size", "searched_images", "latency_ms"})
+        fields |= served.model_dump(include={"stored_size", "searched_images", "effort"})
+        if served.architecture.shape == choice.architecture.shape:
+            fields["latency_ms"] = served.latency_ms
     return ModelCard(
         classes=list(job.class_ids),
         temperature=outcome.temperature,

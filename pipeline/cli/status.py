@@ -26,6 +26,7 @@ from pipeline.cli.demo import root_to_read
 STALE_EXIT_STATUS = 1
 # Data that has grown this many times may well favour another network.
 _GROWTH = 4
+_EFFORTS = ("fast", "auto", "thorough")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
@@ -64,6 +65,8 @@ def _better_default(card: ModelCard, record: VersionRecord) -> str | None:
         return None
     if not card.searched_images:
         reason = "A new root would now search among stronger pretrained networks."
+    elif _EFFORTS.index(record.configuration["train"]["effort"]) > _EFFORTS.index(card.effort):
+        reason = f"This network was chosen with less effort ({card.effort}) than train.effort now allows."
     elif card.images >= _GROWTH * card.searched_images:
         reason = (
             f"This network was chosen on {card.searched_images:,} images, and there are {card.images:,} now."

@@ -23,10 +23,15 @@ from components.train.models.pretrained import download_weights, load_timm_weigh
 from tests.support import CLASSES, draw, environment
 
 SIZE = 16
+IMAGENET_NORMALISATION = Normalisation.published("resnet18")
+
+
+def resnet(name, size, classes):
+    return build_network(Architecture(name=name, image_size=size), classes)
 
 
 def imagenet_network(name):
-    network = build_network(Architecture(name=name, image_size=224), 1000)
+    network = resnet(name, 224, 1000)
     load_timm_weights(network, tensors := read_safetensors(download_weights(name)))
     network.layers[-1].set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
     return network

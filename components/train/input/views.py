@@ -1,5 +1,7 @@
 """How an image becomes the network's uint8 pixels. An image is encoded bytes or a decoded tensor."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from components.artifacts.model_card import Architecture
@@ -51,6 +53,17 @@ def evaluation_view(pixels: tf.Tensor, shown: Architecture | DatasetConfig) -> t
         lambda: to_uint8(tf.image.resize(framed, shown.shape, method="bicubic", antialias=True)),
     )
     return with_channels(tf.ensure_shape(resized, [*shown.shape, 3]), shown.channels)
+
+
+def evaluation_views(
+    encoded: tf.Tensor, decoder: Callable[[tf.Tensor], tf.Tensor], shown: Architecture, parallel_images: int
+) -> tf.Tensor:
+    return tf.map_fn(
+        lambda image: evaluation_view(decoder(image), shown),
+        encoded,
+        fn_output_signature=tf.TensorSpec([*shown.shape, shown.channels], tf.uint8),
+        parallel_iterations=parallel_images,
+    )
 
 
 def evaluated(image: tf.Tensor, config: DatasetConfig) -> tf.Tensor:

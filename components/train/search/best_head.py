@@ -1,6 +1,7 @@
 """Finds the best frozen backbone for the data, and fits its head on the training and validation images."""
 
 import dataclasses
+import time
 
 import numpy as np
 
@@ -20,12 +21,8 @@ from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
 from components.train.search.cross_validation import Scored, calibrated_heads, cross_validate
 from components.train.search.examples import Examples
 from components.train.search.features import Features
-from components.train.search.race import MOST_VALUES, PLENTY_OF_IMAGES, POOR_ERROR, Race, patch_values
+from components.train.search.race import PLENTY_OF_IMAGES, POOR_ERROR, Race, most_images
 
-# The head learns from no more images than this, and no more than fill `MOST_VALUES`.
-_MOST_IMAGES = 150_000
-# Cross-validation fits 15 heads at once.
-_MOST_SCORED_IMAGES, _MOST_SCORED_LOGITS = 20_000, 5_000_000
 # With fewer mistakes than this, validation could not show that fine-tuning gained.
 _FEW_MISTAKES = 0.01
 
@@ -81,26 +78,30 @@ def _deeper_job(
 
 def find_best_head(job: TrainingJob, search: Search, hardware: Hardware, location: str) -> BestHead:
     """Leaves the whole network's weights beside the job, which lies at `location`."""
+    began = time.monotonic()
     examples, test_ids = Examples.load(search.examples), load_arrays(search.test_ids)["ids"].tolist()
     classes, balanced = list(job.class_ids), weighs_classes(job)
     features = Features(job, search, hardware, [*examples.ids.tolist(), *test_ids])
-    budget = Budget(
-        job.settings.effort, hardware.kind != "CPU", min(len(examples), _MOST_IMAGES) + len(test_ids)
-    )
+    budget = Budget(job.settings.effort, hardware.kind != "CPU", len(examples) + len(test_ids))
     race = Race(job, search, features, examples, budget, balanced)
     shown = race.run() if search.space.is_open else search.space.candidates[0]
+    # Patches are large. The served model's stay, since the gate may yet keep it.
+    wanted = {search.served_embeddings, features.key(shown) if shown.pooling == "peak" else ""}
     for other in race.tried:
-        if shown.pooling == "mean" or features.key(other) != features.key(shown):
+        if features.key(other) not in wanted:
             features.store(other, "peak").remove()
 
-    values = patch_values(shown) if shown.pooling == "peak" else 4 * len(classes)
-    examples = examples.where(examples.sample(min(_MOST_IMAGES, int(MOST_VALUES / values))))
+    if len(examples) > (most := most_images(shown, shown.pooling, len(classes))):
+        progress.warn(
+            f"The head learns from {most:,} of the {len(examples):,} images, as even by class as can be. "
+            "To go on and fine-tune on all of them, set train.frozen_stages: 3."
+        )
+        examples = examples.where(examples.sample(most))
     progress.note(f"fitting a head on {shown.describe()}")
     # The Evaluator reads the test images' embeddings. Nothing here does.
     found = features.of(shown, [shown.pooling], examples.ids, also_store=test_ids)[shown.pooling]
     budget.spent += budget.images * gigaflops(shown)
-    rows = examples.sample(min(_MOST_SCORED_IMAGES, _MOST_SCORED_LOGITS // len(classes)))
-    result = cross_validate(found[rows], examples.where(rows), len(classes), balanced, job.settings.seed)
+    result = cross_validate(found, examples, len(classes), balanced, job.settings.seed)
     scored = result.scored if result else None
 
     choice = Choice(
@@ -112,6 +113,10 @@ def find_best_head(job: TrainingJob, search: Search, hardware: Hardware, locatio
     )
     start_file = beside(location, "head-start.npz")
     deeper = _deeper_job(job, search, choice, 1 - scored.accuracy if scored else 0.0, budget, start_file)
+    if deeper and (minutes := job.settings.max_minutes):
+        left = minutes - (time.monotonic() - began) / 60
+        deeper.settings = job.settings.model_copy(update={"max_minutes": left})
+        deeper = deeper if left > 0 else None
     parts = {beside(location, job_spec.WEIGHTS_FILE): np.ones(len(examples), bool)}
     if deeper and deeper.start.weights:
         # Validation will judge the fine-tuning, so the head that it starts from must not have learnt it.

@@ -11,8 +11,8 @@ _GIGAFLOPS: dict[Effort, float] = {"fast": 0, "auto": 16, "thorough": 80}
 _ACCELERATOR_FACTOR = 10
 # While more than this share of the answers is wrong, there is enough to gain to spend more.
 _MANY_MISTAKES, _MANY_MISTAKES_FACTOR = 0.05, 3
-# Building a network and fitting its heads.
-_GIGAFLOPS_A_TRIAL = 1000
+# Building a network, and fitting its heads for each image and class.
+_GIGAFLOPS_A_TRIAL, _GIGAFLOPS_A_LOGIT = 1000, 0.002
 # Fine-tuning the last stage and scoring the result, in embedding passes.
 FINE_TUNING_PASSES = 5
 
@@ -31,8 +31,8 @@ class Budget:
     ceiling: float = float("inf")
     spent: float = 0.0
 
-    def trial_cost(self, shown: Architecture, sample: int) -> float:
-        return _GIGAFLOPS_A_TRIAL + sample * gigaflops(shown)
+    def trial_cost(self, shown: Architecture, sample: int, classes: int) -> float:
+        return _GIGAFLOPS_A_TRIAL + sample * (gigaflops(shown) + classes * _GIGAFLOPS_A_LOGIT)
 
     def allows(self, cost: float, error: float) -> bool:
         """`error` is the best candidate's so far."""

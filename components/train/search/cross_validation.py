@@ -1,6 +1,7 @@
 """Scores a head on images that it has not learnt, and takes its penalty and calibration from that."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from components.train.search.examples import FOLDS, Examples
 from components.train.search.regression import fit_linear, fit_peak
 
 # Each is divided by the number of images.
-_PENALTIES, _PEAK_PENALTIES = (1.0, 0.25, 0.06), (1.5,)
+_PENALTIES, _PEAK_PENALTIES = (1.2, 0.3, 0.075), (1.8,)
+# No further fold is fitted once about this many images have been held out.
+_ENOUGH_HELD_OUT = 5000
+# Of the heads that are fitted at once: images times classes times heads.
+MOST_LOGITS = 75_000_000
 _OFFSET_PENALTY, _OFFSET_STEPS = 0.02, 50
 # How far a lead must be beyond luck, in standard errors, to be called clear.
 _CLEAR_LEAD = 1.645
@@ -53,6 +58,11 @@ class Scored:
         chosen = np.isin(self.examples.ids, ids)
         return Scored(self.examples.where(chosen), self.logits[chosen], self.balanced)
 
+    def recalibrated(self) -> "Scored":
+        """At the temperature that suits these very images, so that neither of two models has that edge."""
+        temperature = fit_temperature(self.logits, self.examples.labels, self.examples.weights(self.balanced))
+        return Scored(self.examples, self.logits / temperature, self.balanced)
+
     def beats(self, other: "Scored") -> bool:
         return self.loss < (1 - _WORTHWHILE) * other.loss
 
@@ -75,14 +85,18 @@ class CrossValidation:
 
 def _class_offsets(logits: np.ndarray, examples: Examples) -> np.ndarray:
     """A head learns a rare class's few examples by heart, and then names it too seldom without these."""
-    weights, classes = examples.weights(balanced=True), logits.shape[1]
-    wanted, offsets = np.bincount(examples.labels, weights, classes), np.zeros(classes)
+    held_out, labels = np.unique(examples.labels, return_inverse=True)
+    weights, offsets = examples.weights(balanced=True), np.zeros(len(held_out), np.float32)
+    wanted, theirs = np.bincount(labels, weights), logits[:, held_out]
     for _ in range(_OFFSET_STEPS):
-        given = weights @ np.exp(log_softmax(logits + offsets))
-        # A class that was never held out is left as it is.
-        gradient = (given - wanted) * (wanted > 0) + _OFFSET_PENALTY * offsets
-        offsets -= gradient / (np.maximum(given, wanted) + _OFFSET_PENALTY)
-    return offsets.astype(np.float32)
+        given = weights @ np.exp(log_softmax(theirs + offsets))
+        offsets -= (given - wanted + _OFFSET_PENALTY * offsets) / (
+            np.maximum(given, wanted) + _OFFSET_PENALTY
+        )
+    # A class that could not be held out is rarer still.
+    every = np.full(logits.shape[1], offsets.max())
+    every[held_out] = offsets
+    return every
 
 
 def _calibrated(logits: np.ndarray, examples: Examples, balanced: bool, penalty: float) -> CrossValidation:
@@ -107,9 +121,14 @@ def _heads(
     shares = np.zeros((len(parts), len(examples)), np.float32)
     for row, part in zip(shares, parts, strict=True):
         row[part] = examples.where(part).weights(balanced)
-    strengths = np.outer(penalties, [1 / part.sum() for part in parts]).ravel().astype(np.float32)
+    # The same for a fold as for all the images, or the folds' calibration would not fit the final head.
+    strengths = np.repeat(penalties, len(parts)).astype(np.float32) / len(examples)
     fit = fit_peak if features.ndim == 3 else fit_linear
-    return fit(features, examples.labels, classes, np.tile(shares, (len(penalties), 1)), strengths)
+    shares, step = np.tile(shares, (len(penalties), 1)), max(MOST_LOGITS // (len(examples) * classes), 1)
+    batches = (slice(start, start + step) for start in range(0, len(shares), step))
+    return [
+        head for it in batches for head in fit(features, examples.labels, classes, shares[it], strengths[it])
+    ]
 
 
 def cross_validate(
@@ -120,15 +139,16 @@ def cross_validate(
     used = [fold for fold in range(FOLDS) if (folds == fold).any()]
     if not used:
         return None
+    used = used[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / len(examples))]
+    is_scored = np.isin(folds, used)
     penalties = _PEAK_PENALTIES if features.ndim == 3 else _PENALTIES
     heads = iter(_heads(features, examples, classes, balanced, [folds != fold for fold in used], penalties))
-    held_out = [features[folds == fold] for fold in used]
-    results = []
+    results, scored_folds = [], folds[is_scored]
     for penalty in penalties:
-        logits = np.zeros((len(examples), classes), np.float32)
-        for fold, own in zip(used, held_out, strict=True):
-            logits[folds == fold] = next(heads).logits(own)
-        results.append(_calibrated(logits[folds >= 0], examples.where(folds >= 0), balanced, penalty))
+        logits = np.zeros((len(scored_folds), classes), np.float32)
+        for fold in used:
+            logits[scored_folds == fold] = next(heads).logits(features[folds == fold])
+        results.append(_calibrated(logits, examples.where(is_scored), balanced, penalty))
     return min(results, key=lambda result: result.scored.loss)
 
 

@@ -26,16 +26,16 @@ def settle(
         pretrained=job.start.pretrained,
         latency_ms=head.choice.latency_ms if job.start.pretrained else None,
     )
-    trained = trained.model_copy(update={"choice": choice, "trials": head.trials, "balanced": head.balanced})
+    trained = trained.model_copy(update={"choice": choice, "balanced": head.balanced})
+    trials = [trial.model_copy(update={"kept": False}) for trial in head.trials]
     if scored is None or validation is None or not np.isin(validation.ids, scored.examples.ids).any():
-        return trained
-    theirs = scored.among(validation.ids)
+        return trained.model_copy(update={"trials": trials}) if job.settings.asks_for_the_loop else head
+    theirs = scored.among(validation.ids).recalibrated()
     rows = np.argsort(validation.ids)
     rows = rows[np.isin(validation.ids[rows], theirs.examples.ids)]
-    ours = Scored(theirs.examples, validation.outputs[rows] / trained.temperature, theirs.balanced)
+    ours = Scored(theirs.examples, validation.outputs[rows], theirs.balanced).recalibrated()
     wins = ours.loss < theirs.loss if job.settings.asks_for_the_loop else ours.clearly_beats(theirs)
     how = "fine-tuned" if job.start.pretrained else "from scratch"
-    trials = [trial.model_copy(update={"kept": False}) for trial in head.trials]
     trials += [
         theirs.as_trial(head.choice.architecture.describe()).model_copy(update={"kept": not wins}),
         ours.as_trial(f"{job.architecture.describe()}, {how}").model_copy(update={"kept": bool(wins)}),

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -16,9 +17,10 @@ from components.train.input import views
 from components.train.models.build import build_network, precision_policy
 from components.train.models.pretrained import load_timm_weights
 
-_PIXELS_A_BATCH = {"CPU": 12 * 168**2, "GPU": 128 * 224**2, "TPU": 128 * 224**2}
+_PIXELS_A_BATCH = {"CPU": 16 * 168**2, "GPU": 128 * 224**2, "TPU": 128 * 224**2}
 # While one batch is in a step that uses one core, the other fills the rest.
 _BATCHES_AT_ONCE = 2
+_DECODED_AT_ONCE = 32
 
 
 class Embedder:
@@ -30,7 +32,7 @@ class Embedder:
         hardware: Hardware,
         poolings: Sequence[Pooling] = ("mean",),
     ) -> None:
-        self._shown, self._on_cpu = shown, hardware.kind == "CPU"
+        self._on_cpu = hardware.kind == "CPU"
         self._device = tf.config.list_logical_devices(hardware.kind)[0].name
         self.batch_size = max(_PIXELS_A_BATCH[hardware.kind] // shown.image_size**2, 1)
         with tf.device(self._device), precision_policy(hardware.precision):
@@ -51,29 +53,28 @@ class Embedder:
             features = tf.cast(features, tf.float32)
             return [tf.cast(pool(features), tf.float16) for pool in pools]
 
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        def view(encoded: tf.Tensor) -> tf.Tensor:
+            return views.evaluation_views(encoded, views.decode, shown, parallel_images=_DECODED_AT_ONCE)
+
+        self._view = view.get_concrete_function()
         with tf.device(self._device):
             self._forward = forward.get_concrete_function()
 
-    def _embed_batch(self, ids: tf.Tensor, pixels: tf.Tensor) -> list[np.ndarray]:
+    def _embed_batch(self, images: list[StoredImage]) -> list[np.ndarray]:
+        pixels = self._view(tf.constant([image.content for image in images]))
         if not self._on_cpu:
-            pixels = tf.pad(pixels, [(0, self.batch_size - len(ids)), (0, 0), (0, 0), (0, 0)])
+            pixels = tf.pad(pixels, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
         with tf.device(self._device):
-            return [ids.numpy(), *(values.numpy()[: len(ids)] for values in self._forward(pixels))]
+            outputs = [values.numpy()[: len(images)] for values in self._forward(pixels)]
+        return [np.array([image.id for image in images], np.int64), *outputs]
 
     def embed(self, images: Iterable[StoredImage]) -> Iterator[list[np.ndarray]]:
         """Batches in the order given: their ids, then float16 values for each pooling."""
-        kinds = (tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.string))
-        encoded = tf.data.Dataset.from_generator(
-            lambda: ((image.id, image.content) for image in images), output_signature=kinds
-        )
-        shown = encoded.map(
-            lambda number, content: (number, views.evaluation_view(views.decode(content), self._shown)),
-            tf.data.AUTOTUNE,
-        )
-        running = collections.deque[concurrent.futures.Future[list[np.ndarray]]]()
+        running, waiting = collections.deque[concurrent.futures.Future[list[np.ndarray]]](), iter(images)
         with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-            for batch in shown.batch(self.batch_size).prefetch(_BATCHES_AT_ONCE):
-                running.append(pool.submit(self._embed_batch, *batch))
-                if len(running) > _BATCHES_AT_ONCE:
+            while batch := list(itertools.islice(waiting, self.batch_size)):
+                running.append(pool.submit(self._embed_batch, batch))
+                if len(running) > 2 * _BATCHES_AT_ONCE:
                     yield running.popleft().result()
             yield from (future.result() for future in running)

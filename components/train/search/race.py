@@ -5,12 +5,12 @@ import dataclasses
 from components.artifacts.model_card import Architecture
 from components.artifacts.training import Trial
 from components.config.backbones import BACKBONES
-from components.config.networks import Pooling
+from components.config.networks import PEAK_PATCHES, Pooling
 from components.errors import EverlensError
 from components.io import progress
 from components.train.job_spec import Search, TrainingJob
 from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
-from components.train.search.cross_validation import Scored, cross_validate
+from components.train.search.cross_validation import MOST_LOGITS, Scored, cross_validate
 from components.train.search.examples import Examples
 from components.train.search.features import Features
 from components.train.search.latency import latency_ms
@@ -20,8 +20,9 @@ _SAMPLE_SHARE, _SAMPLE_BOUNDS, _SAMPLE_A_CLASS = 0.1, (400, 3000), 10
 _FAR_BEHIND = 0.3
 # Below this loss there is nothing left to tell candidates apart by.
 _SOLVED = 0.02
-# Peak heads take time and memory for each class, and for each patch of the sample.
-_MOST_PEAK_CLASSES, MOST_VALUES = 32, 300_000_000
+# Peak heads take time for each class, and hold the patches of all their images in memory.
+_MOST_PEAK_CLASSES, _MOST_PATCH_VALUES, _FEWEST_PEAK_IMAGES_A_CLASS = 32, 400_000_000, 100
+_MOST_IMAGES = 150_000
 # With this many images, and a head this poor, learning features pays more than larger frozen ones.
 PLENTY_OF_IMAGES, POOR_ERROR = 2000, 0.2
 
@@ -32,8 +33,11 @@ class _Entry:
     scored: Scored
 
 
-def patch_values(shown: Architecture) -> float:
-    return BACKBONES[shown.name].activation_values(shown.image_size, stages=4)
+def most_images(shown: Architecture, pooling: Pooling, classes: int) -> int:
+    """How many images a head can learn from in a few gigabytes."""
+    if pooling == "mean":
+        return min(_MOST_IMAGES, MOST_LOGITS // classes)
+    return int(_MOST_PATCH_VALUES / BACKBONES[shown.name].activation_values(shown.image_size, stages=4))
 
 
 class Race:
@@ -52,7 +56,8 @@ class Race:
         size = max(
             min(max(int(_SAMPLE_SHARE * len(examples)), fewest), most), _SAMPLE_A_CLASS * self._classes
         )
-        self._sample = examples.where(examples.sample(size))
+        self._sample = examples.where(examples.sample(min(size, MOST_LOGITS // self._classes)))
+        self._images = len(examples)
         self._latencies: dict[tuple[str, int], float] = {}
         self.trials: list[Trial] = []
         self.tried: list[Architecture] = []
@@ -71,14 +76,17 @@ class Race:
         return False
 
     def _poolings(self, shown: Architecture) -> list[Pooling]:
-        fits = self._classes <= _MOST_PEAK_CLASSES and len(self._sample) * patch_values(shown) <= MOST_VALUES
-        return ["mean", "peak"] if fits else ["mean"]
+        _, stride = BACKBONES[shown.name].stages[-1]
+        needed = max(len(self._sample), min(self._images, _FEWEST_PEAK_IMAGES_A_CLASS * self._classes))
+        fits = self._classes <= _MOST_PEAK_CLASSES and needed <= most_images(shown, "peak", self._classes)
+        has_patches = (shown.image_size / stride) ** 2 > PEAK_PATCHES
+        return ["mean", "peak"] if fits and has_patches else ["mean"]
 
     def _try(self, shown: Architecture) -> _Entry | None:
         """The candidate under its better pooling. Patches cost more to store, so must clearly win."""
         poolings, best = self._poolings(shown), None
         found = self._features.of(shown, poolings, self._sample.ids)
-        self._budget.spent += self._budget.trial_cost(shown, len(self._sample))
+        self._budget.spent += self._budget.trial_cost(shown, len(self._sample), self._classes)
         self.tried.append(shown)
         if (speed := self._features.gigaflops_a_second) and (minutes := self._job.settings.max_minutes):
             self._budget.ceiling = 60 * minutes * speed
@@ -104,7 +112,10 @@ class Race:
         if error > POOR_ERROR and self._job.train.count >= PLENTY_OF_IMAGES:
             passes += FINE_TUNING_PASSES
         rest = (passes * budget.images - len(self._sample)) * gigaflops(shown)
-        return budget.allows(budget.trial_cost(shown, len(self._sample)) + rest, error)
+        return budget.allows(budget.trial_cost(shown, len(self._sample), self._classes) + rest, error)
+
+    def _is_stored(self, shown: Architecture) -> bool:
+        return shown.needed_short_side <= self._job.stored_size
 
     def _first(self, waiting: list[Architecture]) -> Architecture:
         while waiting:
@@ -125,13 +136,13 @@ class Race:
         if best is None:
             return first
         # A crop may hide what only rare images show, so it must clearly win.
-        if self._space.tries_crop and self._can_afford(first, best):
+        if self._space.tries_crop and self._is_stored(first.cropped()) and self._can_afford(first, best):
             cropped = self._try(first.cropped())
             if cropped and cropped.scored.clearly_beats(best.scored):
                 best, waiting = cropped, [shown.cropped() for shown in waiting]
         losses, dropped = {first.name: best.scored.loss}, set()
         for shown in waiting:
-            is_open = shown.name not in dropped and shown.needed_short_side <= self._job.stored_size
+            is_open = shown.name not in dropped and self._is_stored(shown)
             if not (is_open and best.scored.loss > _SOLVED and self._can_afford(shown, best)):
                 continue
             if not (self._is_quick_enough(shown) and (entry := self._try(shown))):

@@ -70,10 +70,11 @@ def test_the_user_can_ask_for_another(served, model):
 
 def test_a_network_that_kept_the_limit_stays_until_the_limit_falls():
     assert not planned(FROZEN, latency_ms=25, max_latency_ms=30).search.is_open
+    assert planned(FROZEN, latency_ms=25, max_latency_ms=30, image_size=448).search.is_open
     assert "mobilenetv3_large" in offered(planned(FROZEN, latency_ms=25, max_latency_ms=20), "name")
 
 
-@pytest.mark.parametrize("model", [{"name": "resnet18"}, {"weights": "none"}])
+@pytest.mark.parametrize("model", [{"name": "resnet18"}, {"weights": "none"}, {"weights": "own.weights.h5"}])
 def test_a_limit_that_nothing_would_keep_is_refused(model):
     with pytest.raises(pydantic.ValidationError, match="max_latency_ms limits the search"):
         planned(max_latency_ms=10, **model)

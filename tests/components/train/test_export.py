@@ -9,8 +9,8 @@ from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.models.build import mnist_network
 from components.train.models.weights import weights_of
-from components.train.starting_point import IMAGENET_NORMALISATION
 from tests.support.training import (
+    IMAGENET_NORMALISATION,
     assert_same_arrays,
     encode,
     example,
@@ -47,7 +47,7 @@ def test_all_three_signatures_give_what_validation_saw(tmp_path, shown):
         files=[write_records(tmp_path / "records", examples)],
         split="validation",
         num_classes=3,
-        **shown.model_dump(exclude={"name"}),
+        **shown.framing(),
     )
     [batch] = DatasetBuilder(config).build()
     pixels = tf.cast(batch["image"], tf.float32)

@@ -16,8 +16,8 @@ from components.train.input import views
 from components.train.job_spec import Start
 from components.train.models.build import build_network
 from components.train.models.weights import weights_of
-from components.train.starting_point import IMAGENET_NORMALISATION
 from tests.support.project import encoded
+from tests.support.training import IMAGENET_NORMALISATION
 
 WHOLE = Architecture(name="resnet18", image_size=64, view="whole")
 CROP = WHOLE.model_copy(update={"view": "crop"})

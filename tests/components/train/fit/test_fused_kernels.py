@@ -10,10 +10,16 @@ from components.io.arrays import load_arrays, save_arrays
 from components.train.fit.fused_kernels import CpuKernels, FusedKernels, use_fused_kernels
 from components.train.job_spec import Start
 from components.train.models.conv_norm import conv_norms
-from components.train.models.resnet import resnet
 from components.train.models.weights import weights_of
 from tests.support import CLASSES
-from tests.support.training import assert_same_arrays, held_by_replica, make_job, start_job, training_of
+from tests.support.training import (
+    assert_same_arrays,
+    held_by_replica,
+    make_job,
+    resnet,
+    start_job,
+    training_of,
+)
 
 
 def convolution_gradients(kernels, shape, size, stride):

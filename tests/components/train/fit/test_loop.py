@@ -13,10 +13,9 @@ from components.train.fit import checkpoints
 from components.train.fit.loop import Interrupted
 from components.train.fit.optimizer import Optimizer
 from components.train.job_spec import Start
-from components.train.models.resnet import resnet
 from components.train.models.weights import weights_of
 from tests.support import CLASSES
-from tests.support.training import assert_same_arrays, make_job, training_of
+from tests.support.training import assert_same_arrays, make_job, resnet, training_of
 
 
 def run(folder, **settings):

@@ -7,8 +7,7 @@ import tensorflow as tf
 from components.artifacts.model_card import Architecture
 from components.images import appearance
 from components.train.input import views
-from components.train.starting_point import IMAGENET_NORMALISATION
-from tests.support.training import imagenet_network, imagenet_sample
+from tests.support.training import IMAGENET_NORMALISATION, imagenet_network, imagenet_sample
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from sklearn.linear_model import LogisticRegression
 
 from components.train.fit.calibration import log_softmax
 from components.train.models.heads import PeakDense
+from components.train.search import cross_validation
 from components.train.search.cross_validation import Scored, calibrated_heads, cross_validate
 from components.train.search.examples import Examples
 from components.train.search.regression import fit_linear
@@ -114,3 +115,20 @@ def test_a_lead_in_one_group_is_not_clear_however_many_images_it_has():
     for own_groups, is_clear in ((None, True), (groups, False)):
         examples = examples_of(labels, own_groups)
         assert Scored(examples, better, False).clearly_beats(Scored(examples, 0 * better, False)) == is_clear
+
+
+def test_a_rare_class_of_one_group_is_not_crowded_out():
+    labels, unseen = np.repeat([0, 1, 2], [200, 200, 15]), np.full(500, 2)
+    head = fitted(clouds(labels, distance=3), examples_of(labels, np.minimum(np.arange(415), 400)), 3, True)
+    assert np.mean(head.logits(clouds(unseen, distance=3, seed=1)).argmax(1) == 2) > 0.85
+
+
+def test_large_data_is_scored_on_fewer_folds_and_fitted_in_turns_to_the_same_effect(monkeypatch):
+    labels = np.arange(1000) % 20
+    features, examples = clouds(labels, distance=3), examples_of(labels)
+    whole = cross_validate(features, examples, 20, False, 0).scored
+    monkeypatch.setattr(cross_validation, "_ENOUGH_HELD_OUT", 200)
+    monkeypatch.setattr(cross_validation, "MOST_LOGITS", 20_000)
+    part = cross_validate(features, examples, 20, False, 0).scored
+    assert len(part.examples) == 200
+    assert part.loss == pytest.approx(whole.among(part.examples.ids).loss, rel=0.03)

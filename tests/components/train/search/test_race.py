@@ -95,3 +95,8 @@ def test_a_limit_on_latency_holds_or_is_explained(monkeypatch):
     }
     with pytest.raises(EverlensError, match="The quickest, mobilenetv3_large at 128 px .* takes 1.4 ms"):
         run(better_with_cost, model={"max_latency_ms": 1})
+
+
+def test_patches_are_not_tried_where_there_is_only_one():
+    _, running, _ = run(better_with_cost, model={"name": "convnext_tiny", "image_size": 32})
+    assert running.trials and not any("patches" in trial.model for trial in running.trials)
