@@ -40,6 +40,9 @@ class Architecture(pydantic.BaseModel):
     def cropped(self) -> "Architecture":
         return self.model_copy(update={"view": "crop", "aspect": 1.0})
 
+    def pooled(self, pooling: Pooling) -> "Architecture":
+        return self.model_copy(update={"pooling": pooling})
+
     def describe(self) -> str:
         height, width = self.shape
         size = f"{width} px" if height == width else f"{width} x {height} px"

@@ -1,36 +1,25 @@
 """What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
 
-import functools
-import hashlib
-
-import numpy as np
 import tensorflow as tf
 
-from components.artifacts import catalog, records, store
-from components.artifacts.dataset import Dataset, Split
+from components.artifacts.dataset import Dataset
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
-from components.artifacts.plan import CHECKPOINTS, TRAINING_VERSION, RunPlan, weights_digest
+from components.artifacts.plan import RunPlan
 from components.artifacts.result import RESULT_FILE
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
-from components.config.train import WEIGHTS_BY_NAME
 from components.errors import EverlensError
 from components.io import processes, progress, storage
-from components.io.arrays import load_arrays, save_arrays
+from components.io.arrays import load_arrays
 from components.train import job_spec
 from components.train.export import export_model
-from components.train.job_spec import JOB_MODULE, Search, Start, TrainingJob, beside
+from components.train.job_spec import JOB_MODULE, TrainingJob, beside
 from components.train.models.build import build_network, precision_policy
 from components.train.models.weights import assign_weights
-from components.train.search.examples import Examples
+from components.train.preparation import prepare_job
 from components.train.starting_point import (
-    StartingPoint,
-    from_served,
-    from_settings,
-    given_normalisation,
     served_card,
 )
-from components.train.view_trial import choose_view
 
 
 def run_locally(job_location: str) -> None:
@@ -61,71 +50,6 @@ def _run_job(plan: RunPlan, location: str) -> None:
     from components.train.vertex import run_on_vertex
 
     run_on_vertex(plan, location)
-
-
-def _search(plan: RunPlan, dataset: Dataset, served: ModelCard | None, location: str) -> Search:
-    assert plan.search
-    settings = plan.settings.model
-    weights = None if settings.weights in WEIGHTS_BY_NAME else settings.weights
-    search = Search(
-        space=plan.search,
-        max_latency_ms=settings.max_latency_ms,
-        weights=weights and beside(location, "start.safetensors"),
-        weights_digest=weights_digest(weights) if weights else "",
-        normalisation=given_normalisation(plan),
-        root=plan.root.location,
-        served_embeddings=served.embeddings if served else "",
-        examples=beside(location, "examples.npz"),
-        test_ids=beside(location, "test-ids.npz"),
-        test=dataset.splits.get(records.TEST, Split()),
-    )
-    if weights and search.weights:
-        # The job may run on another machine.
-        storage.copy_file(weights, search.weights)
-    Examples.of(dataset).save(search.examples)
-    test_ids = [entry.id for entry in catalog.examples(dataset, records.TEST)]
-    save_arrays(search.test_ids, {"ids": np.array(test_ids, np.int64)})
-    return search
-
-
-def _prepare(
-    plan: RunPlan, dataset: Dataset, figures: DataFigures, served: ModelCard | None, location: str
-) -> tuple[TrainingJob, str]:
-    """The job, and what its weights descend from."""
-    settings, classes, start_file = plan.settings, list(dataset.class_ids), beside(location, "start.npz")
-    network = functools.cache(lambda: build_network(plan.architecture, len(classes)))
-    point, search = from_served(plan, served, network, classes, start_file), None
-    if point is None and plan.search:
-        search = _search(plan, dataset, served, location)
-        point = StartingPoint(Start(), search.weights_digest or "imagenet", None)
-    start, origin, inherited = point or from_settings(plan, network(), classes, start_file)
-    normalisation = inherited or figures.normalisation(
-        plan.architecture.channels, settings.train.mean_subtract, settings.train.standardize
-    )
-    shown, train = choose_view(plan, dataset, start, normalisation), dataset.splits[records.TRAIN]
-    identity = (
-        f"{plan.work} {shown} {dataset.ledger} {dataset.class_ids} {train.class_counts} {plan.stored_size}"
-    )
-    job = TrainingJob(
-        run=plan.run,
-        identity=hashlib.sha256(identity.encode()).hexdigest(),
-        architecture=shown,
-        data_format=settings.model.data_format,
-        normalisation=normalisation,
-        start=start,
-        settings=settings.train,
-        class_ids=dataset.class_ids,
-        class_counts=[figures.class_counts[class_id] for class_id in dataset.class_ids.values()],
-        train=train,
-        validation=dataset.splits.get(records.VALIDATION, Split()),
-        stored_size=plan.stored_size,
-        checkpoints=storage.join(plan.work, CHECKPOINTS),
-        tensorboard=plan.root.runs(plan.run, "tensorboard"),
-        activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
-        training_version=TRAINING_VERSION,
-        search=search,
-    )
-    return job, origin
 
 
 def _card(
@@ -172,7 +96,7 @@ def train_and_export(
             storage.remove(storage.join(work, name))
 
     with tf.device("CPU"), precision_policy("float32"):
-        job, origin = _prepare(plan, dataset, figures, served, location)
+        job, origin = prepare_job(plan, dataset, figures, served, location)
     job.save(location)
     if not (job.validation.count or job.search):
         progress.warn(

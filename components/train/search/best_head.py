@@ -7,6 +7,7 @@ import numpy as np
 
 from components.artifacts import records
 from components.artifacts.head import Head
+from components.artifacts.model_card import Architecture
 from components.artifacts.training import Choice, Suspect, TrainingSummary
 from components.io import progress
 from components.io.arrays import load_arrays, save_arrays
@@ -18,7 +19,7 @@ from components.train.models.build import build_network
 from components.train.models.pretrained import load_timm_weights
 from components.train.models.weights import weights_of
 from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
-from components.train.search.cross_validation import Scored, calibrated_heads, cross_validate
+from components.train.search.cross_validation import CrossValidation, Scored, calibrated_heads, cross_validate
 from components.train.search.examples import Examples
 from components.train.search.features import Features
 from components.train.search.race import PLENTY_OF_IMAGES, POOR_ERROR, Race, most_images
@@ -57,6 +58,16 @@ def _save_network(choice: Choice, tensors: dict[str, np.ndarray], heads: dict[st
         save_arrays(location, weights_of(network))
 
 
+def _drop_unused_patches(
+    features: Features, tried: list[Architecture], winner: Architecture, served: str
+) -> None:
+    """They are large. The served model's stay, since the gate may yet keep it."""
+    wanted = {served, features.key(winner) if winner.pooling == "peak" else ""}
+    for shown in tried:
+        if features.key(shown) not in wanted:
+            features.store(shown, "peak").remove()
+
+
 def _deeper_job(
     job: TrainingJob, search: Search, choice: Choice, error: float, budget: Budget, start_file: str
 ) -> TrainingJob | None:
@@ -79,30 +90,38 @@ def _deeper_job(
 def find_best_head(job: TrainingJob, search: Search, hardware: Hardware, location: str) -> BestHead:
     """Leaves the whole network's weights beside the job, which lies at `location`."""
     began = time.monotonic()
-    examples, test_ids = Examples.load(search.examples), load_arrays(search.test_ids)["ids"].tolist()
+    everything, test_ids = Examples.load(search.examples), load_arrays(search.test_ids)["ids"].tolist()
     classes, balanced = list(job.class_ids), weighs_classes(job)
-    features = Features(job, search, hardware, [*examples.ids.tolist(), *test_ids])
-    budget = Budget(job.settings.effort, hardware.kind != "CPU", len(examples) + len(test_ids))
-    race = Race(job, search, features, examples, budget, balanced)
+    features = Features(job, search, hardware, [*everything.ids.tolist(), *test_ids])
+    budget = Budget(job.settings.effort, hardware.kind != "CPU", len(everything) + len(test_ids))
+    race = Race(job, search, features, everything, budget, balanced)
     shown = race.run() if search.space.is_open else search.space.candidates[0]
-    # Patches are large. The served model's stay, since the gate may yet keep it.
-    wanted = {search.served_embeddings, features.key(shown) if shown.pooling == "peak" else ""}
-    for other in race.tried:
-        if features.key(other) not in wanted:
-            features.store(other, "peak").remove()
+    progress.note(f"embedding for {shown.describe()}")
+    budget.spent += budget.images * gigaflops(shown)
 
-    if len(examples) > (most := most_images(shown, shown.pooling, len(classes))):
+    def validated(shown: Architecture, most: int) -> tuple[Examples, np.ndarray, CrossValidation | None]:
+        examples = everything.where(everything.sample(most))
+        # The Evaluator reads the test images' embeddings. Nothing here does.
+        found = features.of(shown, [shown.pooling], examples.ids, also_store=test_ids)[shown.pooling]
+        return examples, found, cross_validate(found, examples, len(classes), balanced, job.settings.seed)
+
+    examples, found, result = validated(shown, most_images(shown, len(classes)))
+    if search.space.is_open and shown.pooling == "peak" and result:
+        # Among many trials on a small sample, one wins by luck. All the images have the last word.
+        *_, plain = validated(shown.pooled("mean"), len(examples))
+        assert plain
+        loser = (shown.pooled("mean"), plain)
+        if not result.scored.clearly_beats(plain.scored):
+            loser, shown = (shown, result), shown.pooled("mean")
+            examples, found, result = validated(shown, most_images(shown, len(classes)))
+        race.trials.append(loser[1].scored.as_trial(loser[0].describe()))
+    scored = result.scored if result else None
+    _drop_unused_patches(features, race.tried, shown, search.served_embeddings)
+    if len(examples) < len(everything):
         progress.warn(
-            f"The head learns from {most:,} of the {len(examples):,} images, as even by class as can be. "
+            f"The head learns from {len(examples):,} of the {len(everything):,} images, evenly by class. "
             "To go on and fine-tune on all of them, set train.frozen_stages: 3."
         )
-        examples = examples.where(examples.sample(most))
-    progress.note(f"fitting a head on {shown.describe()}")
-    # The Evaluator reads the test images' embeddings. Nothing here does.
-    found = features.of(shown, [shown.pooling], examples.ids, also_store=test_ids)[shown.pooling]
-    budget.spent += budget.images * gigaflops(shown)
-    result = cross_validate(found, examples, len(classes), balanced, job.settings.seed)
-    scored = result.scored if result else None
 
     choice = Choice(
         architecture=shown,

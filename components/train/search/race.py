@@ -33,9 +33,9 @@ class _Entry:
     scored: Scored
 
 
-def most_images(shown: Architecture, pooling: Pooling, classes: int) -> int:
+def most_images(shown: Architecture, classes: int) -> int:
     """How many images a head can learn from in a few gigabytes."""
-    if pooling == "mean":
+    if shown.pooling == "mean":
         return min(_MOST_IMAGES, MOST_LOGITS // classes)
     return int(_MOST_PATCH_VALUES / BACKBONES[shown.name].activation_values(shown.image_size, stages=4))
 
@@ -78,13 +78,15 @@ class Race:
     def _poolings(self, shown: Architecture) -> list[Pooling]:
         _, stride = BACKBONES[shown.name].stages[-1]
         needed = max(len(self._sample), min(self._images, _FEWEST_PEAK_IMAGES_A_CLASS * self._classes))
-        fits = self._classes <= _MOST_PEAK_CLASSES and needed <= most_images(shown, "peak", self._classes)
+        fits = self._classes <= _MOST_PEAK_CLASSES and needed <= most_images(
+            shown.pooled("peak"), self._classes
+        )
         has_patches = (shown.image_size / stride) ** 2 > PEAK_PATCHES
         return ["mean", "peak"] if fits and has_patches else ["mean"]
 
     def _try(self, shown: Architecture) -> _Entry | None:
-        """The candidate under its better pooling. Patches cost more to store, so must clearly win."""
-        poolings, best = self._poolings(shown), None
+        """The candidate with its better head's score. Patches cost more to store, so must clearly win."""
+        poolings, scores = self._poolings(shown), {}
         found = self._features.of(shown, poolings, self._sample.ids)
         self._budget.spent += self._budget.trial_cost(shown, len(self._sample), self._classes)
         self.tried.append(shown)
@@ -96,15 +98,11 @@ class Race:
             )
             if result is None:
                 return None
-            entry = _Entry(shown.model_copy(update={"pooling": pooling}), result.scored)
-            self.trials.append(result.scored.as_trial(entry.shown.describe(), self.latency(shown)))
-            if best is None or entry.scored.clearly_beats(best.scored):
-                best = entry
-        assert best
-        progress.note(
-            f"tried {best.shown.describe()}: {best.scored.accuracy:.1%}, loss {best.scored.loss:.3f}"
-        )
-        return best
+            scores[pooling] = result.scored
+            self.trials.append(result.scored.as_trial(shown.pooled(pooling).describe(), self.latency(shown)))
+        best = min(scores.values(), key=lambda scored: scored.loss)
+        progress.note(f"tried {shown.describe()}: {best.accuracy:.1%}, loss {best.loss:.3f}")
+        return _Entry(shown.pooled("peak" if best.clearly_beats(scores["mean"]) else "mean"), best)
 
     def _can_afford(self, shown: Architecture, best: _Entry) -> bool:
         error, budget = 1 - best.scored.accuracy, self._budget
