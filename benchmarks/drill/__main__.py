@@ -23,7 +23,8 @@ from benchmarks.drill.owner import Owner
 from benchmarks.drill.play import FRESH_ROOT, Drill, megabytes
 from components.settings import OperationsSettings
 
-_DISK_SIZE = "2g"
+# The small user never cleans, and keeps 13 backbones twice over.
+_DISK_SIZES = {"year": "2g", "small": "6g"}
 _KEEP = OperationsSettings().keep
 # `clean` may keep the newest versions, the anchor and the rollback target, and of the newest runs and the
 # last verdict an export and a refused candidate each. All else must fit in what those leave.
@@ -82,7 +83,8 @@ def main() -> None:
     shutil.rmtree(folder, ignore_errors=True)
     disk = (folder / ROOT).parent
     disk.mkdir(parents=True)
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={_DISK_SIZE}", "drill", disk]).returncode:
+    size = _DISK_SIZES[options.drill]
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "drill", disk]).returncode:
         parser.error("cannot mount the drill's disk. Run this under `unshare --map-root-user --mount`.")
 
     play, title = {

@@ -11,6 +11,8 @@ _GIGAFLOPS: dict[Effort, float] = {"fast": 0, "auto": 16, "thorough": 80}
 _ACCELERATOR_FACTOR = 10
 # While more than this share of the answers is wrong, there is enough to gain to spend more.
 _MANY_MISTAKES, _MANY_MISTAKES_FACTOR = 0.05, 3
+# Small data gets that larger budget too, up to the usual one of this many images. It costs a minute or two.
+_SMALL_DATA = 3000
 # Building a network, and fitting its heads for each image and class.
 _GIGAFLOPS_A_TRIAL, _GIGAFLOPS_A_LOGIT = 1000, 0.002
 # Fine-tuning the last stage and scoring the result, in embedding passes.
@@ -36,7 +38,8 @@ class Budget:
 
     def allows(self, cost: float, error: float) -> bool:
         """`error` is the best candidate's so far."""
-        allowed = _GIGAFLOPS[self.effort] * self.images
-        allowed *= _ACCELERATOR_FACTOR if self.on_accelerator else 1
-        allowed *= _MANY_MISTAKES_FACTOR if error > _MANY_MISTAKES else 1
+        images = _MANY_MISTAKES_FACTOR * self.images
+        if error <= _MANY_MISTAKES:
+            images = max(self.images, min(images, _SMALL_DATA))
+        allowed = _GIGAFLOPS[self.effort] * images * (_ACCELERATOR_FACTOR if self.on_accelerator else 1)
         return self.spent + cost <= min(allowed, self.ceiling)

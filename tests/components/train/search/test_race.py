@@ -66,8 +66,10 @@ def test_more_effort_or_an_accelerator_goes_further():
     assert gigaflops(run(better_with_cost, max_minutes=5)[0]) < gigaflops(usual)
 
 
-@pytest.mark.parametrize("images", [300, 3000, 30_000])
-@pytest.mark.parametrize(("base", "allowed"), [(2, 48), (3.5, 16)])
+@pytest.mark.parametrize(
+    ("images", "base", "allowed"),
+    [(300, 2, 48), (300, 3.5, 48), (1500, 3.5, 32), (3000, 2, 48), (3000, 3.5, 16), (30_000, 3.5, 16)],
+)
 def test_the_trials_and_the_winners_pass_keep_within_the_budget(images, base, allowed):
     winner, running, budget = run(lambda shown: base + np.log(gigaflops(shown)) / 10, images)
     rest = (images - running.trials[0].images) * gigaflops(winner)
