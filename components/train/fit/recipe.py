@@ -17,6 +17,8 @@ _MEMORY_CACHE_BYTES = 512 << 20
 _ACTIVATION_BYTES = 4 << 30
 _IMBALANCE = 3
 _WHOLE_MAP_STEPS = 150
+# A head on whitened patches weighs faint directions heavily, so steps of the usual size undo it.
+_PEAK_RATE_FACTOR = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _family(job: TrainingJob) -> _Family:
         return _MNIST
     backbone = BACKBONES.get(job.architecture.name)
     if job.start.pretrained and backbone and backbone.sizes:
-        rate = backbone.fine_tuning_rate
+        rate = backbone.fine_tuning_rate * (_PEAK_RATE_FACTOR if job.architecture.pooling == "peak" else 1)
         return dataclasses.replace(_AFTER_A_HEAD, sgd_rate=5 * rate, adamw_rate=rate)
     if job.start.pretrained:
         return _FINE_TUNE
