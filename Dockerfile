@@ -59,7 +59,7 @@ RUN uv pip install --requirement /src/tpu.txt
 
 # Everlens without its dependencies, laid out to be copied over any of the above.
 FROM builder AS everlens
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md everlens.py /src/
 COPY components /src/components
 COPY pipeline /src/pipeline
 RUN uv build --wheel --out-dir /wheel /src \

@@ -25,7 +25,7 @@ test: $(READY) ## Run the tests, with the core pipeline runs
 	$(BIN)/python -m pytest -m "not slow" -n 2 --dist loadfile
 
 test-slow: $(READY) ## Run the other tests: more pipeline runs, and many processes
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m slow -n 2 --dist loadfile
 
 lint: $(READY) ## Check style, formatting, types and the import rules
 	$(BIN)/ruff check .
@@ -35,7 +35,7 @@ lint: $(READY) ## Check style, formatting, types and the import rules
 
 lock: $(READY) ## Resolve pyproject.toml into locks/, one file for each Python
 	for pair in 3.10:2_28 3.11:2_28 3.12:2_39 3.13:2_39; do \
-	  UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile --quiet pyproject.toml --extra tfds --group dev \
+	  UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev \
 	    --python-version $${pair%:*} --python-platform x86_64-manylinux_$${pair#*:} \
 	    --no-header --no-annotate -o locks/python$${pair%:*}.txt || exit; \
 	done

@@ -68,6 +68,10 @@ def _results(images: int, gains: np.ndarray, grouping: Grouping, rng: np.random.
         predicted=candidate,
         confidence=np.ones(images),
         runner_up=np.zeros(images),
+        likeliest=candidate,
+        certainty=np.ones(images),
+        needs_review=np.zeros(images, bool),
+        unfamiliar=np.zeros(images, bool),
         served=Baseline(1, np.ones(CLASSES, bool), served, served, candidate),
     )
 

@@ -6,6 +6,7 @@ import pydantic
 
 from components.config.cloud import CloudSettings
 from components.config.data import DataSettings
+from components.config.decide import DecideSettings
 from components.config.gate import GateSettings
 from components.config.section import Location, Section
 from components.config.train import ModelSettings, TrainSettings
@@ -26,7 +27,7 @@ class Settings(Section):
 
     Args:
         name, root: The project's name, and the folder or bucket that holds all that it writes.
-        data, model, train, gate, operations, cloud: One mapping each, as docs/configuration.md describes.
+        data, model, train, decide, gate, operations, cloud: One mapping each: see docs/configuration.md.
         beam_args: Flags for the Beam pipelines inside the components, such as --runner=DataflowRunner.
     Example:
         Settings(root="out", data={"source": "photos"}, train={"epochs": 3})
@@ -37,6 +38,7 @@ class Settings(Section):
     data: DataSettings
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    decide: DecideSettings = DecideSettings()
     gate: GateSettings = GateSettings()
     operations: OperationsSettings = OperationsSettings()
     cloud: CloudSettings = CloudSettings()

@@ -1018,6 +1018,10 @@ root:
                     "steps_per_execution": "auto",
                     "checkpoint_seconds": 60.0
                    },
+                   "decide": {
+                    "costs": {},
+                    "target_accuracy": null
+                   },
                    "gate": {
                     "min_accuracy": "auto",
                     "min_recall": null,

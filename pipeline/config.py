@@ -2,15 +2,19 @@
 
 import difflib
 import os
+import pathlib
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pydantic
 import yaml
 
-from components.config.section import FileText, Section
+from components.config.section import FileText, Section, absolute
 from components.errors import InvalidError
+from components.images.file_kinds import has_image_name
+from components.io import storage
+from components.io.root import Root
 from components.io.text import TextDecoder, UndecodableText
 from components.settings import DEFAULT_ROOT, Settings
 
@@ -151,11 +155,27 @@ def _explain(error: pydantic.ValidationError) -> str:
     return "\n".join(lines)
 
 
-def load_settings(file: str | None, overrides: Sequence[str] = (), *, needs_source: bool = True) -> Settings:
-    """A command that only looks at the root passes `needs_source=False`."""
-    if file is None and os.path.exists(DEFAULT_FILE):
+def _merged(fields: Any, values: Any) -> Any:
+    if not isinstance(values, Mapping):
+        return values
+    fields = fields if isinstance(fields, dict) else {}
+    return fields | {key: _merged(fields.get(key), value) for key, value in values.items()}
+
+
+def load_settings(
+    file: str | None,
+    overrides: Sequence[str] = (),
+    *,
+    needs_source: bool = True,
+    values: Mapping[str, Any] = {},
+) -> Settings:
+    """A command that only looks at the root passes `needs_source=False`.
+
+    `values` are sections, as in the file. If they name a source, the default file is another project's.
+    """
+    if file is None and "source" not in values.get("data", {}) and os.path.exists(DEFAULT_FILE):
         file = DEFAULT_FILE
-    fields = {} if file is None else _read_file(file)
+    fields = _merged({} if file is None else _read_file(file), values)
     for override in overrides:
         _apply_override(fields, override)
     fields = _without_empty_sections(fields, Settings)
@@ -165,3 +185,20 @@ def load_settings(file: str | None, overrides: Sequence[str] = (), *, needs_sour
         return Settings.model_validate(fields)
     except pydantic.ValidationError as error:
         raise InvalidError(_explain(error)) from None
+
+
+def output_location(name: str | os.PathLike[str], option: str, settings: Settings) -> str:
+    """Where a command may write the file that the user names."""
+    location = absolute(name if os.fspath(name).strip() else ".")
+    if has_image_name(location) or os.path.realpath(location) == os.path.realpath(settings.data.source):
+        raise InvalidError(f"{option} would overwrite {location}, which may be data. Name a new file.")
+    if storage.is_folder(location) or (os.path.exists(location) and not os.path.isfile(location)):
+        raise InvalidError(f"{option}: {location} is not a regular file. Name a file.")
+    if Root(settings.root).owns(location):
+        raise InvalidError(f"{option}: {location} lies among the root's own files. Name another place.")
+    if not storage.is_remote(location):
+        # Found now, and not after all the work.
+        folder = next(it for it in pathlib.Path(location).parents if it.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InvalidError(f"{option}: cannot write in {folder}. Name another place.")
+    return location

@@ -30,6 +30,7 @@ for way in "$@"; do
   cd "$work/empty"
   "$bin/everlens" demo --json | check 'answer["outcome"] == "promoted" and answer["accuracy"] >= 0.96'
   "$bin/everlens" predict everlens-demo/digits/7/3500.png --json | check 'answer[0]["label"] == "7"'
+  "$bin/python" -c 'import everlens; assert everlens.load("everlens-demo").version == 1'
   "$bin/everlens" doctor
   cd "$work"
   rm -rf "$work/venv" "$work/empty"

@@ -13,15 +13,36 @@ from tests.support.loopback import parse_strictly
 FOLDER = REPOSITORY / "kfp_specs" / "tf-data-service"
 
 
-@pytest.fixture(scope="module")
-def objects():
+def objects_in(folder):
     """By kind, parsed with the Kubernetes client's own types."""
     found = {}
-    for name in yaml.safe_load((FOLDER / "kustomization.yaml").read_text())["resources"]:
-        for fields in yaml.safe_load_all((FOLDER / name).read_text()):
+    for name in yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]:
+        for fields in yaml.safe_load_all((folder / name).read_text()):
             version = fields["apiVersion"].rpartition("/")[2].upper()
             found[fields["kind"]] = parse_strictly(fields, kubernetes.client, version + fields["kind"])
     return found
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return objects_in(FOLDER)
+
+
+def test_the_model_server_is_probed_internal_and_started_by_a_real_command():
+    objects = objects_in(FOLDER.with_name("serve"))
+    template, service = objects["Deployment"].spec.template, objects["Service"].spec
+    [container], command = template.spec.containers, typer.main.get_command(build_app()).commands["serve"]
+    [port], options = container.ports, command.make_context("serve", container.command[2:]).params
+    assert (options["host"], options["port"]) == ("0.0.0.0", port.container_port)
+    assert list(options["overrides"]) == [f"root=$({container.env[0].name})"]
+    assert (service.type, service.selector, service.ports[0].target_port) == (
+        "ClusterIP",
+        template.metadata.labels,
+        port.name,
+    )
+    assert template.spec.service_account_name == objects["ServiceAccount"].metadata.name
+    for probe in (container.startup_probe, container.readiness_probe, container.liveness_probe):
+        assert (probe.http_get.path, probe.http_get.port) == ("/healthz", port.name)
 
 
 @pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])

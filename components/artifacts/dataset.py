@@ -41,6 +41,8 @@ class Dataset(Document):
     ledger: str
     # The ledger's generation once this data is accepted.
     generation: int = 0
+    # How many pictures the ledger then has. Later ones are added after them.
+    ledger_rows: int = 0
     # The classes that have training images, in the order of their ids.
     class_ids: dict[str, int]
     splits: dict[str, Split]

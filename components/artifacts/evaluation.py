@@ -51,6 +51,37 @@ class Comparison(pydantic.BaseModel):
         )
 
 
+class Cost(pydantic.BaseModel):
+    """The mistakes on the test images, summed by `decide.costs`."""
+
+    total: float
+    # Had the candidate always named its likeliest class.
+    likeliest: float
+    served: float | None = None
+    # With the served model and then the anchor, each image counted by its cost.
+    comparisons: list[Comparison] = []
+    # How many times as wide as `gate.margin` their margin is.
+    margin_factor: float = 1.0
+
+    def sentence(self) -> str:
+        text = f"Its mistakes cost {self.total:,g}, against {self.likeliest:,g} for the likeliest class"
+        if self.served is not None:
+            text += f" and {self.served:,g} for version {self.comparisons[0].version}"
+        return f"{text}."
+
+
+class Answered(pydantic.BaseModel):
+    """The test images that are not marked `needs_review`."""
+
+    share: float
+    accuracy: float | None
+    target: float | None = None
+
+    def sentence(self) -> str:
+        right = "" if self.accuracy is None else f", and {percent(self.accuracy)} of those rightly"
+        return f"It answers {percent(self.share)} of the test images without review{right}."
+
+
 class Verdict(pydantic.BaseModel):
     outcome: GateOutcome
     reason: str
@@ -71,15 +102,28 @@ class Verdict(pydantic.BaseModel):
     far_accuracy: float | None = None
     served: Comparison | None = None
     anchor: Comparison | None = None
+    cost: Cost | None = None
+    answered: Answered | None = None
+    # None if the model cannot tell.
+    unfamiliar_share: float | None = None
     # Classes with too few test images for a test of their own, and new ones not yet shown to be learnt.
     unprotected: list[str] = []
     provisional: list[str] = []
     # The published version that beats the candidate on this test set, and so stays the anchor.
     better_version: int | None = None
 
+    def decision_figures(self) -> dict[str, float | None]:
+        """Under the names that results have for them."""
+        return {
+            "cost": self.cost.total if self.cost else None,
+            "answered_share": self.answered.share if self.answered else None,
+            "answered_accuracy": self.answered.accuracy if self.answered else None,
+        }
+
     def metrics(self) -> dict[str, float]:
-        names = {"accuracy", "balanced_accuracy", "far_accuracy", "test_images"}
+        names = {"accuracy", "balanced_accuracy", "far_accuracy", "test_images", "unfamiliar_share"}
         figures = self.model_dump(include=names, exclude_none=True)
+        figures |= {name: value for name, value in self.decision_figures().items() if value is not None}
         if self.served:
             figures |= {
                 "served_accuracy": self.served.accuracy,
@@ -132,6 +176,8 @@ class Details(pydantic.BaseModel):
     matrix: list[list[int]] = []
     confusions: list[Confusion] = []
     calibration: list[CalibrationBin] = []
+    # Pairs of the share that is answered, the surest first, and the accuracy on it.
+    coverage: list[tuple[float, float]] = []
     temperature: float = 1.0
     trials: list[Trial] = []
     balanced_trials: bool = False

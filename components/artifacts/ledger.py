@@ -4,6 +4,7 @@ ExampleGen only proposes a ledger. It counts once the data check has accepted it
 """
 
 import dataclasses
+import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -131,6 +132,16 @@ def load(root: Root, generation: int | None = None) -> Ledger | None:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
         advice = _START_AFRESH.format(root=root.location)
         raise EverlensError(f"The split ledger {location} {problem}. {advice}") from error
+
+
+def rows_at(root: Root, accepted: Ledger, time: datetime.datetime) -> int:
+    """About how many pictures the ledger had then, for a model whose card does not say."""
+    earlier = (
+        it for it in _journal(root).newest_first() if int(it.name.partition("-")[0]) <= time.timestamp()
+    )
+    generation, added = next((it.generation for it in earlier), 1), tables.column(accepted.pictures, "added")
+    # Rows are in the order of their first arrival, which `added` forgets when a picture comes back.
+    return 1 + int(np.flatnonzero((added > 0) & (added <= generation)).max(initial=-1))
 
 
 def require_for_served_model(root: Root, accepted: Ledger | None, served_ledger: str) -> None:

@@ -14,6 +14,8 @@ from components.io.documents import Document
 EXTRA_ASSETS = "assets.extra"
 # Where TFX's components look for the SavedModel inside a Model artifact.
 SERVING_FOLDER = "Format-Serving"
+# TF Serving sends the requests in this file to a version before it serves it.
+WARM_UP_FILE = f"{EXTRA_ASSETS}/tf_serving_warmup_requests"
 
 
 class Architecture(pydantic.BaseModel):
@@ -66,6 +68,20 @@ class Normalisation(pydantic.BaseModel):
         return cls(mean=list(BACKBONES[backbone].mean), deviation=list(BACKBONES[backbone].deviation))
 
 
+class Decisions(pydantic.BaseModel):
+    """How probabilities and embeddings become answers. `components.artifacts.decisions` applies it."""
+
+    # `decide.costs` and `decide.target_accuracy`.
+    costs: dict[str, float] = {}
+    target_accuracy: float | None = None
+    # An answer that is less likely than this to be right needs review. Above 1, all do.
+    least_certainty: float = 0.0
+    # Why all do.
+    shortfall: str = ""
+    # An image is unfamiliar beyond this distance from the training images. None if the model cannot tell.
+    largest_distance: float | None = None
+
+
 class ModelCard(Document):
     architecture: Architecture
     normalisation: Normalisation
@@ -77,6 +93,8 @@ class ModelCard(Document):
     # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.
     origin: str = "none"
     ledger: str = ""
+    # How many pictures that ledger had. 0 in the first release.
+    ledger_rows: int = 0
     # `data.rename` as it was in training.
     renamed: dict[str, str] = {}
     # Set if the backbone is frozen: the key of its stored embeddings. Its head has learnt validation too.
@@ -89,6 +107,11 @@ class ModelCard(Document):
     effort: str = "auto"
     # As the search measured it, under `model.max_latency_ms`.
     latency_ms: float | None = None
+    # How much an image of each class counted in training, unless all counted alike.
+    class_weights: list[float] = []
+    decisions: Decisions = Decisions()
+    # A digest of the data and the settings that gave these weights.
+    training_key: str = ""
 
     def classes_today(self, renamed: Mapping[str, str], present: Collection[str]) -> list[str]:
         """A class stays itself when its entry in `data.rename` is added, changed or removed."""

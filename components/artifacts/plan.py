@@ -42,6 +42,10 @@ class RunPlan(Document):
     decision: Literal["run", "unchanged"]
     reason: str
     key: str
+    # The part of the key that decides the weights.
+    training_key: str = ""
+    # Whether the served weights stay, since only `decide` has changed.
+    keeps_weights: bool = False
     code_version: str
     settings: Settings
     # Under a search, it is only the first candidate.

@@ -26,6 +26,8 @@ RESULT_FILE = "result.json"
 
 
 class RunResult(Document):
+    """The fields of `everlens run --json`. Example: `project.run().accuracy`."""
+
     outcome: Outcome
     reason: str
     run: str | None = None
@@ -40,6 +42,11 @@ class RunResult(Document):
     far_accuracy: float | None = None
     # The share of the test images that the served model gets right, and the candidate wrong.
     right_to_wrong: float | None = None
+    # Of the candidate's mistakes on the test images, under `decide.costs`.
+    cost: float | None = None
+    # The share of the test images that need no review, and the accuracy on those.
+    answered_share: float | None = None
+    answered_accuracy: float | None = None
     report: str | None = None
     stages: dict[str, float] = {}
     warnings: list[str] = []

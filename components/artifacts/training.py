@@ -65,3 +65,5 @@ class TrainingSummary(Document):
     trials: list[Trial] = []
     # Whether every class has the same share in the trials' figures.
     balanced: bool = False
+    # How much an image of each class counted, unless all counted alike.
+    class_weights: list[float] = []

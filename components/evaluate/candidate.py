@@ -1,15 +1,16 @@
 """One candidate's evaluation, from its export to the verdict."""
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import apache_beam as beam
 
 from components.artifacts import acceptance, catalog, records, store
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.evaluation import Evaluation
-from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage, read_shard
 from components.artifacts.training import TrainingSummary
@@ -20,9 +21,11 @@ from components.evaluate.gate.decision import Context
 from components.evaluate.report import details, pictures, tfma
 from components.evaluate.scoring import ScoredModel, model_digest, score
 from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
+from components.evaluate.tally import Contender
 from components.io import progress, storage
+from components.io.root import Root
 from components.registry import serving
-from components.registry.loading import stored_probabilities
+from components.registry.loading import stored_probabilities, stored_unfamiliar
 from components.registry.publishing import require_still_served
 from components.registry.versions import VersionRecord, damage, describe_files
 from components.sources import must_pass
@@ -68,17 +71,28 @@ def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[Sa
     return sample
 
 
-def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, shown: Architecture) -> Context:
+def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, card: ModelCard) -> Context:
     kept = next((epoch for epoch in training.epochs if epoch.epoch == training.best_epoch), None)
     served_generation = VersionRecord.of(plan.served_dir).generation if plan.served_dir else 0
     served_architecture = ModelCard.of(plan.served_dir).architecture if plan.served_dir else None
     return Context(
         served_generation=served_generation,
         accepted_generation=acceptance.latest(plan.root).generation,
-        view_changed=shown == plan.other_view and plan.architecture == served_architecture,
+        view_changed=card.architecture == plan.other_view and plan.architecture == served_architecture,
+        same_weights=plan.keeps_weights,
+        decisions=card.decisions,
         validation_accuracy=kept.validation_accuracy if kept else training.start_accuracy,
         validation_images=dataset.splits[records.VALIDATION].count,
     )
+
+
+def _scored_model(root: Root, folder: str, contender: Contender, ids: Collection[int]) -> ScoredModel:
+    # `baseline_versions` has checked each version's files against its record.
+    files = VersionRecord.of(folder).files if contender.version else describe_files(folder)
+    is_small = len(ids) * len(contender.classes) <= _MOST_ESTIMATES
+    estimates = stored_probabilities(root, folder, ids) if is_small else {}
+    unfamiliar = frozenset[int]() if contender.version else stored_unfamiliar(root, folder, estimates)
+    return ScoredModel(folder, contender, model_digest(files, contender.card), estimates, unfamiliar)
 
 
 def evaluate(
@@ -94,21 +108,17 @@ def evaluate(
     renamed = {old: new for old, new in plan.settings.data.rename.items() if old not in dataset.class_ids}
     entries = {entry.id: entry for entry in catalog.examples(dataset, records.TEST)}
 
-    def scored_model(folder: str, version: int | None = None) -> ScoredModel:
+    def contender(folder: str, version: int | None = None) -> Contender:
         card = ModelCard.of(folder)
-        classes = card.classes_today(plan.settings.data.rename, dataset.class_ids)
-        # `baseline_versions` has checked each version's files against its record.
-        files = VersionRecord.of(folder).files if version else describe_files(folder)
-        is_small = len(entries) * len(classes) <= _MOST_ESTIMATES
-        estimates = stored_probabilities(root, folder, entries) if is_small else {}
-        return ScoredModel(
-            folder, classes, card.architecture.image_size, model_digest(files), version, estimates
-        )
+        return Contender(card, card.classes_today(plan.settings.data.rename, dataset.class_ids), version)
 
-    candidate = scored_model(model_dir)
-    baselines = [
-        scored_model(root.serving(version), version) for version in baseline_versions(plan, dataset.ledger)
-    ]
+    candidate, baselines = _scored_model(root, model_dir, contender(model_dir), entries), []
+    for version in baseline_versions(plan, dataset.ledger):
+        baseline = contender(root.serving(version), version)
+        # Like is compared with like, unless the decisions are the very thing that is new.
+        if not (plan.keeps_weights and version == plan.served_version):
+            baseline = baseline.under(candidate.contender.costs)
+        baselines.append(_scored_model(root, root.serving(version), baseline, entries))
     sample = _sample(test, entries)
     expected = must_pass.expected_labels(settings.must_pass, renamed, plan.settings.data.encoding)
 
@@ -116,13 +126,14 @@ def evaluate(
         scratch, predictions_file = storage.join(folder, "scratch"), root.store(store.PREDICTIONS_FILE)
         results = score(pipeline, test, entries, candidate, baselines, scratch, predictions_file)
         shown = details.gather(results, dataset, training)
-        pictures.add_to(shown, dataset, results, training, entries)
+        look_up = functools.partial(pictures.in_dataset, dataset)
+        pictures.add_to(shown, results, entries, look_up, training.suspects)
         answers = wait_for_answers()
     others = [serving_check.agreement(results, sample, answers.sample)]
     if expected:
         others.append(serving_check.must_pass_finding(expected, answers.must_pass, answers.unreadable))
-    architecture = ModelCard.of(model_dir).architecture
-    verdict = decision.decide(results, settings, _context(plan, dataset, training, architecture), others)
+    card = candidate.contender.card
+    verdict = decision.decide(results, settings, _context(plan, dataset, training, card), others)
 
     location = storage.join(folder, per_image.FILE_NAME)
     results.save(location)
@@ -132,7 +143,7 @@ def evaluate(
     return Evaluation(
         verdict=verdict,
         name=plan.settings.name,
-        model=architecture.describe(),
+        model=card.architecture.describe(),
         source=plan.settings.data.source,
         margin=settings.margin,
         generation=dataset.generation,

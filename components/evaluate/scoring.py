@@ -9,7 +9,6 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -18,9 +17,12 @@ from apache_beam.utils.shared import Shared
 
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Shard, Split
+from components.artifacts.decisions import DecisionRule
+from components.artifacts.model_card import ModelCard
 from components.artifacts.records import StoredImage, read_shard
 from components.errors import EverlensError
-from components.evaluate.gate.per_image import Baseline, PerImage
+from components.evaluate.gate.per_image import PerImage
+from components.evaluate.tally import Answers, Columns, Contender, Tally, runner_up_share
 from components.io import storage
 from components.io.arrays import load_arrays, save_arrays
 from components.registry.loading import load_model
@@ -32,10 +34,12 @@ _LARGEST_BATCH = 256
 _NEAR_TIE = 0.7
 
 
-def model_digest(files: Mapping[str, FileRecord]) -> str:
+def model_digest(files: Mapping[str, FileRecord], card: ModelCard) -> str:
     """Version numbers will not do: a candidate has none, and a rollback gives a model a new one."""
     contents = sorted((name, file.sha256) for name, file in files.items())
-    return hashlib.sha256(repr((tf.__version__, contents)).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((tf.__version__, contents, DecisionRule.of(card).label_weights.tolist())).encode()
+    ).hexdigest()
 
 
 def prediction_key(digest: str, shard: Shard) -> str:
@@ -44,7 +48,7 @@ def prediction_key(digest: str, shard: Shard) -> str:
 
 
 def load_predictions(location: str) -> dict[str, np.ndarray]:
-    """For each key, the column of highest probability for each image. A damaged file holds nothing."""
+    """For each key, the column that the model chose for each image. A damaged file holds nothing."""
     # zipfile reports damage with errors of many kinds.
     with contextlib.suppress(Exception):
         return load_arrays(location)
@@ -54,14 +58,12 @@ def load_predictions(location: str) -> dict[str, np.ndarray]:
 @dataclasses.dataclass(frozen=True)
 class ScoredModel:
     model_dir: str
-    # Today's names for the columns of its `probabilities`.
-    classes: list[str]
-    image_size: int
+    contender: Contender
     digest: str
-    # None for the candidate.
-    version: int | None = None
     # By the image's id, as its stored embedding gives them.
     estimates: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    # Those of these images that are unfamiliar.
+    unfamiliar: frozenset[int] = frozenset()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,60 +84,39 @@ class _Loaded:
 class _ScoreShard(beam.DoFn):
     """Writes one file of results a shard, whole, so that a retried bundle cannot count an image twice."""
 
-    def __init__(self, scored_models: Sequence[ScoredModel], classes: Sequence[str]) -> None:
-        index = {name: number for number, name in enumerate(classes)}
-        self._index = index
-        self._scored_models = scored_models
-        self._columns = [
-            np.array([index[name] for name in scored_model.classes]) for scored_model in scored_models
-        ]
-        largest = max(scored_model.image_size for scored_model in scored_models)
+    def __init__(self, scored_models: Sequence[ScoredModel], tally: Tally) -> None:
+        self._scored_models, self._tally = scored_models, tally
+        largest = max(it.contender.card.architecture.image_size for it in scored_models)
         self._batch_size = min(_LARGEST_BATCH, max(1, _PIXELS_A_BATCH // largest**2))
         self._shared = Shared()
 
     def setup(self) -> None:
         self._loaded = self._shared.acquire(_Loaded)
 
-    def _best(self, model: int, probabilities: np.ndarray, known_to: int) -> np.ndarray:
-        allowed = np.isin(self._columns[model], self._columns[known_to])
-        return self._columns[model][np.where(allowed, probabilities, -1).argmax(axis=1)]
-
-    def _probabilities(
-        self, model: int, batch: list[bytes], ids: list[int], known: np.ndarray | None
-    ) -> np.ndarray:
-        scored_model, classes = self._scored_models[model], len(self._columns[model])
+    def _answers(self, model: int, batch: list[bytes], ids: list[int], known: np.ndarray | None) -> Answers:
+        scored_model = self._scored_models[model]
+        classes, unfamiliar = (
+            len(scored_model.contender.classes),
+            np.array([it in scored_model.unfamiliar for it in ids]),
+        )
         if known is not None:
-            return known[:, None] == np.arange(classes)
+            return Answers(known[:, None] == np.arange(classes), unfamiliar)
         found = np.array([scored_model.estimates.get(image, np.ones(classes)) for image in ids], np.float32)
-        ranked = np.sort(np.pad(found, ((0, 0), (1, 0))), axis=1)
-        is_missing = [image not in scored_model.estimates for image in ids]
-        if len(doubted := np.flatnonzero(is_missing | (ranked[:, -2] >= _NEAR_TIE * ranked[:, -1]))):
+        is_tie = runner_up_share(found * self._tally.rules[model].label_weights) >= _NEAR_TIE
+        if len(doubted := np.flatnonzero(is_tie | [image not in scored_model.estimates for image in ids])):
             signature = self._loaded.model(scored_model.model_dir).signatures["examples"]
-            found[doubted] = signature(examples=tf.constant([batch[row] for row in doubted]))["probabilities"]
-        return np.nan_to_num(found)
+            outputs = signature(examples=tf.constant([batch[row] for row in doubted]))
+            # The first release's exports cannot tell.
+            found[doubted], unfamiliar[doubted] = outputs["probabilities"], outputs.get("unfamiliar", False)
+        return Answers(np.nan_to_num(found), unfamiliar)
 
-    def _score(self, batch: list[bytes], known: Mapping[int, np.ndarray]) -> dict[str, np.ndarray]:
+    def _score(self, batch: list[bytes], known: Mapping[int, np.ndarray]) -> Columns:
         images = [StoredImage.parse(serialised) for serialised in batch]
         ids = [image.id for image in images]
-        ours, *others = (
-            self._probabilities(model, batch, ids, known.get(model))
-            for model in range(len(self._scored_models))
-        )
-        ranked = np.sort(np.pad(ours, ((0, 0), (1, 0))), axis=1)
-        scores = {
-            "ids": np.array(ids, np.int64),
-            "labels": np.array([self._index[image.label] for image in images]),
-            "predicted": self._best(0, ours, known_to=0),
-            "confidence": ranked[:, -1].copy(),
-            "runner_up": ranked[:, -2].copy(),
-        }
-        for model, probabilities in enumerate((ours, *others)):
-            scores[f"column_{model}"] = probabilities.argmax(axis=1).astype(np.int32)
-        for baseline, theirs in enumerate(others, start=1):
-            scores[f"predicted_{baseline}"] = self._best(baseline, theirs, known_to=baseline)
-            scores[f"choice_{baseline}"] = self._best(baseline, theirs, known_to=0)
-            scores[f"candidate_choice_{baseline}"] = self._best(0, ours, known_to=baseline)
-        return scores
+        answers = [
+            self._answers(model, batch, ids, known.get(model)) for model in range(len(self._scored_models))
+        ]
+        return self._tally.batch(ids, [image.label for image in images], answers)
 
     def process(self, task: _Task) -> None:
         examples, size = read_shard(task.shard), self._batch_size
@@ -143,17 +124,13 @@ class _ScoreShard(beam.DoFn):
         for number, batch in enumerate(iter(lambda: list(itertools.islice(examples, size)), [])):
             rows = slice(number * size, number * size + len(batch))
             parts.append(self._score(batch, {model: best[rows] for model, best in task.known.items()}))
-        save_arrays(task.target, _joined(parts))
-
-
-def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+        save_arrays(task.target, self._tally.joined(parts))
 
 
 def _collected(shards: Sequence[Shard], targets: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
     for shard, target in zip(shards, targets, strict=True):
         scores = load_arrays(target)
-        if (found := len(scores.get("ids", ()))) != shard.count:
+        if (found := len(scores["ids"])) != shard.count:
             raise EverlensError(
                 f"{shard.location} holds {found:,} images and should hold {shard.count:,}. "
                 "Delete it, and run again."
@@ -170,7 +147,7 @@ def _known(
         number: earlier[key]
         for number, baseline in enumerate(baselines, start=1)
         if (key := prediction_key(baseline.digest, shard)) in earlier
-        and set(baseline.classes) <= set(candidate.classes)
+        and set(baseline.contender.classes) <= set(candidate.contender.classes)
     }
 
 
@@ -185,9 +162,7 @@ def score(
 ) -> PerImage:
     """`baselines` are the served version and then the anchor, if any. Workers write to `scratch`."""
     scored_models = [candidate, *baselines]
-    classes = list(
-        dict.fromkeys(itertools.chain(*(each.classes for each in scored_models), test.class_counts))
-    )
+    tally = Tally([it.contender for it in scored_models], test.class_counts)
     shards = [shard for shard in test.shards if shard.count]
     targets = [storage.join(scratch, f"{number}.npz") for number in range(len(shards))]
     earlier = load_predictions(predictions_file)
@@ -199,7 +174,7 @@ def score(
         _ = (
             pipeline
             | "Shards" >> beam.Create(tasks)
-            | "Score" >> beam.ParDo(_ScoreShard(scored_models, classes))
+            | "Score" >> beam.ParDo(_ScoreShard(scored_models, tally))
         )
     parts = list(_collected(shards, targets))
     storage.remove(scratch)
@@ -209,33 +184,4 @@ def score(
         for shard, part in zip(shards, parts, strict=True)
     }
     save_arrays(predictions_file, best_columns)
-    scores = _joined(parts)
-
-    def column(name: str) -> np.ndarray:
-        return scores[name] if shards else np.zeros(0, np.int64)
-
-    served, anchor, *_ = [
-        Baseline(
-            version=baseline.version or 0,
-            shared=np.isin(classes, list(set(baseline.classes) & set(candidate.classes))),
-            predicted=column(f"predicted_{number}"),
-            choice=column(f"choice_{number}"),
-            candidate_choice=column(f"candidate_choice_{number}"),
-        )
-        for number, baseline in enumerate(baselines, start=1)
-    ] + [None, None]
-    listed = [entries[image] for image in column("ids").tolist()]
-    return PerImage(
-        classes=classes,
-        candidate_classes=len(candidate.classes),
-        ids=column("ids"),
-        labels=column("labels"),
-        added=np.array([entry.added for entry in listed], np.int64),
-        groups=np.unique([entry.cluster or entry.id for entry in listed], return_inverse=True)[1],
-        similarity=np.array([entry.similarity for entry in listed], np.float32),
-        predicted=column("predicted"),
-        confidence=column("confidence"),
-        runner_up=column("runner_up"),
-        served=served,
-        anchor=anchor,
-    )
+    return tally.per_image(parts, entries, candidate.contender.costs)

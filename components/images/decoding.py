@@ -72,15 +72,19 @@ def _why_unknown(content: bytes) -> str:
     return "it is damaged, or not in an image format that Everlens reads"
 
 
+def too_many_pixels(limit: int) -> str:
+    return f"its header claims more than the limit of {limit / 10**6:g} megapixels"
+
+
 @contextlib.contextmanager
-def opened(content: bytes) -> Iterator[Image.Image]:
+def opened(content: bytes, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
     """The file with only its header read. Any failure inside the block becomes `UnreadableImage`."""
-    too_large = f"its header claims more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    too_large = too_many_pixels(max_pixels)
     if len(content) > MAX_FILE_BYTES:
         raise UnreadableImage(TOO_LARGE)
     try:
         image = Image.open(io.BytesIO(content), formats=_formats())
-        if image.width * image.height > MAX_PIXELS:
+        if image.width * image.height > max_pixels:
             raise UnreadableImage(too_large)
         yield image
     except (UnreadableImage, MemoryError):
@@ -208,9 +212,9 @@ def encode(image: Image.Image, format: str, **options: int) -> bytes:
     return buffer.getvalue()
 
 
-def for_serving(content: bytes) -> bytes:
+def for_serving(content: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
     """Bytes that an exported model reads as a viewer shows them: the same ones, or else a PNG."""
-    with opened(content) as image:
+    with opened(content, max_pixels) as image:
         is_jpeg = image.format in JPEG_FORMATS
     # A JPEG is only checked, and its smallest scale is enough for that.
     picture = read(content, 1 if is_jpeg else None)

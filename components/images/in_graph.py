@@ -3,12 +3,14 @@
 TensorFlow's decoders ignore EXIF orientation and drop transparency, so this module reads those itself.
 """
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 _ORIENTATION_TAG = 0x0112
 
 
-class _Bytes:
+class FileBytes:
     """A file whose bytes read as zero beyond its end, so that no damaged offset can fail."""
 
     def __init__(self, content: tf.Tensor) -> None:
@@ -25,33 +27,40 @@ class _Bytes:
         return tf.reduce_sum(digits * tf.where(big_endian, weights[::-1], weights), axis=-1)
 
 
-def _part(content: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
+def part(content: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
     start = tf.minimum(tf.cast(start, tf.int32), tf.strings.length(content))
     return tf.strings.substr(content, start, tf.cast(length, tf.int32))
 
 
-def _exif_block(content: tf.Tensor) -> tf.Tensor:
-    """The TIFF structure in a JPEG's first EXIF segment, or nothing."""
-    file = _Bytes(content)
-
-    def is_exif(position: tf.Tensor) -> tf.Tensor:
-        return tf.equal(file[position + 1], 0xE1) & tf.equal(_part(content, position + 4, 6), b"Exif\0\0")
+def jpeg_segment(content: tf.Tensor, is_wanted: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """The position of the first wanted segment, or else of the end of the headers."""
+    file = FileBytes(content)
 
     def is_other_header(position: tf.Tensor) -> tf.Tensor:
-        return tf.equal(file[position], 0xFF) & tf.not_equal(file[position + 1], 0xDA) & ~is_exif(position)
+        return tf.equal(file[position], 0xFF) & tf.not_equal(file[position + 1], 0xDA) & ~is_wanted(position)
 
     def skip(position: tf.Tensor) -> list[tf.Tensor]:
         is_padding = tf.equal(file[position + 1], 0xFF)
         return [position + tf.where(is_padding, tf.constant(1, tf.int64), 2 + file.number(position + 2, 2))]
 
-    [position] = tf.while_loop(is_other_header, skip, [tf.constant(2, tf.int64)])
+    return tf.while_loop(is_other_header, skip, [tf.constant(2, tf.int64)])[0]
+
+
+def _exif_block(content: tf.Tensor) -> tf.Tensor:
+    """The TIFF structure in a JPEG's first EXIF segment, or nothing."""
+    file = FileBytes(content)
+
+    def is_exif(position: tf.Tensor) -> tf.Tensor:
+        return tf.equal(file[position + 1], 0xE1) & tf.equal(part(content, position + 4, 6), b"Exif\0\0")
+
+    position = jpeg_segment(content, is_exif)
     length = tf.maximum(file.number(position + 2, 2) - 8, 0)
-    return tf.where(is_exif(position), _part(content, position + 10, length), b"")
+    return tf.where(is_exif(position), part(content, position + 10, length), b"")
 
 
 def jpeg_orientation(content: tf.Tensor) -> tf.Tensor:
     """1 to 8. A missing, invalid or damaged tag means 1, upright."""
-    tiff = _Bytes(_exif_block(content))
+    tiff = FileBytes(_exif_block(content))
     big_endian = tf.equal(tiff.number(0, 2), 0x4D4D)
     is_tiff = (big_endian | tf.equal(tiff.number(0, 2), 0x4949)) & tf.equal(tiff.number(2, 2, big_endian), 42)
     directory = tiff.number(4, 4, big_endian)
@@ -90,10 +99,10 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
 
 def _decode_png(content: tf.Tensor) -> tf.Tensor:
     """Asks for alpha only where there is some: below 8 bits, the decoder would invent a faint one."""
-    file = _Bytes(content)
+    file = FileBytes(content)
 
     def is_chunk(position: tf.Tensor, name: bytes) -> tf.Tensor:
-        return tf.equal(_part(content, position + 4, 4), name)
+        return tf.equal(part(content, position + 4, 4), name)
 
     [position] = tf.while_loop(
         lambda at: (at < file.length) & ~is_chunk(at, b"IDAT") & ~is_chunk(at, b"tRNS"),
@@ -108,30 +117,39 @@ def _decode_png(content: tf.Tensor) -> tf.Tensor:
 
 
 def _replaced(content: tf.Tensor, position: tf.Tensor, new: bytes) -> tf.Tensor:
-    return tf.strings.join([_part(content, 0, position), new, _part(content, position + len(new), -1)])
+    return tf.strings.join([part(content, 0, position), new, part(content, position + len(new), -1)])
+
+
+def _palette_length(flags: tf.Tensor) -> tf.Tensor:
+    return flags // 128 * 3 * tf.bitwise.left_shift(tf.constant(2, tf.int64), flags % 8)
+
+
+def _after_blocks(file: FileBytes, start: tf.Tensor) -> tf.Tensor:
+    return tf.while_loop(lambda at: file[at] > 0, lambda at: [at + file[at] + 1], [start])[0] + 1
+
+
+def first_gif_frame(file: FileBytes) -> list[tf.Tensor]:
+    """Its position, and that of its control block or 0."""
+    return tf.while_loop(
+        lambda at, _: tf.equal(file[at], 0x21),
+        lambda at, control: [
+            _after_blocks(file, at + 2),
+            tf.where(tf.equal(file[at + 1], 0xF9), at, control),
+        ],
+        [13 + _palette_length(file[10]), tf.constant(0, tf.int64)],
+    )
 
 
 def _decode_gif(content: tf.Tensor) -> tf.Tensor:
     """Cuts the file after its first frame, and repaints that frame's transparent colour white."""
-    file = _Bytes(content)
-
-    def palette_length(flags: tf.Tensor) -> tf.Tensor:
-        return flags // 128 * 3 * tf.bitwise.left_shift(tf.constant(2, tf.int64), flags % 8)
-
-    def after_blocks(start: tf.Tensor) -> tf.Tensor:
-        return tf.while_loop(lambda at: file[at] > 0, lambda at: [at + file[at] + 1], [start])[0] + 1
-
-    frame, control = tf.while_loop(
-        lambda at, _: tf.equal(file[at], 0x21),
-        lambda at, control: [after_blocks(at + 2), tf.where(tf.equal(file[at + 1], 0xF9), at, control)],
-        [13 + palette_length(file[10]), tf.constant(0, tf.int64)],
-    )
-    own_palette = palette_length(file[frame + 9])
-    first = tf.strings.join([_part(content, 0, after_blocks(frame + 11 + own_palette)), b";"])
+    file = FileBytes(content)
+    frame, control = first_gif_frame(file)
+    own_palette = _palette_length(file[frame + 9])
+    first = tf.strings.join([part(content, 0, _after_blocks(file, frame + 11 + own_palette)), b";"])
 
     palette = tf.where(own_palette > 0, frame + 10, 13)
     colour = 3 * file[control + 6]
-    in_palette = colour < tf.where(own_palette > 0, own_palette, palette_length(file[10]))
+    in_palette = colour < tf.where(own_palette > 0, own_palette, _palette_length(file[10]))
     is_transparent = (control > 0) & tf.equal(file[control + 3] % 2, 1) & in_palette
     repainted = _replaced(_replaced(first, palette + colour, b"\xff\xff\xff"), control + 3, b"\0")
     return tf.io.decode_gif(tf.where(is_transparent, repainted, first))[0]

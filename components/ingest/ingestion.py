@@ -109,9 +109,7 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
         # Without it the next run lists the source afresh.
         storage.remove(plan.listing)
         raise EverlensError(f"The listing {plan.listing} is gone or damaged ({error}). Run again.") from None
-    files = files.drop_columns("group").append_column(
-        "group", pa.array(listing.groups(files, surveyed.folder, data))
-    )
+    files = listing.with_group_numbers(files, surveyed.folder, data)
 
     index = Index.load(root)
     is_open = tables.equals(files, "status", "")
@@ -173,6 +171,7 @@ def write_records(ingested: Ingested, runner: Runner) -> Dataset:
         fingerprint=plan.data_fingerprint,
         ledger=proposed.entry.ledger,
         generation=proposed.entry.generation,
+        ledger_rows=len(proposed.pictures),
         class_ids={
             name: id for name, id in proposed.entry.class_ids.items() if name in counts[records.TRAIN]
         },

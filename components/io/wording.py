@@ -1,6 +1,10 @@
-"""Numbers and lists, as messages put them."""
+"""Numbers, names and lists, as messages put them."""
 
+import re
 from collections.abc import Iterable
+
+# Control codes, line breaks, and the marks that reverse text. Other scripts' spaces and joiners are harmless.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def percent(share: float) -> str:
@@ -15,7 +19,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
+def printable(text: str) -> str:
+    """One line that a terminal shows as it is. A name could hold line breaks or control codes."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def listed(items: Iterable[str], limit: int = 5) -> str:
     """The first few, and how many more there are."""
     names = list(items)
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+    return ", ".join(map(printable, names[:limit])) + (
+        f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    )

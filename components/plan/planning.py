@@ -3,16 +3,19 @@
 import importlib.metadata
 import re
 import secrets
+from collections.abc import Iterable
 
 from components.artifacts import acceptance
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, TRAINING_VERSION, RunPlan
 from components.artifacts.result import REFUSALS
+from components.config.decide import DecideSettings
 from components.errors import InvalidError
 from components.io.documents import now
 from components.io.root import Root
+from components.io.wording import listed
 from components.plan.architecture import other_view
-from components.plan.run_key import run_key
+from components.plan.run_key import run_key, training_key
 from components.plan.search_space import plan_network
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import served_model
@@ -50,6 +53,25 @@ def _unchanged_reason(root: Root, key: str, searched_key: str, *, serving: bool,
     return reason
 
 
+def _check_costs(settings: Settings, present: Iterable[str], served: ModelCard | None) -> None:
+    decide, ended = settings.decide, {*settings.data.rename, *settings.data.retire}
+    # A class that has vanished by accident is for the data check to report.
+    classes = {*present, *(set(served.classes) - ended if served else ())}
+    known = {name.casefold() for name in classes}
+    if unknown := [repr(name) for name in decide.costs if name.casefold() not in known]:
+        raise InvalidError(
+            f"decide.costs: no class is called {listed(unknown)}. "
+            f"The classes are {listed(sorted(classes), 12)}."
+        )
+
+
+def _decides_otherwise(decide: DecideSettings, served: ModelCard | None) -> bool:
+    return served is not None and (decide.costs_among(served.classes), decide.target_accuracy) != (
+        served.decisions.costs,
+        served.decisions.target_accuracy,
+    )
+
+
 def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: bool = False) -> RunPlan:
     """Lists the source and pins the served model. A `read_only` plan can be shown, but not run."""
     check_run_id(run)
@@ -70,8 +92,13 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         card.stored_size if card else 0,
         *(each.needed_short_side for each in shown if each),
     )
-    searched_key = run_key(settings, None, source.fingerprint)
-    key = searched_key if search and search.is_open else run_key(settings, architecture, source.fingerprint)
+    _check_costs(settings, source.class_counts, card)
+    searched = training_key(settings, None, source.fingerprint)
+    training = (
+        searched if search and search.is_open else training_key(settings, architecture, source.fingerprint)
+    )
+    key, searched_key = run_key(settings, training), run_key(settings, searched)
+    has_weights = card is not None and card.training_key in (training, searched) and not force
     held = served is not None and served.held
     unchanged = (
         None if force else _unchanged_reason(root, key, searched_key, serving=served is not None, held=held)
@@ -81,6 +108,8 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         decision="unchanged" if unchanged else "run",
         reason=unchanged or f"{source.images:,} images in {len(source.class_counts):,} classes",
         key=key,
+        training_key=training,
+        keeps_weights=has_weights and _decides_otherwise(settings.decide, card),
         code_version=f"{importlib.metadata.version('everlens')}+training{TRAINING_VERSION}",
         settings=settings,
         architecture=architecture,

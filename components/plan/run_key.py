@@ -37,7 +37,11 @@ def _must_pass_digests(settings: Settings) -> dict[str, str]:
     return {name: storage.sha256(storage.join(folder, name)) for name in must_pass.file_names(folder)}
 
 
-def run_key(settings: Settings, architecture: Architecture | None, data_fingerprint: str) -> str:
+def _digest(parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def training_key(settings: Settings, architecture: Architecture | None, data_fingerprint: str) -> str:
     """Files count by content, so moving the source or the weights is no change. None is a search."""
     model = settings.model
     parts = {
@@ -54,8 +58,12 @@ def run_key(settings: Settings, architecture: Architecture | None, data_fingerpr
         # Either one trains on augmented pixels where stored activations would have been used.
         "uncached": settings.train.cache == "none",
         "service": settings.train.tf_data_service is not None,
-        "gate": settings.gate.model_dump(mode="json", exclude={"must_pass"}),
-        "must pass": _must_pass_digests(settings),
         "training version": TRAINING_VERSION,
     }
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return _digest(parts)
+
+
+def run_key(settings: Settings, training: str) -> str:
+    """Adds what changes the answers or the verdict, and not the weights."""
+    gate = settings.gate.model_dump(mode="json", exclude={"must_pass"})
+    return _digest([training, settings.decide.model_dump(), gate, _must_pass_digests(settings)])

@@ -73,6 +73,7 @@ def _finish(root: Root, ending: RunResult, found: Evaluation) -> RunResult:
     verdict = found.verdict
     figures = verdict.model_dump(include={"accuracy", "test_images", "far_accuracy"})
     figures |= {
+        **verdict.decision_figures(),
         "model": found.model,
         "right_to_wrong": verdict.served.right_to_wrong if verdict.served else None,
     }

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from components.artifacts import records
+from components.artifacts.decisions import Calibration, distances
 from components.artifacts.embeddings import EmbeddingStore
 from components.artifacts.head import Head
 from components.artifacts.model_card import ModelCard
@@ -42,6 +43,16 @@ def stored_probabilities(root: Root, model_dir: str, ids: Iterable[int]) -> dict
     return found
 
 
+def stored_unfamiliar(root: Root, model_dir: str, ids: Iterable[int]) -> frozenset[int]:
+    """Those of the images whose stored embeddings a frozen backbone takes for unfamiliar."""
+    card = ModelCard.of(model_dir)
+    if not card.embeddings or (limit := card.decisions.largest_distance) is None:
+        return frozenset()
+    references, stored = Calibration.of(model_dir).references, EmbeddingStore(root, card.embeddings, "mean")
+    far = (numbers[distances(features, references) > limit] for numbers, features in stored.read(ids))
+    return frozenset(image for numbers in far for image in numbers.tolist())
+
+
 def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndarray:
     model, card = load_model(model_dir), ModelCard.of(model_dir)
 
@@ -49,16 +60,20 @@ def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndar
         examples = [record_files.example({records.ENCODED: image.content}) for image in batch]
         return model.signatures["examples"](examples=tf.constant(examples))["probabilities"].numpy()
 
-    def by_embedding(batch: Sequence[StoredImage]) -> np.ndarray:
-        outputs = model.embed(tf.constant([image.content for image in batch]))
-        for pooling in {"mean", card.architecture.pooling}:
-            ids = np.array([image.id for image in batch])
-            EmbeddingStore(root, card.embeddings, pooling).add(ids, outputs[pooling].numpy())
-        return _probabilities(card, outputs["logits"])
+    def by_embedding(batch: Sequence[StoredImage]) -> dict[str, tf.Tensor]:
+        return model.embed(tf.constant([image.content for image in batch]))
 
     batches = (images[start : start + _BATCH] for start in range(0, len(images), _BATCH))
     with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-        return np.concatenate(list(pool.map(by_embedding if card.embeddings else by_signature, batches)))
+        if not card.embeddings:
+            return np.concatenate(list(pool.map(by_signature, batches)))
+        parts = list(pool.map(by_embedding, batches))
+    outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    for pooling in {"mean", card.architecture.pooling}:
+        EmbeddingStore(root, card.embeddings, pooling).add(
+            np.array([it.id for it in images]), outputs[pooling]
+        )
+    return _probabilities(card, outputs["logits"])
 
 
 def probabilities_of(root: Root, model_dir: str, ids: Sequence[int], read_images: ImageReader) -> np.ndarray:

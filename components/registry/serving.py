@@ -12,10 +12,11 @@ from typing import Literal
 
 import pydantic
 
-from components.errors import EverlensError
+from components.errors import EverlensError, InvalidError
 from components.io import storage
 from components.io.documents import Document, Journal, now
 from components.io.root import Root
+from components.io.wording import listed
 from components.registry.versions import damage, has_graph
 
 # `publish` is a run's own promotion. The others are the commands of those names.
@@ -115,3 +116,20 @@ def served_model(root: Root) -> Served | None:
         _, served = current(root)
         require_whole(served.model_dir if served else root.serving())
     return served
+
+
+def published_model(root: Root, version: int | None = None) -> tuple[int, str]:
+    """A version's number and folder. By default it is the served one."""
+    _, served = current(root)
+    if served is None:
+        raise EverlensError(
+            f"No model is served under {root.location}. Run `everlens run` first, "
+            "or name the project with -c FILE or --set root=FOLDER."
+        )
+    if version is None or version == served.version:
+        served = served_model(root) or served
+        return served.version, served.model_dir
+    if problem := damage(root.serving(version)):
+        stored = listed(map(str, reversed(stored_versions(root))), 10)
+        raise InvalidError(f"Version {version} cannot be used: {problem}. The stored versions are {stored}.")
+    return version, root.serving(version)

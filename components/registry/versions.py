@@ -5,7 +5,7 @@ from typing import Any
 
 import pydantic
 
-from components.artifacts.model_card import EXTRA_ASSETS, ModelCard
+from components.artifacts.model_card import EXTRA_ASSETS, WARM_UP_FILE, ModelCard
 from components.io import storage
 from components.io.documents import Document, now
 
@@ -37,9 +37,11 @@ class VersionRecord(Document):
 
 
 def describe_files(model_dir: str) -> dict[str, FileRecord]:
+    """Less the warm-up requests, which the owner may replace."""
     return {
         file.path: FileRecord(size=file.size, sha256=storage.sha256(storage.join(model_dir, file.path)))
         for file in storage.walk(model_dir)
+        if file.path != WARM_UP_FILE
     }
 
 
@@ -62,9 +64,10 @@ def damage(model_dir: str, *, read_content: bool = False) -> str | None:
 
 
 def copy_model(source: str, target: str, record: VersionRecord) -> None:
-    """The graph goes last: a model server takes it as the sign that the rest is there."""
+    """With any files that were added to it. The graph goes last, as the sign that the rest is there."""
+    present = {file.path for file in storage.walk(source) if not file.problem} - {RECORD_FILE}
     record.save(storage.join(target, RECORD_FILE))
-    for name in sorted(record.files, key=lambda name: name == GRAPH_FILE):
+    for name in sorted(present | record.files.keys(), key=lambda name: (name == GRAPH_FILE, name)):
         storage.copy_file(storage.join(source, name), storage.join(target, name))
 
 

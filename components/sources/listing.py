@@ -186,6 +186,10 @@ def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:
     return tables.keys(names) * np.asarray(pc.not_equal(names, ""), dtype=bool)
 
 
+def with_group_numbers(listing: pa.Table, folder: str, data: DataSettings) -> pa.Table:
+    return listing.drop_columns("group").append_column("group", pa.array(groups(listing, folder, data)))
+
+
 def _refuse_case_clashes(names: list[str]) -> None:
     first_spelling: dict[str, str] = {}
     for name in names:

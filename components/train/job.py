@@ -22,6 +22,7 @@ from components.io.arrays import save_arrays
 from components.train import data_service, job_spec
 from components.train.environment import use_onednn
 from components.train.fit.recipe import choose_recipe
+from components.train.held_out import REFERENCE_IMAGES, HeldOut
 from components.train.job_spec import TrainingJob, beside
 
 use_onednn()
@@ -30,6 +31,7 @@ import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 from components.train.fit.devices import Devices  # noqa: E402
+from components.train.fit.learner import Scores  # noqa: E402
 from components.train.fit.loop import Interrupted, Training  # noqa: E402
 from components.train.models.weights import weights_of  # noqa: E402
 from components.train.search.best_head import BestHead, find_best_head  # noqa: E402
@@ -82,7 +84,8 @@ def _run_loop(
         training = Training(job, recipe, devices, cache_dir)
         # A KeyboardInterrupt inside one of TensorFlow's callbacks would come out as another error.
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: training.stop_requested.set())
+            before = signal.signal(number, lambda *_: training.stop_requested.set())
+            stack.callback(signal.signal, number, before)
         if service:
             watchdog = data_service.Watchdog(service, lambda fault: _fail(location, fault))
             stack.callback(watchdog.stop)
@@ -105,6 +108,17 @@ def _search(job: TrainingJob, devices: Devices, location: str) -> tuple[BestHead
     return head, TrainingJob.load(handed) if goes_deeper else None
 
 
+def _leave_network(training: Training, validation: Scores | None, location: str | None) -> None:
+    """Every host takes part in scoring. Only the chief has a `location` to write beside."""
+    learnt = training.score_training_sample(REFERENCE_IMAGES) if validation else None
+    if location is None:
+        return
+    save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights_of(training.learner.network))
+    storage.remove(file := beside(location, job_spec.HELD_OUT_FILE))
+    if validation and learnt:
+        HeldOut(**validation._asdict(), reference_ids=learnt.ids, references=learnt.embeddings).save(file)
+
+
 def train(location: str) -> Training | None:
     """Leaves the weights and their summary beside the job. Gives the loop, if it ran."""
     given, devices = TrainingJob.load(location), Devices()
@@ -117,11 +131,12 @@ def train(location: str) -> Training | None:
         parent = None if storage.is_remote(location) else beside(location, "")
         with tempfile.TemporaryDirectory(prefix="everlens-cache-", dir=parent) as cache_dir:
             training, outcome = _run_loop(job, devices, location, cache_dir)
-            validation = training.score_validation() if given.search and job.validation.count else None
-        if head:
-            outcome = settle(head.summary, head.scored, job, outcome, validation)
-        if devices.is_chief and not (outcome.choice and outcome.choice.embeddings):
-            save_arrays(beside(location, job_spec.WEIGHTS_FILE), weights_of(training.learner.network))
+            validation = training.score_validation() if job.validation.count else None
+            if head:
+                outcome = settle(head.summary, head.scored, job, outcome, validation)
+            [head_wins] = devices.largest(bool(outcome.choice and outcome.choice.embeddings))
+            if not head_wins:
+                _leave_network(training, validation, location if devices.is_chief else None)
     if devices.is_chief and outcome:
         outcome.save(beside(location, SUMMARY_FILE))
     # No host leaves while the chief still writes.

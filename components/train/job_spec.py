@@ -16,6 +16,7 @@ JOB_FILE = "job.json"
 WEIGHTS_FILE = "weights.npz"
 # What the chief hands to the other hosts, when the loop is to follow the search.
 DEEPER_JOB_FILE = "deeper-job.json"
+HELD_OUT_FILE = "held-out.npz"
 ERROR_FILE = "error.txt"
 
 

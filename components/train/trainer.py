@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from components.artifacts.dataset import Dataset
+from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
@@ -12,14 +13,15 @@ from components.errors import EverlensError
 from components.io import processes, progress, storage
 from components.io.arrays import load_arrays
 from components.train import job_spec
-from components.train.export import export_model
+from components.train.export import export_model, exported_network
+from components.train.held_out import HeldOut
 from components.train.job_spec import JOB_MODULE, TrainingJob, beside
 from components.train.models.build import build_network, precision_policy
 from components.train.models.weights import assign_weights
 from components.train.preparation import prepare_job
-from components.train.starting_point import (
-    served_card,
-)
+from components.train.search.examples import Examples
+from components.train.starting_point import served_card
+from components.train.thresholds import with_decisions
 
 
 def run_locally(job_location: str) -> None:
@@ -58,7 +60,7 @@ def _card(
     outcome: TrainingSummary,
     served: ModelCard | None,
     origin: str,
-    ledger: str,
+    dataset: Dataset,
 ) -> ModelCard:
     choice = outcome.choice or Choice(
         architecture=job.architecture, normalisation=job.normalisation, pretrained=job.start.pretrained
@@ -75,10 +77,33 @@ def _card(
         classes=list(job.class_ids),
         temperature=outcome.temperature,
         origin="none" if outcome.choice and not choice.pretrained else origin,
-        ledger=ledger,
+        ledger=dataset.ledger,
+        ledger_rows=dataset.ledger_rows,
         renamed=plan.settings.data.rename,
+        class_weights=outcome.class_weights,
+        training_key=plan.training_key,
         **fields,
     )
+
+
+def _calibration(location: str, dataset: Dataset, temperature: float) -> Calibration | None:
+    if not storage.exists(file := beside(location, job_spec.HELD_OUT_FILE)):
+        return None
+    examples = Examples.of(dataset)
+    group_of = dict(zip(examples.ids.tolist(), examples.groups.tolist(), strict=True))
+    return HeldOut.load(file).calibration(group_of, temperature)
+
+
+def _export_served_weights(plan: RunPlan, served: ModelCard, model_dir: str, summary_dir: str) -> None:
+    assert plan.served_dir
+    calibration = None if served.decisions.largest_distance is None else Calibration.of(plan.served_dir)
+    card = with_decisions(served, plan.settings.decide, calibration)
+    export_model(exported_network(plan.served_dir), card, model_dir, calibration)
+    summary = TrainingSummary(
+        epochs=[], best_epoch=0, steps=0, stopped_because="", temperature=card.temperature
+    )
+    summary.save(storage.join(summary_dir, SUMMARY_FILE))
+    progress.note(f"kept the weights of version {plan.served_version}, with new decisions")
 
 
 def train_and_export(
@@ -89,6 +114,9 @@ def train_and_export(
             "Fewer than two classes have training images. `everlens check` accounts for each file."
         )
     work, served = plan.work, served_card(plan, dataset.ledger)
+    if served and plan.keeps_weights:
+        _export_served_weights(plan, served, model_dir, summary_dir)
+        return
     location = storage.join(work, plan.run, job_spec.JOB_FILE)
     for name in storage.list_names(work):
         # Of a run that broke off, only the checkpoints are worth keeping.
@@ -105,11 +133,13 @@ def train_and_export(
     _run_job(plan, location)
 
     outcome = TrainingSummary.load(beside(location, SUMMARY_FILE))
-    card = _card(plan, job, outcome, served, origin, dataset.ledger)
+    card = _card(plan, job, outcome, served, origin, dataset)
+    calibration = _calibration(location, dataset, card.temperature)
+    card = with_decisions(card, plan.settings.decide, calibration)
     with tf.device("CPU"), precision_policy("float32"):
         network = build_network(card.architecture, len(card.classes))
         assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
-    export_model(network, card, model_dir)
+    export_model(network, card, model_dir, calibration)
     outcome.save(storage.join(summary_dir, SUMMARY_FILE))
     storage.remove(storage.join(work, plan.run))
     if outcome.choice:

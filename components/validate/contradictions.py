@@ -20,6 +20,7 @@ from components.images.decoding import thumbnail
 from components.io import tables
 from components.io.wording import listed
 from components.registry.versions import VersionRecord
+from components.sampling import ranks
 from components.validate.findings import Finding, some_paths
 
 CONTRADICTED = "new-labels-contradicted"
@@ -109,7 +110,7 @@ def _unrelated(catalog: pa.Table, chosen: np.ndarray, labels: np.ndarray) -> np.
 def _sample(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """The classes take turns, so a large one gets what the small ones leave."""
     rows = rows[np.argsort(labels[rows], kind="stable")]
-    turn = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    turn = ranks(labels[rows])
     return rows[(turn < _LEAST_A_CLASS) | (turn <= np.sort(turn)[:count][-1])]
 
 

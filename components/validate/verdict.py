@@ -11,7 +11,7 @@ from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import ImageReader
 from components.io import tables
-from components.io.wording import listed
+from components.io.wording import listed, printable
 from components.registry.versions import VersionRecord
 from components.validate import count_rules, image_rules
 from components.validate.contradictions import CONTRADICTED, contradictions
@@ -81,4 +81,4 @@ def reason_to_stop(findings: list[Finding]) -> str | None:
     texts = [finding.text for finding in findings if finding.stops]
     if texts and can_be_accepted(findings):
         texts.append("Mend the data, or accept this change with `everlens check --accept`.")
-    return " ".join(texts) or None
+    return printable(" ".join(texts)) or None

@@ -1,9 +1,7 @@
 """What `everlens check` writes: one HTML page, and a CSV with a row for each file."""
 
 import base64
-import csv
 import io
-import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from components.artifacts.model_card import Architecture
 from components.images import decoding
 from components.ingest.ingestion import Ingested, stored_images
 from components.io import pages, tables
+from components.io.spreadsheets import write_csv
+from components.sampling import ranks
 from components.validate.findings import Finding
 from pipeline.check.group_notes import group_notes
 
@@ -24,17 +24,9 @@ _MOST_ROWS, _MOST_PICTURES, _GRID = 200, 28, 42
 _THUMBNAIL_SIZE = 128
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"[+-]?[0-9]+", cell)
-    return f"'{cell}" if is_formula else cell
-
-
 def file_list(catalog: pa.Table) -> bytes:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(LIST_COLUMNS)
-    writer.writerows(map(_as_text, row) for row in tables.rows(catalog, *LIST_COLUMNS))
+    write_csv(text, LIST_COLUMNS, tables.rows(catalog, *LIST_COLUMNS))
     return text.getvalue().encode()
 
 
@@ -68,8 +60,7 @@ def _grid_rows(catalog: pa.Table) -> pa.Table:
     )
     used = used.sort_by([("label", "ascending"), ("id", "ascending")])
     label, _ = tables.codes(used["label"])
-    rank = np.arange(len(used)) - np.searchsorted(label, label)
-    return used.take(np.sort(np.argsort(rank, kind="stable")[:_GRID]))
+    return used.take(np.sort(np.argsort(ranks(label), kind="stable")[:_GRID]))
 
 
 def _listing(catalog: pa.Table, chosen: np.ndarray) -> dict[str, Any]:

@@ -9,12 +9,13 @@ import numpy as np
 from components.artifacts import acceptance, ledger, records
 from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.config.gate import GateSettings
-from components.evaluate.gate.statistics import design_effects, smallest_margin
+from components.evaluate.gate.statistics import smallest_margin
 from components.ingest import ingestion
 from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.processes import silenced
 from components.plan.planning import make_plan, new_run_id
+from components.sampling import design_effect
 from components.settings import Settings
 from components.validate import verdict
 from pipeline.check import group_patterns, page
@@ -28,7 +29,7 @@ def _design_effect(ingested: ingestion.Ingested) -> float:
     catalog = ingested.catalog
     is_tested = tables.equals(catalog, "status", USED) & tables.equals(catalog, "split", records.TEST)
     groups, _ = tables.codes(catalog["cluster"].filter(is_tested))
-    return float(design_effects(np.zeros(len(groups)), groups, np.zeros_like(groups), 1)[0])
+    return design_effect(np.zeros(len(groups)), groups)
 
 
 def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:

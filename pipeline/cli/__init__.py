@@ -20,18 +20,22 @@ from pipeline.cli import (
     data_service,
     demo,
     environment,
+    evaluate,
+    export,
     init,
     predict,
     registry,
     run,
     schedule,
+    serve,
     status,
 )
 from pipeline.cli.command import command, report_error
 
 # In the order of the help page. A command is named after its function.
 _COMMANDS = (
-    *(demo.demo, init.init, check.check, run.run, predict.predict),
+    *(demo.demo, init.init, check.check, run.run),
+    *(predict.predict, evaluate.evaluate, serve.serve, export.export),
     *(status.status, status.models, status.report),
     *(registry.rollback, registry.release, registry.promote, clean.clean),
     *(cluster.compile_command, environment.doctor, environment.setup),

@@ -20,8 +20,8 @@ from components.train.environment import use_onednn
 from components.train.job_spec import Start, TrainingJob
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
-from pipeline.cli.terminal import run_with_bar
 from pipeline.engines.local.lock import exclusive_use
+from pipeline.terminal import run_with_bar
 
 Seconds = Annotated[float, typer.Option(min=0, help="How long to time each figure.")]
 _REFERENCE_BATCH = 100

@@ -6,17 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from components.artifacts.result import EXIT_STATUS
-from components.config.section import absolute
-from components.errors import InvalidError
-from components.images.file_kinds import has_image_name
 from components.io import storage
-from components.io.root import Root
 from components.io.text import guess_encoding
+from components.io.wording import printable
 from pipeline.check.group_notes import group_notes
 from pipeline.cli.command import Invocation, Reply
-from pipeline.cli.terminal import run_with_bar
 from pipeline.config import DEFAULT_FILE
-from pipeline.engines.local.lock import exclusive_use
 
 _MOST_CLASSES_SHOWN = 12
 
@@ -36,17 +31,7 @@ def _text(summary: dict[str, Any]) -> str:
         *(f"Warning  {warning}" for warning in summary["warnings"]),
         f"Page     {summary['report']}",
     ]
-    # A file's name could hold a terminal's control codes.
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
-
-
-def _list_location(name: str, source: str) -> str:
-    location = absolute(name or ".")
-    if has_image_name(location) or os.path.realpath(location) == os.path.realpath(source):
-        raise InvalidError(f"--list would overwrite {location}, which may be data. Name a new CSV file.")
-    if storage.is_folder(location) or (os.path.exists(location) and not os.path.isfile(location)):
-        raise InvalidError(f"--list: {location} is not a regular file. Name a CSV file.")
-    return location
+    return "\n".join(map(printable, lines))
 
 
 def check(
@@ -59,12 +44,7 @@ def check(
     ] = False,
 ) -> Reply:
     """Read the data, account for every file, and train nothing."""
-    from pipeline.check.summary import check_data
-
-    settings = invocation.settings()
-    location = None if list_file is None else _list_location(list_file, settings.data.source)
-    with exclusive_use(Root(settings.root)):
-        summary = check_data(settings, run_with_bar, accept=accept, list_file=location)
+    summary = invocation.project().check(accept=accept, list_file=list_file).model_dump(mode="json")
     config_file = invocation.config_file or DEFAULT_FILE
     encoding = guess_encoding(storage.read_bytes(config_file) if os.path.isfile(config_file) else b"")
     if encoding != "utf-8":

@@ -5,17 +5,23 @@ import dataclasses
 import functools
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
 from components.artifacts.result import EXIT_STATUS, RunResult
 from components.errors import EverlensError, InvalidError
-from components.io.root import Root
+from components.io.wording import printable
 from components.settings import Settings
 from pipeline.config import load_settings
+from pipeline.project import Project
+
+Version = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="A published version. Default: the served one.")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,22 +29,29 @@ class Invocation:
     config_file: str | None
     overrides: list[str]
     as_json: bool
+    # The real standard output, for an answer that is too long to hold.
+    output: IO[str]
 
     def settings(self, *overrides: str, needs_source: bool = True) -> Settings:
         """`overrides` come from the command's own flags, and win over `--set`."""
         return load_settings(self.config_file, [*self.overrides, *overrides], needs_source=needs_source)
 
-    def root(self) -> Root:
-        return Root(self.settings(needs_source=False).root)
+    def project(self, *overrides: str) -> Project:
+        return Project(self.config_file, overrides=[*self.overrides, *overrides])
 
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
-    """A command's answer in both forms. The text is printed as it is, never as markup."""
+    """A command's answer in both forms. The text is never markup. With neither, the command has printed."""
 
     document: Any
     text: str
     exit_status: int = 0
+
+
+def _shown(text: str) -> str:
+    """Without control codes. A name's own line breaks and tabs are escaped where it is put in."""
+    return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), text)
 
 
 def _common_options(
@@ -67,7 +80,7 @@ def report_error(error: BaseException, *, as_json: bool) -> int:
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
-        print(f"{result.outcome}: {reason}", file=sys.stderr)
+        print(f"{result.outcome}: {_shown(reason)}", file=sys.stderr)
     return EXIT_STATUS[result.outcome]
 
 
@@ -76,14 +89,15 @@ def command(function: Callable[..., Reply]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(config_file: str | None, overrides: list[str] | None, as_json: bool, **options: Any) -> None:
+        invocation = Invocation(config_file, overrides or [], as_json, sys.stdout)
         try:
             # Standard output is for the reply alone, whatever a library prints.
             with contextlib.redirect_stdout(sys.stderr):
-                reply = function(Invocation(config_file, overrides or [], as_json), **options)
+                reply = function(invocation, **options)
         except (EverlensError, OSError, KeyboardInterrupt) as error:
             raise typer.Exit(report_error(error, as_json=as_json)) from None
-        if as_json or reply.text:
-            print(json.dumps(reply.document, indent=2) if as_json else reply.text)
+        if reply.document is not None if as_json else reply.text:
+            print(json.dumps(reply.document, indent=2) if as_json else _shown(reply.text))
         raise typer.Exit(reply.exit_status)
 
     own = list(inspect.signature(function).parameters.values())[1:]

@@ -46,12 +46,12 @@ def write_digits(folder: str) -> None:
     os.rename(draft, folder)
 
 
-def root_to_read(invocation: Invocation) -> Root:
+def invocation_to_read(invocation: Invocation) -> Invocation:
     """Where the demo's is the only project in this folder, it is the one that is meant."""
     own = (DEFAULT_FILE, Root(DEFAULT_ROOT).state())
     if not (invocation.config_file or any(map(os.path.exists, own))) and os.path.exists(CONFIG_FILE):
-        invocation = dataclasses.replace(invocation, config_file=CONFIG_FILE)
-    return invocation.root()
+        return dataclasses.replace(invocation, config_file=CONFIG_FILE)
+    return invocation
 
 
 def _shown(path: str) -> str:

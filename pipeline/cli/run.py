@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from components.artifacts.result import EXIT_STATUS, REFUSALS, RunResult
+from components.io.wording import printable
 from components.registry.serving import served_model
 from components.settings import Settings
 from pipeline.cli.command import Invocation, Reply
+from pipeline.project import InterruptedRun, RunError
 
 
 class Engine(str, enum.Enum):
@@ -43,7 +45,10 @@ def result_reply(result: RunResult, options: Sequence[str] = (), *, sample: str 
         words = [sample if word == "IMAGE" else word for word in words]
         rows.append(("" if number else "Next", shlex.join(["everlens", *words, *options])))
     width = max((len(title) for title, _ in rows), default=0)
-    lines = [f"{result.outcome}: {result.reason}", *(f"  {title:<{width}}  {text}" for title, text in rows)]
+    lines = [
+        f"{result.outcome}: {result.reason}",
+        *(f"  {title:<{width}}  {printable(text)}" for title, text in rows),
+    ]
     return Reply(result.model_dump(mode="json"), "\n".join(lines), EXIT_STATUS[result.outcome])
 
 
@@ -71,6 +76,10 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
     }
     if plan.decision == "unchanged":
         return Reply(document, f"A run would do nothing. {plan.reason}")
+    if plan.keeps_weights:
+        return Reply(
+            document, f"A run would give version {plan.served_version} new decisions, and train nothing."
+        )
     baseline = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
     return Reply(document, f"A run would train {plan.describe_network()} on {plan.reason}{baseline}.")
 
@@ -88,15 +97,15 @@ def run(
 ) -> Reply:
     """Run the pipeline once: ingest, train, compare, and publish on good evidence."""
     overrides = [] if tf_data_service is None else [f"train.tf_data_service={tf_data_service}"]
-    settings = invocation.settings(*overrides)
     options = _repeated_options(invocation)
     if engine is not Engine.local:
         from pipeline.cli import cluster
 
+        settings = invocation.settings(*overrides)
         return cluster.submit(settings, engine.value, options, force=force, dry_run=dry_run, wait=wait)
     if dry_run:
-        return _dry_run_reply(settings, force=force)
-
-    from pipeline.engines.local import run as local
-
-    return result_reply(local.run(settings, force=force), options)
+        return _dry_run_reply(invocation.settings(*overrides), force=force)
+    try:
+        return result_reply(invocation.project(*overrides).run(force=force), options)
+    except (RunError, InterruptedRun) as error:
+        return result_reply(error.result, options)

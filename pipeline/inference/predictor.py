@@ -1,55 +1,61 @@
-"""Classifies files with an exported model, through the signature that a model server uses."""
+"""Bytes in, predictions and embeddings out, for one version."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from components.artifacts.model_card import ModelCard
 from components.errors import EverlensError
-from components.images.decoding import UnreadableImage, for_serving
-from components.images.file_kinds import why_ignored
 from components.io import storage
-from components.io.storage import disk
-from components.io.storage.backend import File
+from components.registry.versions import GRAPH_FILE
+from components.train.environment import share_gpus, use_onednn
+from pipeline import install
 from pipeline.engines.local.paths import plain_path
+from pipeline.inference.inputs import Upload
 
-BATCH_FILES = 32
-BATCH_BYTES = 32 << 20
+BATCH_FILES, BATCH_BYTES = 32, 32 << 20
+_ROW_FIELDS = ("path", "label", "confidence", "needs_review", "unfamiliar", "probabilities")
 
 
-class _Upload(NamedTuple):
-    path: str
-    content: bytes = b""
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """The answer for one image. If it could not be read, `error` says why, and it has no label.
+
+    Args:
+        path: The file, if the image came from one.
+        label, confidence: The class that the model decides on, and its probability.
+        probabilities: By class name.
+        needs_review: Whether the answer is too unsure for `decide.target_accuracy`, or is `unfamiliar`.
+        unfamiliar: Whether the image is far from the training images. None if the model cannot tell.
+        embedding: What the model's last layer is given. None for a model from the first release.
+    Example:
+        doubtful = [it.path for it in model.predict("photos") if it.needs_review]
+    """
+
+    path: str | None = None
+    label: str | None = None
+    confidence: float | None = None
+    probabilities: dict[str, float] = dataclasses.field(default_factory=dict)
+    needs_review: bool = True
+    unfamiliar: bool | None = None
+    embedding: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     error: str | None = None
 
 
-def _counts(file: File) -> bool:
-    # Reading a pipe or a device could take for ever.
-    return not why_ignored(file.path) and file.problem not in (disk.NOT_A_FILE, disk.LOOPING_FOLDER)
+def as_row(prediction: Prediction) -> dict[str, Any]:
+    """As `everlens predict --json` lists it."""
+    return {
+        name: getattr(prediction, name) for name in (("path", "error") if prediction.error else _ROW_FIELDS)
+    }
 
 
-def files_under(paths: Iterable[str]) -> Iterator[str]:
-    """A folder stands for all files below it, less those that ingest would ignore by their names."""
-    for path in paths:
-        if storage.is_folder(path):
-            yield from (storage.join(path, file.path) for file in storage.walk(path) if _counts(file))
-        else:
-            yield path
-
-
-def _read(path: str) -> _Upload:
-    try:
-        return _Upload(path, for_serving(storage.read_bytes(path)))
-    except UnreadableImage as error:
-        return _Upload(path, error=str(error))
-    except OSError as error:
-        return _Upload(path, error=error.strerror or type(error).__name__)
-
-
-def _batches(files: Iterable[_Upload]) -> Iterator[list[_Upload]]:
-    batch: list[_Upload] = []
-    for file in files:
-        batch.append(file)
+def batches(uploads: Iterable[Upload]) -> Iterator[list[Upload]]:
+    batch: list[Upload] = []
+    for upload in uploads:
+        batch.append(upload)
         if len(batch) == BATCH_FILES or sum(len(member.content) for member in batch) >= BATCH_BYTES:
             yield batch
             batch = []
@@ -58,38 +64,80 @@ def _batches(files: Iterable[_Upload]) -> Iterator[list[_Upload]]:
 
 
 class Predictor:
-    def __init__(self, model_dir: str) -> None:
+    """Several threads may use it at once."""
+
+    def __init__(self, model_dir: str, version: int | None = None) -> None:
+        install.require_supported_platform()
+        use_onednn()
+        share_gpus()
         import tensorflow as tf
 
-        self._classes = ModelCard.of(model_dir).classes
-        self._tf = tf
+        self._tf, self.version, self.card = tf, version, ModelCard.of(model_dir)
         with storage.local_folder(model_dir) as folder:
             try:
                 self._model = tf.saved_model.load(plain_path(os.path.abspath(folder)))
             except Exception as error:
                 raise EverlensError(
-                    f"The served model {model_dir} cannot be loaded ({error}). "
+                    f"The model {model_dir} cannot be loaded ({error}). "
                     "Restore it from a backup, or serve an earlier version with `everlens rollback`."
                 ) from error
+            # The folder may be cleaned away while a server still answers for this version.
+            self.graph = storage.read_bytes(storage.join(folder, GRAPH_FILE))
+        self._on_files = getattr(self._model, "answer_and_embed", self._model.signatures["serving_default"])
 
-    def classify(self, paths: Iterable[str]) -> Iterator[dict[str, Any]]:
-        """One answer a path, in order: `{path, label, probabilities}` or `{path, error}`."""
-        for batch in _batches(map(_read, paths)):
-            answers = iter(self._answers([file.content for file in batch if file.error is None]))
-            for file in batch:
-                yield {"path": file.path, **(next(answers) if file.error is None else {"error": file.error})}
+    @property
+    def limitation(self) -> str | None:
+        if self.card.decisions.largest_distance is not None:
+            return None
+        return (
+            f"{f'Version {self.version}' if self.version else 'This model'} cannot tell unfamiliar "
+            "images: it is from an earlier release, or had too few held-out images. "
+            "`everlens run` trains one that can."
+        )
 
-    def _answers(self, contents: list[bytes]) -> list[dict[str, Any]]:
+    def classify_pixels(self, images: np.ndarray) -> list[Prediction]:
+        """Through the `classify` signature. Raises ValueError for the wrong shape."""
+        signature = self._model.signatures["classify"]
+        [wanted] = signature.structured_input_signature[1].values()
+        if not (wanted.shape.is_compatible_with(images.shape) and images.size):
+            raise ValueError(f"classify takes the shape {wanted.shape}, and was given {images.shape}")
+        if not np.isfinite(images).all():
+            raise ValueError("classify takes numbers from 0 to 1, and was given null or NaN")
+        parts = (images[start : start + BATCH_FILES] for start in range(0, len(images), BATCH_FILES))
+        return [it for part in parts for it in self._predictions(signature(image=self._tf.constant(part)))]
+
+    def predict(self, uploads: Iterable[Upload]) -> Iterator[Prediction]:
+        """One for each upload, in order, a batch at a time."""
+        for batch in batches(uploads):
+            answers = iter(self._answers([upload.content for upload in batch if upload.error is None]))
+            for path, _, error in batch:
+                yield (
+                    Prediction(path, error=error) if error else dataclasses.replace(next(answers), path=path)
+                )
+
+    def _answers(self, contents: Sequence[bytes]) -> list[Prediction]:
         if not contents:
             return []
         try:
-            outputs = self._model.signatures["serving_default"](image_bytes=self._tf.constant(contents))
+            return self._predictions(self._on_files(self._tf.constant(contents)))
         except self._tf.errors.InvalidArgumentError:
             if len(contents) == 1:
-                return [{"error": "the model cannot decode this file"}]
+                return [Prediction(error="the model cannot decode this file")]
             # One file must not cost the others their answers.
             return [answer for content in contents for answer in self._answers([content])]
+
+    def _predictions(self, tensors: dict[str, Any]) -> list[Prediction]:
+        outputs, classes = {name: values.numpy() for name, values in tensors.items()}, self.card.classes
+        rows = zip(outputs["classes"].tolist(), outputs["probabilities"].tolist(), strict=True)
+        can_tell = self.card.decisions.largest_distance is not None
         return [
-            {"label": label.decode(), "probabilities": dict(zip(self._classes, row.tolist(), strict=True))}
-            for label, row in zip(outputs["labels"].numpy(), outputs["probabilities"].numpy(), strict=True)
+            Prediction(
+                label=classes[column],
+                confidence=probabilities[column],
+                probabilities=dict(zip(classes, probabilities, strict=True)),
+                needs_review="needs_review" in outputs and bool(outputs["needs_review"][row]),
+                unfamiliar=bool(outputs["unfamiliar"][row]) if can_tell else None,
+                embedding=outputs["embeddings"][row] if "embeddings" in outputs else None,
+            )
+            for row, (column, probabilities) in enumerate(rows)
         ]

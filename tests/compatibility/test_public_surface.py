@@ -5,6 +5,7 @@ import pkgutil
 
 import typer
 
+import everlens
 from components.artifacts import ledger
 from components.artifacts.evaluation import Evaluation
 from components.artifacts.model_card import ModelCard
@@ -73,6 +74,17 @@ def commands(group, prefix="everlens"):
                 yield f"command {prefix} {name} {flag}" + " (required)" * parameter.required
 
 
+def parameters(prefix, function):
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        is_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+        required = ", required" * (
+            parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+        )
+        if parameter.name not in ("self", "frozen"):
+            place = "keyword" if is_keyword else f"position {position}"
+            yield f"{prefix}({parameter.name}): {place}{required}"
+
+
 def python_names():
     yield from (f"import {name}" for name in IMPORT_PATHS.split() if pkgutil.resolve_name(name))
     for name in PYTHON.split():
@@ -80,16 +92,29 @@ def python_names():
         yield f"python {name}" + (f" = {found}" if isinstance(found, str) else "")
         if isinstance(found, str) or hasattr(found, "model_fields"):
             continue
-        for position, parameter in enumerate(inspect.signature(found).parameters.values()):
-            place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"position {position}"
-            required = ", required" * (parameter.default is parameter.empty)
-            if parameter.name not in ("self", "frozen"):
-                yield f"python {name}({parameter.name}): {place}{required}"
+        yield from parameters(f"python {name}", found)
         for key, output in getattr(getattr(found, "SPEC_CLASS", None), "OUTPUTS", {}).items():
             # TFX's Transform declares outputs that ours does not make.
             if not name.endswith(":Transform") or key == "transform_graph":
                 yield f"python {name}.outputs[{key}]: {output.type.__name__}"
     yield from (f"python DatasetConfig.{name}" for name in DatasetConfig.model_fields)
+
+
+def python_api():
+    for name in everlens.__all__:
+        found = getattr(everlens, name)
+        yield f"api {name}"
+        fields = getattr(found, "model_fields", None) or getattr(found, "__dataclass_fields__", {})
+        yield from (f"api {name}.{field}" for field in fields)
+    for name, function in api_functions():
+        yield f"api {name}"
+        yield from parameters(f"api {name}", function)
+
+
+def api_functions():
+    yield from (("load", everlens.load), ("Project", everlens.Project))
+    for owner in (everlens.Project, everlens.Model):
+        yield from ((f"{owner.__name__}.{name}", it) for name, it in vars(owner).items() if name[0] != "_")
 
 
 def json_fields(call):
@@ -115,6 +140,7 @@ def test_the_surface_is_the_pinned_one(stored, call, tmp_path):
         *(f"key {key}" + " (required)" * field.is_required() for key, field in keys()),
         *(f"outcome {outcome}: {status}" for outcome, status in EXIT_STATUS.items()),
         *python_names(),
+        *python_api(),
         *json_fields(call),
         *stored_fields(),
     }
@@ -130,3 +156,8 @@ def test_every_public_name_documents_itself_with_an_example():
             assert "Example:" in found.__doc__, name
             arguments = [] if hasattr(found, "model_fields") else inspect.signature(found).parameters
             assert [word for word in arguments if word != "self" and word not in found.__doc__] == [], name
+    for name, function in api_functions():
+        assert "Example:" in function.__doc__, name
+        assert [
+            it for it in inspect.signature(function).parameters if it != "self" and it not in function.__doc__
+        ] == [], name

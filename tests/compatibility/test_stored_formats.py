@@ -11,6 +11,7 @@ from components.artifacts.model_card import ModelCard
 from components.io import storage, tables
 from components.io.root import Root
 from tests import support
+from tests.support.server import serving
 
 
 def splits(path):
@@ -115,3 +116,27 @@ def test_the_ledger_gains_thumbnails_and_its_old_file_keeps_its_columns(stored, 
     assert new.pictures["split"].equals(old.pictures["split"])
     before, after = (tables.read(it.entry.file(Root(str(stored)), ledger.TABLE_FILE)) for it in (old, new))
     assert after.schema == before.schema
+
+
+@pytest.mark.slow
+def test_its_model_is_put_to_work_and_says_what_it_cannot_do(stored, call, tmp_path):
+    support.write_class_folders(tmp_path / "new", per_class=5, seed=5, size=16)
+    predicted = call("predict", "new/top", "--json")
+    assert {(it["label"], it["needs_review"], it["unfamiliar"]) for it in predicted.json} == {
+        ("top", False, None)
+    }
+    assert "Version 2 cannot tell unfamiliar images" in predicted.stderr
+
+    scored = call("evaluate", "photos", "--against", 1, "--json")
+    tested = list(splits(tmp_path / "sides.csv").values()).count("test")
+    assert (scored["images"], scored["unfamiliar_share"]) == (tested, None) and scored[
+        "seen_in_training"
+    ] > tested
+
+    assert "everlens check" in call("export", "--format", "onnx", "-o", "a.onnx", "--json")["reason"]
+    call("check")
+    for format in ("onnx", "litert"):
+        assert call("export", "--format", format, "-o", f"a.{format}", "--json")["agreement"] == 1
+    with serving(tmp_path) as client:
+        [row] = client.post("/predict", content=(tmp_path / "new/top/5-0000.png").read_bytes()).json()
+        assert (row["label"], row["unfamiliar"]) == ("top", None) and "cannot tell" in client.get("/").text

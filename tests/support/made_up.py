@@ -4,7 +4,7 @@ import pathlib
 
 import numpy as np
 
-from components.artifacts.evaluation import Details, Evaluation
+from components.artifacts.evaluation import Evaluation
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
 from components.artifacts.plan import RunPlan
 from components.config.gate import GateSettings
@@ -40,6 +40,10 @@ def results(classes, *, new=(), added=None, group_size=1):
         predicted=candidate,
         confidence=np.full(len(labels), 0.9),
         runner_up=np.full(len(labels), 0.1),
+        likeliest=candidate,
+        certainty=np.full(len(labels), 0.9),
+        needs_review=np.zeros(len(labels), bool),
+        unfamiliar=np.zeros(len(labels), bool),
         groups=np.arange(len(labels)) // group_size,
         similarity=np.random.default_rng(0).random(len(labels)),
         served=Baseline(1, ~np.isin(names, new), served, served, candidate),
@@ -51,14 +55,7 @@ LOSING = results({"cat": (400, 45, 5, 50), "dog": (400, 45, 5, 50)})
 
 
 def evaluation(scored):
-    names, matrix, confusions = details.confusions(scored)
-    shown = Details(
-        classes=details.class_rows(scored, dict.fromkeys(scored.classes, 100)),
-        matrix_classes=names,
-        matrix=matrix,
-        confusions=confusions,
-        calibration=details.calibration(scored),
-    )
+    shown = details.of_results(scored, dict.fromkeys(scored.classes, 100))
     verdict = decision.decide(scored, GateSettings())
     return Evaluation(
         verdict=verdict, name="pets", model="mnist", margin=0.02, generation=1, per_image="", details=shown

@@ -57,8 +57,11 @@ class Background:
 
         return wait_for(reached)
 
+    def said(self):
+        return self._stderr.read_text()
+
     def has_said(self, text):
-        return text in self._stderr.read_text()
+        return text in self.said()
 
     def answer(self):
         return self.process.wait(600), json.loads(self._stdout.read_text())

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from components.artifacts.model_card import Decisions
 from components.evaluate.gate.per_image import PerImage
-from components.evaluate.gate.statistics import share_interval
+from components.evaluate.gate.statistics import ALPHA
 from components.io.wording import counted, listed, percent
+from components.sampling import binomial_tail, ranks, share_interval
 
 BLIND_RECALL, BLIND_IMAGES = 0.15, 5
 FAR_SHARE = 0.25
@@ -30,13 +32,25 @@ def blind_classes(results: PerImage) -> Iterator[str]:
         yield f"The model is nearly blind to {listed(scores)}. gate.min_recall sets a floor for each class."
 
 
+def missed_target(results: PerImage, decisions: Decisions) -> Iterator[str]:
+    if decisions.shortfall:
+        yield decisions.shortfall
+    answered = results.where(~results.needs_review)
+    if decisions.target_accuracy is None or not len(answered):
+        return
+    accuracy, unrelated = answered.right.mean(), len(answered) / answered.design_effect(answered.right)
+    if binomial_tail(accuracy * unrelated, unrelated, decisions.target_accuracy) <= ALPHA:
+        yield (
+            f"The answers that need no review are {percent(accuracy)} right, significantly below "
+            f"decide.target_accuracy, {percent(decisions.target_accuracy)}. These images may be unlike those "
+            "that the threshold was set on."
+        )
+
+
 def far_images(results: PerImage) -> np.ndarray:
     """Flags the quarter of each class that is least like any training image."""
-    order = np.lexsort((results.ids, results.similarity, results.labels))
-    labels, far = results.labels[order], np.zeros(len(results), bool)
-    rank = np.arange(len(order)) - np.searchsorted(labels, labels)
-    far[order] = rank < np.ceil(FAR_SHARE * results.by_class())[labels]
-    return far
+    rank = ranks(results.labels, np.lexsort((results.ids, results.similarity)))
+    return rank < np.ceil(FAR_SHARE * results.by_class())[results.labels]
 
 
 def accuracy_interval(results: PerImage) -> tuple[float, float]:

@@ -7,8 +7,9 @@ import numpy as np
 from components.artifacts.evaluation import Finding
 from components.config.gate import GateSettings
 from components.evaluate.gate.per_image import Baseline, PerImage
-from components.evaluate.gate.statistics import ALPHA, Pairs, binomial_tail, loss_p_value
+from components.evaluate.gate.statistics import ALPHA, Pairs, loss_p_value
 from components.io.wording import counted, listed, percent
+from components.sampling import binomial_tail
 
 COLLAPSE_IMAGES = 5
 COLLAPSE_POINTS = 50

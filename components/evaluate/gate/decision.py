@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from components.artifacts.evaluation import Comparison, Finding, GateOutcome, Verdict
+from components.artifacts.evaluation import Answered, Comparison, Cost, Finding, GateOutcome, Verdict
+from components.artifacts.model_card import Decisions
 from components.config.gate import GateSettings
 from components.evaluate.gate import cautions, class_rules, overall_rules
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.evaluate.gate.statistics import lower_bound, smallest_margin, upper_bound
-from components.io.wording import counted, listed, percent, points
+from components.io.wording import counted, listed, percent, points, printable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,33 +24,63 @@ class Context:
     accepted_generation: int = 0
     # Whether Everlens, and not the owner, gave the candidate another view than the served model's.
     view_changed: bool = False
+    # Whether the candidate is the served model with other decisions.
+    same_weights: bool = False
+    # Whether it is a published version that `everlens evaluate` scores.
+    is_published: bool = False
+    decisions: Decisions = dataclasses.field(default_factory=Decisions)
     validation_accuracy: float | None = None
     validation_images: int = 0
 
 
 def _comparison(results: PerImage, baseline: Baseline | None) -> Comparison | None:
-    if baseline is None or not (pairs := results.pairs(baseline)).images:
+    if baseline is None or not (pairs := results.cost_pairs(baseline)).images:
         return None
-    compared = baseline.shared[results.labels]
+    weights, counts = results.weights() * baseline.shared[results.labels], results.pairs(baseline)
     return Comparison(
         version=baseline.version,
         images=int(pairs.images),
-        accuracy=np.mean((baseline.choice == results.labels)[compared]),
-        candidate_accuracy=np.mean((baseline.candidate_choice == results.labels)[compared]),
-        lost=int(pairs.lost),
-        gained=int(pairs.gained),
+        accuracy=np.average(baseline.choice == results.labels, weights=weights),
+        candidate_accuracy=np.average(baseline.candidate_choice == results.labels, weights=weights),
+        lost=int(counts.lost),
+        gained=int(counts.gained),
         difference=pairs.difference,
         lower=lower_bound(pairs),
         upper=upper_bound(pairs),
     )
 
 
+def _cost(results: PerImage) -> Cost | None:
+    if results.costs is None:
+        return None
+    comparisons = [found for it in (results.served, results.anchor) if (found := _comparison(results, it))]
+    return Cost(
+        total=results.cost(results.predicted),
+        likeliest=results.cost(results.likeliest),
+        served=results.cost(results.served.predicted) if results.served and comparisons else None,
+        comparisons=comparisons,
+        margin_factor=results.cost_pairs(results.served).margin_factor if results.served else 1.0,
+    )
+
+
+def _answered(results: PerImage, decisions: Decisions) -> Answered | None:
+    if not len(results) or (decisions.target_accuracy is None and decisions.largest_distance is None):
+        return None
+    answered = results.where(~results.needs_review)
+    accuracy = answered.accuracy(answered.predicted) if len(answered) else None
+    return Answered(share=len(answered) / len(results), accuracy=accuracy, target=decisions.target_accuracy)
+
+
+def _class_findings(results: PerImage, served: Baseline, settings: GateSettings) -> list[Finding]:
+    return [class_rules.collapses(results, served), class_rules.recall_losses(results, served, settings)]
+
+
 def _on_known_images(known: PerImage, settings: GateSettings) -> Finding:
     """Wrong new labels are in the test set too, and reward the model that learnt them. Old images do not."""
     served, images = known.served, counted(len(known), "test image")
     assert served
-    start, pairs = f"On the {images} that were there before the new data,", known.pairs(served)
-    by_class = (class_rules.collapses(known, served), class_rules.recall_losses(known, served, settings))
+    start, pairs = f"On the {images} that were there before the new data,", known.cost_pairs(served)
+    by_class = _class_findings(known, served, settings)
     if harm := next((finding for finding in by_class if finding.status == "harm"), None):
         loss, classes = harm.text[0].lower() + harm.text[1:], harm.classes
     elif pairs.images and overall_rules.clearly_worse(pairs, settings.margin):
@@ -75,29 +106,34 @@ def _findings(
     served, anchor = results.served, results.anchor
     if served is None:
         return
-    name = f"version {served.version}"
+    measure = "" if results.costs is None else " by cost"
+    name = f"version {served.version}{measure}"
+    if context.same_weights:
+        # Then no other rule has anything new to compare.
+        yield overall_rules.new_decisions(results.cost_pairs(served), settings.margin, name)
+        return
     if served.shared.sum() == 1:
         # With one answer to choose from, both would be right every time.
         text = f"The candidate and {name} have only one class in common, which is too few to compare them."
         yield Finding(rule="served", status="unsure", text=text)
     else:
-        yield overall_rules.paired(results.pairs(served), settings.margin, rule="served", baseline=name)
-    if anchor and (pairs := results.pairs(anchor)).images:
-        name = f"the best so far, version {anchor.version}"
+        yield overall_rules.paired(results.cost_pairs(served), settings.margin, rule="served", baseline=name)
+    if anchor and (pairs := results.cost_pairs(anchor)).images:
+        name = f"the best so far, version {anchor.version}{measure}"
         yield overall_rules.paired(pairs, settings.margin, rule="anchor", baseline=name)
-    yield class_rules.collapses(results, served)
-    yield class_rules.recall_losses(results, served, settings)
-    if (pairs := results.pairs(served, recent)).images:
+    yield from _class_findings(results, served, settings)
+    if (pairs := results.cost_pairs(served, recent)).images:
         yield overall_rules.on_recent(pairs, settings.margin)
     is_known = results.added <= max(context.served_generation, context.accepted_generation)
     if is_known.any() and not is_known.all():
         yield _on_known_images(results.where(is_known), settings)
     if context.view_changed:
-        yield overall_rules.new_view(results.pairs(served), name)
+        yield overall_rules.new_view(results.cost_pairs(served), name)
 
 
 def _cautions(results: PerImage, context: Context) -> Iterator[str]:
     yield from cautions.blind_classes(results)
+    yield from cautions.missed_target(results, context.decisions)
     yield from cautions.leak(results)
     if context.validation_accuracy is not None and len(results):
         yield from cautions.validation_gap(results, context.validation_accuracy, context.validation_images)
@@ -113,11 +149,11 @@ def _warnings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
         yield f"gate.class_limits names classes that do not exist: {listed(unknown)}."
 
 
-def _better_version(results: PerImage) -> int | None:
+def _better_version(results: PerImage, context: Context) -> int | None:
     """Among shared classes, so that a new class cannot hide a loss. A tie goes to the newer model."""
     best, lead = None, 0.0
-    for baseline in (results.served, results.anchor):
-        if baseline and (pairs := results.pairs(baseline)).images and -pairs.difference > lead:
+    for baseline in (None if context.same_weights else results.served, results.anchor):
+        if baseline and (pairs := results.cost_pairs(baseline)).images and -pairs.difference > lead:
             best, lead = baseline.version, -pairs.difference
     return best
 
@@ -132,13 +168,15 @@ def _deciding(findings: Sequence[Finding]) -> tuple[GateOutcome, list[Finding]]:
     return "inconclusive" if unsure else "promoted", unsure
 
 
-def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin: float) -> Iterator[str]:
+def _reason(
+    verdict: Verdict, deciding: list[Finding], results: PerImage, margin: float, is_first: bool
+) -> Iterator[str]:
     yield from verdict.cautions
     yield from (finding.text for finding in deciding[:3])
     overall = f"{percent(verdict.accuracy)} on {counted(verdict.test_images, 'test image')}"
     if verdict.served is None:
         if verdict.test_images:
-            yield f"Accuracy {overall}." + ("" if results.served else " No model was served to compare with.")
+            yield f"Accuracy {overall}." + (" No model was served to compare with." if is_first else "")
     elif verdict.served.images == verdict.test_images and results.served and results.served.shared.all():
         yield f"Accuracy {verdict.served.sentence()}"
     else:
@@ -148,6 +186,10 @@ def _reason(verdict: Verdict, deciding: list[Finding], results: PerImage, margin
             f"From right to wrong: {percent(served.right_to_wrong)} of those images ({served.lost:,}). "
             f"From wrong to right: {served.gained:,}."
         )
+    if verdict.cost:
+        yield verdict.cost.sentence()
+    if verdict.answered and verdict.answered.target:
+        yield verdict.answered.sentence()
 
     unexplained = verdict.outcome == "rejected" and not any(finding.classes for finding in deciding)
     if unexplained and results.served and (loss := class_rules.largest_loss(results, results.served)):
@@ -184,12 +226,14 @@ def decide(
     findings += others
     outcome, deciding = _deciding(findings)
     far = results.where(cautions.far_images(results))
+    by_count = dataclasses.replace(results, costs=None)
+    tells_unfamiliar = context.decisions.largest_distance is not None
     verdict = Verdict(
         outcome=outcome,
         reason="",
         findings=findings,
         warnings=list(_warnings(results, settings, recent)),
-        cautions=list(_cautions(results, context)),
+        cautions=list(map(printable, _cautions(results, context))),
         test_images=len(results),
         test_groups=len(np.unique(results.groups)),
         accuracy=results.accuracy(results.predicted),
@@ -198,11 +242,15 @@ def decide(
         majority_accuracy=results.by_class().max(initial=0) / max(len(results), 1),
         far_images=len(far),
         far_accuracy=far.accuracy(far.predicted),
-        served=_comparison(results, results.served),
-        anchor=_comparison(results, results.anchor),
+        served=_comparison(by_count, results.served),
+        anchor=_comparison(by_count, results.anchor),
+        cost=_cost(results),
+        answered=_answered(results, context.decisions),
+        unfamiliar_share=np.mean(results.unfamiliar) if tells_unfamiliar and len(results) else None,
         unprotected=unprotected,
         provisional=provisional,
-        better_version=_better_version(results),
+        better_version=_better_version(results, context),
     )
-    verdict.reason = "\n".join(_reason(verdict, deciding, results, settings.margin))
+    is_first = results.served is None and not context.is_published
+    verdict.reason = "\n".join(map(printable, _reason(verdict, deciding, results, settings.margin, is_first)))
     return verdict

@@ -61,7 +61,7 @@ def auto_floor(results: PerImage) -> Finding:
 
 
 def within_margin(pairs: Pairs, margin: float) -> bool:
-    return lower_bound(pairs) > -margin
+    return lower_bound(pairs) > -margin * pairs.margin_factor
 
 
 def clearly_worse(pairs: Pairs, margin: float) -> bool:
@@ -76,7 +76,8 @@ def paired(pairs: Pairs, margin: float, *, rule: str, baseline: str) -> Finding:
     if clearly_worse(pairs, margin):
         text = f"It is significantly worse than {baseline}, by {points(-pairs.difference)[1:]} points."
         return Finding(rule=rule, status="harm", text=text)
-    bound = f"its lower bound is {points(lower_bound(pairs))} points, and the margin allows {points(-margin)}"
+    allowed = points(-margin * pairs.margin_factor)
+    bound = f"its lower bound is {points(lower_bound(pairs))} points, and the margin allows {allowed}"
     if within_margin(pairs, margin):
         return Finding(rule=rule, status="passed", text=f"It holds up against {baseline}: {bound}.")
 
@@ -89,6 +90,14 @@ def paired(pairs: Pairs, margin: float, *, rule: str, baseline: str) -> Finding:
         text=f"It may be worse than {baseline}: {bound}.",
         more_images=images_to_settle(int(pairs.images), settled),
     )
+
+
+def new_decisions(pairs: Pairs, margin: float, baseline: str) -> Finding:
+    """The owner has asked for them, and the weights have passed before, so only harm refuses them."""
+    start = f"New decisions on the same weights gain {points(pairs.difference)} points on {baseline}"
+    if clearly_worse(pairs, margin):
+        return Finding(rule="served", status="harm", text=f"{start}, which is significantly worse.")
+    return Finding(rule="served", status="passed", text=f"{start}, which is no clear loss.")
 
 
 def recent_images(added: np.ndarray, served_generation: int) -> np.ndarray:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from components.evaluate.gate.statistics import Pairs, design_effects
+from components.evaluate.gate.statistics import Pairs
 from components.io.arrays import save_arrays
+from components.sampling import design_effect, design_effects
 
 FILE_NAME = "per_image.npz"
 FORMAT = 1
+_BY_CLASS = ("shared", "costs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,13 +39,20 @@ class PerImage:
     # The ingest generation that first saw the image.
     added: np.ndarray
     predicted: np.ndarray
-    # The candidate's highest and second highest probability.
+    # The probability of the candidate's label, and of its second choice, scaled by any costs.
     confidence: np.ndarray
     runner_up: np.ndarray
     # Equal for related images, and counted from 0.
     groups: np.ndarray
     # How like its nearest training image each one is.
     similarity: np.ndarray
+    # The candidate's likeliest class, whatever the costs, and the chance that `predicted` is right.
+    likeliest: np.ndarray
+    certainty: np.ndarray
+    needs_review: np.ndarray
+    unfamiliar: np.ndarray
+    # For each class, what it costs to miss an image of it. None if all mistakes count alike.
+    costs: np.ndarray | None = None
     served: Baseline | None = None
     # None also when the served version is the anchor.
     anchor: Baseline | None = None
@@ -80,8 +89,7 @@ class PerImage:
         return theirs & ~ours, ours & ~theirs
 
     def design_effect(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> float:
-        groups = self.groups[among]
-        return float(design_effects(values[among], groups, np.zeros_like(groups), 1)[0])
+        return design_effect(values[among], self.groups[among])
 
     def effective_images(self, values: np.ndarray) -> np.ndarray:
         """For each class, how many unrelated images would tell as much about the mean of `values`."""
@@ -97,12 +105,41 @@ class PerImage:
         counts = (int(np.count_nonzero(flags & compared)) for flags in (True, *self.flips(baseline)))
         return Pairs(*counts)._replace(design_effect=self.design_effect(self.changes(baseline), compared))
 
+    def weights(self) -> np.ndarray:
+        """What it costs to get each image wrong."""
+        return np.ones(len(self)) if self.costs is None else self.costs[self.labels]
+
+    def cost(self, predicted: np.ndarray) -> float:
+        return float(self.weights() @ (predicted != self.labels))
+
+    def cost_pairs(self, baseline: Baseline, among: np.ndarray | bool = True) -> Pairs:
+        """As `pairs`, but each image counts in proportion to its cost."""
+        plain, compared = self.pairs(baseline, among), baseline.shared[self.labels] & among
+        if self.costs is None or not plain.images:
+            return plain
+        weights = self.weights()[compared] / self.weights()[compared].mean()
+        lost, gained = (weights[flags[compared]] for flags in self.flips(baseline))
+        flipped, unevenness = np.concatenate([lost, gained]), float(np.mean(weights**2))
+        of_flips = float(np.sum(flipped**2) / flipped.sum()) if len(flipped) else 1.0
+        return Pairs(
+            plain.images,
+            lost.sum(),
+            gained.sum(),
+            # Kish's effect of unequal weights, or more if the models differ mostly on the costly images.
+            design_effect=plain.design_effect * max(unevenness, of_flips),
+            flip_effect=plain.design_effect * of_flips,
+            # The margin suits the test set's size, and unequal weights make the set tell less.
+            margin_factor=unevenness**0.5,
+        )
+
     def where(self, chosen: np.ndarray) -> "PerImage":
         """The flagged images alone."""
 
         def narrowed(value: Any) -> Any:
             if isinstance(value, PerImage | Baseline):
-                fields = {name: narrowed(inner) for name, inner in vars(value).items() if name != "shared"}
+                fields = {
+                    name: narrowed(inner) for name, inner in vars(value).items() if name not in _BY_CLASS
+                }
                 return dataclasses.replace(value, **fields)
             return value[chosen] if isinstance(value, np.ndarray) else value
 
@@ -113,4 +150,4 @@ class PerImage:
         for role in ("served", "anchor"):
             if baseline := arrays.pop(role):
                 arrays |= {f"{role}_{name}": value for name, value in vars(baseline).items()}
-        save_arrays(location, arrays)
+        save_arrays(location, {name: value for name, value in arrays.items() if value is not None})

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
-import numpy as np
+from components.sampling import binomial_tail
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA)
@@ -13,12 +13,10 @@ Z = NormalDist().inv_cdf(1 - ALPHA)
 BOUND_Z = NormalDist().inv_cdf(0.97)
 # The share of images that one of two equally good models gets right and the other wrong.
 TYPICAL_DISAGREEMENT = 0.05
-# The images of a group are taken to be right or wrong together, until this many show otherwise.
-_PRIOR_GROUPS, _LARGEST_PRIOR_GROUP = 2, 20
 
 
 class Pairs(NamedTuple):
-    """Two models on the same images. The counts are fractional only in forecasts."""
+    """Two models on the same images. The counts are fractional in forecasts, and under costs."""
 
     images: float
     # Only the reference model is right.
@@ -27,6 +25,9 @@ class Pairs(NamedTuple):
     gained: float
     # How many of these images tell as much as one unrelated image would.
     design_effect: float = 1.0
+    # Under costs: the same for the lost and gained images alone, and how many times as wide the margin is.
+    flip_effect: float | None = None
+    margin_factor: float = 1.0
 
     @property
     def difference(self) -> float:
@@ -34,35 +35,13 @@ class Pairs(NamedTuple):
         return (self.gained - self.lost) / self.images
 
     def scaled(self, factor: float) -> "Pairs":
-        return Pairs(self.images * factor, self.lost * factor, self.gained * factor, self.design_effect)
+        return self._replace(
+            images=self.images * factor, lost=self.lost * factor, gained=self.gained * factor
+        )
 
     def effective(self) -> tuple[float, float, float]:
         """The three counts, in unrelated images."""
         return self.scaled(1 / self.design_effect)[:3]
-
-
-def design_effects(values: np.ndarray, groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """For each class, the variance of a sum of `values` as a multiple of what it would be without groups."""
-    cells, cell = np.unique(groups * classes + labels, return_inverse=True)
-    images = np.bincount(labels, minlength=classes).clip(1)
-    deviations = values - (np.bincount(labels, values, classes) / images)[labels]
-    typical_size = (np.bincount(cells % classes, np.bincount(cell) ** 2, classes) / images).clip(1)
-    prior_size = typical_size.clip(max=_LARGEST_PRIOR_GROUP)
-    grouped = np.bincount(cells % classes, np.bincount(cell, deviations) ** 2, classes)
-    alone = np.bincount(labels, deviations**2, classes)
-    effects = (grouped + _PRIOR_GROUPS * prior_size**2) / (alone + _PRIOR_GROUPS * prior_size)
-    return effects.clip(1, typical_size)
-
-
-def share_interval(share: float, images: float) -> tuple[float, float]:
-    """Wilson's 95% score interval. `images` counts unrelated ones."""
-    if not images:
-        return 0.0, 1.0
-    weight = NormalDist().inv_cdf(0.975) ** 2 / images
-    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    return max(share + weight / 2 - reach, 0) / (1 + weight), min(
-        (share + weight / 2 + reach) / (1 + weight), 1
-    )
 
 
 def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
@@ -92,16 +71,9 @@ def upper_bound(pairs: Pairs) -> float:
     return -lower_bound(pairs._replace(lost=pairs.gained, gained=pairs.lost))
 
 
-def binomial_tail(successes: float, trials: float, chance: float) -> float:
-    """The probability of at most so many successes. The counts may be fractional."""
-    from scipy.special import betainc  # `init` and `check` use this module, and never need SciPy.
-
-    return float(betainc(trials - successes, successes + 1, 1 - chance)) if successes < trials else 1.0
-
-
 def loss_p_value(pairs: Pairs) -> float:
     """McNemar's exact test that the candidate is worse."""
-    _, lost, gained = pairs.effective()
+    _, lost, gained = pairs.scaled(1 / (pairs.flip_effect or pairs.design_effect))[:3]
     return binomial_tail(gained, gained + lost, 0.5)
 
 

@@ -11,10 +11,10 @@ from components.artifacts.dataset import Dataset
 from components.artifacts.evaluation import CalibrationBin, ClassRow, Confusion, Details
 from components.artifacts.training import TrainingSummary
 from components.evaluate.gate.per_image import PerImage
-from components.evaluate.gate.statistics import share_interval
+from components.sampling import share_interval
 
 MATRIX_CLASSES = 16
-_CONFUSIONS = 8
+_CONFUSIONS, _COVERAGE_POINTS = 8, 50
 
 
 def class_rows(results: PerImage, training_images: Mapping[str, int]) -> list[ClassRow]:
@@ -67,22 +67,34 @@ def calibration(results: PerImage) -> list[CalibrationBin]:
     ]
 
 
-def gather(results: PerImage, dataset: Dataset, training: TrainingSummary) -> Details:
-    """All but the pictures."""
+def coverage(results: PerImage) -> list[tuple[float, float]]:
+    """Unfamiliar images come last, since they need review however sure the answer is."""
+    right = results.right[np.lexsort((-results.certainty, results.unfamiliar))]
+    counts = np.unique(np.ceil(np.linspace(0, len(right), _COVERAGE_POINTS + 1)).astype(int))[1:]
+    return [(count / len(right), float(right[:count].mean())) for count in counts.tolist()]
+
+
+def of_results(results: PerImage, training_images: Mapping[str, int]) -> Details:
+    """All that the per-image results tell."""
     matrix_classes, matrix, mistakes = confusions(results)
     return Details(
-        classes=class_rows(results, dataset.splits[records.TRAIN].class_counts),
+        classes=class_rows(results, training_images),
         matrix_classes=matrix_classes,
         matrix=matrix,
         confusions=mistakes,
         calibration=calibration(results),
-        temperature=training.temperature,
-        trials=training.trials,
-        balanced_trials=training.balanced,
-        epochs=training.epochs,
-        best_epoch=training.best_epoch,
-        stopped_because=training.stopped_because,
-        splits={name: split.count for name, split in dataset.splits.items()},
-        changes=dataset.changes,
+        coverage=coverage(results),
         regression_count=int(results.regressed.sum()),
     )
+
+
+def gather(results: PerImage, dataset: Dataset, training: TrainingSummary) -> Details:
+    """All but the pictures."""
+    of_run = training.model_dump(include={"temperature", "best_epoch", "stopped_because"}) | {
+        "trials": training.trials,
+        "balanced_trials": training.balanced,
+        "epochs": training.epochs,
+        "splits": {name: split.count for name, split in dataset.splits.items()},
+        "changes": dataset.changes,
+    }
+    return of_results(results, dataset.splits[records.TRAIN].class_counts).model_copy(update=of_run)

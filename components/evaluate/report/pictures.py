@@ -1,7 +1,8 @@
 """The images that the report shows, with their paths and thumbnails."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from components.artifacts import catalog, records
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Dataset
 from components.artifacts.evaluation import Details, Picture
-from components.artifacts.training import TrainingSummary
+from components.artifacts.records import ImageReader
+from components.artifacts.training import Suspect
 from components.evaluate.gate.per_image import PerImage
 from components.images.decoding import UnreadableImage, thumbnail
 from components.io import storage
@@ -19,20 +21,31 @@ _PICTURES, _PAIRS = 14, 6
 _SEARCHED_BYTES = 128_000_000
 
 
-def _look_up(dataset: Dataset, split: str, ids: set[int]) -> dict[int, Picture]:
-    entries = [entry for entry in catalog.examples(dataset, split) if entry.id in ids]
+# Gives the pictures that have these ids, as far as it finds them.
+LookUp = Callable[[set[int]], dict[int, Picture]]
+
+
+def pictures_of(entries: Sequence[CatalogEntry], read_images: ImageReader) -> dict[int, Picture]:
     thumbnails = {}
     for entry in entries:
         # The file may have gone since ingest, but the records still hold the image.
         with contextlib.suppress(OSError, UnreadableImage):
             if entry.is_file:
                 thumbnails[entry.id] = thumbnail(storage.read_bytes(entry.path))
-    shards = (shard.location for shard in dataset.splits[split].shards)
-    for image in records.find_images(shards, {it.id for it in entries} - thumbnails.keys(), _SEARCHED_BYTES):
+    for image in read_images({it.id for it in entries} - thumbnails.keys()):
         thumbnails[image.id] = thumbnail(image.content)
     return {
         it.id: Picture(path=it.path, label=it.label, thumbnail=thumbnails.get(it.id, "")) for it in entries
     }
+
+
+def in_dataset(dataset: Dataset, ids: set[int]) -> dict[int, Picture]:
+    found: dict[int, Picture] = {}
+    for name, split in dataset.splits.items():
+        shards = [shard.location for shard in split.shards]
+        read_images = functools.partial(records.find_images, shards, most_bytes=_SEARCHED_BYTES)
+        found |= pictures_of([it for it in catalog.examples(dataset, name) if it.id in ids], read_images)
+    return found
 
 
 def _highest(results: PerImage, among: np.ndarray, by: np.ndarray, count: int) -> list[int]:
@@ -44,23 +57,21 @@ def _highest(results: PerImage, among: np.ndarray, by: np.ndarray, count: int) -
 
 def add_to(
     shown: Details,
-    dataset: Dataset,
     results: PerImage,
-    training: TrainingSummary,
     entries: Mapping[int, CatalogEntry],
+    look_up: LookUp,
+    suspects: Sequence[Suspect] = (),
 ) -> None:
     """`entries` are those of the test images."""
     # Never from the test split: weeding that by the model's mistakes would flatter the model.
-    suspects = [image for image in training.suspects if image.split != records.TEST][:_PICTURES]
+    suspects = [image for image in suspects if image.split != records.TEST][:_PICTURES]
     regressions = _highest(results, results.regressed, results.confidence, _PICTURES)
     mistakes = _highest(results, ~results.right & ~results.regressed, results.confidence, _PICTURES)
     closest = results.ids[_highest(results, np.ones(len(results), bool), results.similarity, _PAIRS)].tolist()
     pairs = [(image, entries[image].nearest_training) for image in closest]
 
     wanted = {*results.ids[regressions + mistakes].tolist(), *(it.id for it in suspects), *sum(pairs, ())}
-    found: dict[int, Picture] = {}
-    for split in records.SPLITS:
-        found |= _look_up(dataset, split, wanted)
+    found = look_up(wanted)
 
     def answered(answers: Iterable[tuple[int, str, float]]) -> list[Picture]:
         return [

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from components.artifacts import store
 from components.artifacts.ledger import APPEARANCE_COLUMNS
+from components.artifacts.records import StoredImage
 from components.errors import EverlensError
 from components.io import record_files, storage, tables
 from components.io.root import Root
@@ -91,6 +92,13 @@ class Index:
         """The facts of contents that need no decoding: they are no images, or their record is there."""
         has_record = self.place_of(self.facts, short_side) >= 0
         return tables.where(self.facts, has_record | ~tables.equals(self.facts, "error", ""))
+
+    def images(self, ids: set[int]) -> Iterator[StoredImage]:
+        """Those that the store holds, each once, at the largest size that it has."""
+        places = self.places.filter(tables.contains(self.places["id"], pa.array(list(ids), pa.int64())))
+        places = places.sort_by([("short_side", "descending")])
+        first = np.unique(tables.column(places, "id"), return_index=True)[1]
+        return (StoredImage.parse(record) for _, record in read_placed(self.root, places.take(first)))
 
     def save(self, digests: pa.ChunkedArray, in_use: list[str]) -> None:
         """Keeps the facts of the files that are listed, or whose record is still there."""

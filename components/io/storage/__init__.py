@@ -79,6 +79,11 @@ def walk(folder: str, skip: str = "") -> list[File]:
     return backend_for(folder).walk(folder, skip)
 
 
+def stream(folder: str) -> Iterator[File]:
+    """The files that `walk` gives, in bounded memory. So a huge local folder is sorted only in parts."""
+    return backend_for(folder).stream(folder)
+
+
 def open_binary(location: str) -> IO[bytes]:
     return backend_for(location).open_binary(location)
 

@@ -34,13 +34,13 @@ class Bucket(Backend):
     def total_size(self, location: str) -> int:
         return self.object_size(location) or sum(file.size for file in self.objects(location))
 
+    def stream(self, folder: str) -> Iterator[File]:
+        start = len(folder.rstrip("/")) + 1
+        return (it._replace(path=it.path[start:]) for it in self.objects(folder) if not it.path.endswith("/"))
+
     def walk(self, folder: str, skip: str) -> list[File]:
-        start, skipped = len(folder.rstrip("/")) + 1, (f"{skip.rstrip('/')}/",) if skip else ()
-        return sorted(
-            file._replace(path=file.path[start:])
-            for file in self.objects(folder)
-            if not (file.path.endswith("/") or file.path.startswith(skipped))
-        )
+        prefix, skipped = f"{folder.rstrip('/')}/", (f"{skip.rstrip('/')}/",) if skip else ()
+        return sorted(file for file in self.stream(folder) if not (prefix + file.path).startswith(skipped))
 
     def list_files(self, folder: str) -> list[str]:
         return [file.path for file in self.walk(folder, "")]

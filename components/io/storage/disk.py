@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 import stat
@@ -17,6 +18,7 @@ UNSETTLED = "unsettled"
 UNREADABLE = "cannot be read"
 NOT_A_FILE = "not a regular file"
 LOOPING_FOLDER = "a link back to a folder above it"
+_SORTED_AT_ONCE = 50_000
 
 
 @contextlib.contextmanager
@@ -74,7 +76,14 @@ def describe(path: str, location: str) -> File:
         return File(path, problem="not a valid path")
 
 
-def _walk(folder: str, prefix: str, above: set[str], skip: str) -> Iterator[File]:
+def _entries(listing: Iterator[os.DirEntry[str]], sorted_at_once: int | None) -> Iterator[os.DirEntry[str]]:
+    while some := list(itertools.islice(listing, sorted_at_once)):
+        yield from sorted(some, key=lambda entry: entry.name)
+
+
+def _walk(
+    folder: str, prefix: str, above: set[str], skip: str, sorted_at_once: int | None = None
+) -> Iterator[File]:
     real = os.path.realpath(folder)
     if real == skip:
         return
@@ -83,23 +92,21 @@ def _walk(folder: str, prefix: str, above: set[str], skip: str) -> Iterator[File
         return
     try:
         with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            for entry in _entries(listing, sorted_at_once):
+                path = prefix + entry.name
+                try:
+                    details = os.stat(entry.path)
+                except OSError as error:
+                    yield _unreadable(path, entry.path, error)
+                    continue
+                if stat.S_ISDIR(details.st_mode):
+                    yield from _walk(entry.path, f"{path}/", above | {real}, skip, sorted_at_once)
+                else:
+                    yield _described(path, details)
     except OSError as error:
         if not prefix:
             raise
         yield _unreadable(prefix, folder, error)
-        return
-    for entry in entries:
-        path = prefix + entry.name
-        try:
-            details = entry.stat()
-        except OSError as error:
-            yield _unreadable(path, entry.path, error)
-            continue
-        if stat.S_ISDIR(details.st_mode):
-            yield from _walk(entry.path, f"{path}/", above | {real}, skip)
-        else:
-            yield _described(path, details)
 
 
 class Disk(Backend):
@@ -125,6 +132,9 @@ class Disk(Backend):
 
     def walk(self, folder: str, skip: str) -> list[File]:
         return list(_walk(folder, "", set(), skip and os.path.realpath(skip)))
+
+    def stream(self, folder: str) -> Iterator[File]:
+        return _walk(folder, "", set(), "", _SORTED_AT_ONCE)
 
     def open_binary(self, location: str) -> IO[bytes]:
         return open(location, "rb")

@@ -34,9 +34,21 @@ def _curve(details: Details, measure: str, scale: float) -> charts.Plot:
     )
 
 
-def render(ending: RunResult, found: Evaluation) -> str:
-    details = found.details
+def _coverage(found: Evaluation) -> charts.Plot:
+    answered, lines = found.verdict.answered, {"train": found.details.coverage}
+    if answered and answered.target:
+        lines["ideal"] = [(0, answered.target), (1, answered.target)]
+    if answered and answered.accuracy is not None:
+        lines["validation"] = [(answered.share, answered.accuracy)]
+    return charts.plot({name: [(100 * x, 100 * y) for x, y in points] for name, points in lines.items()})
+
+
+def render(ending: RunResult | None, found: Evaluation) -> str:
+    """Without a run's `ending`, it is the report of `everlens evaluate`."""
+    details, cost = found.details, found.verdict.cost
     comparisons = [comparison for comparison in (found.verdict.served, found.verdict.anchor) if comparison]
+    comparisons = cost.comparisons if cost else comparisons
+    margin = found.margin * (cost.margin_factor if cost else 1)
     ends = [100 * end for comparison in comparisons for end in (comparison.lower, comparison.upper)]
     classes = _by_concern(found)
     reliability = [(100 * tenth.confidence, 100 * tenth.accuracy) for tenth in details.calibration]
@@ -51,12 +63,14 @@ def render(ending: RunResult, found: Evaluation) -> str:
         verdict=found.verdict,
         details=details,
         comparisons=comparisons,
-        interval_axis=charts.Axis.covering([*ends, -110 * found.margin, 50 * found.margin], 96, 440),
+        margin=margin,
+        interval_axis=charts.Axis.covering([*ends, -110 * margin, 50 * margin], 96, 440),
         classes=classes[:_PROMINENT_CLASSES],
         more_classes=classes[_PROMINENT_CLASSES:_LISTED_CLASSES],
         loss=_curve(details, "loss", 1),
         accuracy=_curve(details, "accuracy", 100),
         calibration=charts.plot({"ideal": [(0, 0), (100, 100)], "observed": reliability}),
+        coverage=_coverage(found),
         calibration_error=miscalibration / max(1, found.verdict.test_images),
         percent=wording.percent,
         points=wording.points,

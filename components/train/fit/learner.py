@@ -17,9 +17,9 @@ from components.train.input.augmentation import Batch
 from components.train.job_spec import TrainingJob
 from components.train.models.build import build_network
 from components.train.models.conv_norm import conv_norms
+from components.train.models.outputs import with_embeddings
 from components.train.models.weights import by_name
 
-Forward = Callable[[tf.Tensor], tf.Tensor]
 _PADDING_LABEL = -1
 
 
@@ -34,7 +34,8 @@ class StepResults(NamedTuple):
 
 
 class Scores(NamedTuple):
-    outputs: np.ndarray
+    logits: np.ndarray
+    embeddings: np.ndarray
     labels: np.ndarray
     ids: np.ndarray
 
@@ -74,6 +75,8 @@ class Learner:
                 recipe.weight_decay,
                 scales_loss=recipe.precision == "float16",
             )
+        self._from_pixels = with_embeddings(self.network)
+        self._from_activations = with_embeddings(self.network, recipe.frozen_stages)
         # XLA is slower than oneDNN on a CPU, and a TPU compiles every replica function anyway.
         self._compiled = (
             functools.partial(tf.function, jit_compile=True) if devices.hardware.kind == "GPU" else None
@@ -105,13 +108,13 @@ class Learner:
                 digest.update(weights.tobytes())
         return digest.hexdigest()[:16]
 
-    def pooled(self, inputs: tf.Tensor) -> tf.Tensor:
-        """What a backbone's head sees. `inputs` are pixels, or the output of `frozen`."""
+    def _outputs(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Logits and embeddings. `inputs` are pixels, or the output of `frozen`."""
         if inputs.dtype == tf.uint8:
-            return self._through(self._normalised(inputs), slice(-1))
-        return self._through(
-            tf.cast(inputs, self.network.compute_dtype), slice(self._recipe.frozen_stages, -1)
-        )
+            outputs = self._from_pixels(self._normalised(inputs))
+        else:
+            outputs = self._from_activations(tf.cast(inputs, self.network.compute_dtype))
+        return outputs["logits"], outputs["mean"]
 
     def logits(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if inputs.dtype == tf.uint8:
@@ -166,25 +169,25 @@ class Learner:
         return self._strategy.distribute_datasets_from_function(build)
 
     def scorer(
-        self, forward: Forward, build: Callable[[tf.distribute.InputContext], tf.data.Dataset], count: int
+        self, build: Callable[[tf.distribute.InputContext], tf.data.Dataset], count: int
     ) -> Callable[..., Scores]:
-        """A function that applies `forward` once to each of `count` examples. Every host gets it all."""
+        """A function that scores each example once, and `count` at most. Every host gets it all."""
         dataset = self.distribute(lambda context: _padded(build(context), self._recipe.replica_batch))
-        strategy, forward = self._strategy, self._compiled(forward) if self._compiled else forward
+        strategy, forward = self._strategy, self._compiled(self._outputs) if self._compiled else self._outputs
 
         @tf.function
         def step(batches: Iterator[Batch]) -> list[tf.Tensor]:
             batch = next(batches)
             outputs = strategy.run(forward, (batch["image"],))
-            return [strategy.gather(values, axis=0) for values in (outputs, batch["label"], batch["id"])]
+            return [strategy.gather(values, axis=0) for values in (*outputs, batch["label"], batch["id"])]
 
         def score(on_progress: Callable[[int], None] = lambda seen: None) -> Scores:
             parts, seen, batches = [], 0, iter(dataset)
             # A cache is kept only once its input has ended, so a full last batch is followed by padding.
             while True:
-                outputs, labels, ids = (values.numpy() for values in step(batches))
-                real = labels != _PADDING_LABEL
-                parts.append((outputs[real], labels[real], ids[real]))
+                scores = Scores(*(values.numpy() for values in step(batches)))
+                real = scores.labels != _PADDING_LABEL
+                parts.append([values[real] for values in scores])
                 seen += int(real.sum())
                 on_progress(min(seen, count))
                 if not real.any() or seen > count or (seen == count and not real.all()):

@@ -1,5 +1,6 @@
 """The training loop: epochs, validation, stopping and checkpoints."""
 
+import bisect
 import dataclasses
 import functools
 import hashlib
@@ -86,11 +87,11 @@ class Training:
         first_step = self.state.step
         if not resumed:
             load_start(learner.network, job.start, self._classes)
-        if self._recipe.reuse_activations and not self.state.stopped_because:
+        if self._recipe.reuse_activations:
             self._frozen = self._stored_activations()
         source = self.training_input(service)
         if not resumed and self._needs_a_head():
-            self._fit_head(source)
+            self._fit_head()
             _, self.state.start_accuracy = self._validate(epoch=0)
         if not self.state.stopped_because:
             with TensorBoardLog(job.tensorboard if self._devices.is_chief else None) as log:
@@ -111,6 +112,7 @@ class Training:
             stopped_because=state.stopped_because or "",
             temperature=state.temperature,
             resumed_from_step=first_step,
+            class_weights=self._recipe.class_weights or [],
             suspects=found[: suspects.MOST_SUSPECTS],
         )
 
@@ -132,7 +134,7 @@ class Training:
     @functools.cached_property
     def score_validation(self) -> Callable[[], Scores]:
         self._validation = feed(self._job, self._recipe, records.VALIDATION, self._cache_dir, self._frozen)
-        return self.learner.scorer(self.learner.logits, self._validation.build, self._job.validation.count)
+        return self.learner.scorer(self._validation.build, self._job.validation.count)
 
     def training_input(self, service: str | None = None) -> DatasetBuilder:
         [attempt] = self._devices.largest(secrets.randbits(48))
@@ -185,22 +187,27 @@ class Training:
         refits = start.kind == "served" and job.train.count <= _FEW_IMAGES
         return refits or not set(start.classes) >= set(self._classes)
 
-    def _fit_head(self, source: DatasetBuilder) -> None:
+    def _plain_training_input(self) -> DatasetBuilder:
+        plain = {"one_hot": False, "mixup": 0, "cutmix": 0}
+        return feed(self._job, self._recipe, records.TRAIN, self._cache_dir, self._frozen, **plain)
+
+    def score_training_sample(self, count: int) -> Scores:
+        """About that many training images, from all shards. Classes get even parts, as far as they can."""
+        sizes = np.array(self._job.class_counts).clip(1)
+        most = bisect.bisect(range(1, count + 1), count, key=lambda each: sizes.clip(max=each).sum()) or 1
+        source = functools.partial(self._plain_training_input().sampled_pass, (most / sizes).tolist())
+        return self.learner.scorer(source, 2 * count)()
+
+    def _fit_head(self) -> None:
         """Fits the head to the features as they are."""
-        if not self._frozen:
-            source = feed(
-                self._job, self._recipe, records.TRAIN, self._cache_dir, one_hot=False, mixup=0, cutmix=0
-            )
-        limit = PROBE_IMAGES
-        if max_steps := self._job.settings.max_steps:
-            limit = min(limit, max_steps * self._recipe.global_batch)
-        count = self._job.train.count if self._frozen else min(self._job.train.count, limit)
-        scores = self.learner.scorer(self.learner.pooled, source.single_pass, count)(
-            lambda seen: self._report(seen, count)
-        )
+        count = min(self._job.train.count, PROBE_IMAGES)
+        if (max_steps := self._job.settings.max_steps) and not self._frozen:
+            count = min(count, max_steps * self._recipe.global_batch)
+        score = self.learner.scorer(self._plain_training_input().single_pass, count)
+        scores = score(lambda seen: self._report(seen, count))
         head = self.learner.network.layers[-1]
         kernel, bias = head.get_weights()
-        head.set_weights(fit_head(scores.outputs, scores.labels, kernel, bias, self._recipe.class_weights))
+        head.set_weights(fit_head(scores.embeddings, scores.labels, kernel, bias, self._recipe.class_weights))
 
     def _report(self, done: int, total: int, **figures: float) -> None:
         is_due = done == total or time.monotonic() - self._reported > _PROGRESS_SECONDS
@@ -295,7 +302,7 @@ class Training:
             state.best_epoch = epoch
             return None, None
         scores = self.score_validation()
-        logits, labels = scores.outputs, scores.labels
+        logits, labels = scores.logits, scores.labels
         self._require_finite(logits, "network's output")
         temperature = calibration.fit_temperature(logits, labels)
         [loss] = self._devices.largest(

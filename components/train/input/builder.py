@@ -81,6 +81,16 @@ class DatasetBuilder:
         batches = examples.batch(self.replica_batch_size(context.num_replicas_in_sync))
         return self._finish(batches.map(self._encode_labels))
 
+    def sampled_pass(self, shares: list[float], context: tf.distribute.InputContext) -> tf.data.Dataset:
+        """As `single_pass`, over that share of each class. Ids are digests, and no other image is decoded."""
+        examples = self._read(context, shuffle=False).filter(
+            lambda item: tf.cast(item["id"] % 2**20, tf.float32) < tf.gather(shares, item["label"]) * 2**20
+        )
+        batches = self._in_evaluation_view(examples).batch(
+            self.replica_batch_size(context.num_replicas_in_sync)
+        )
+        return self._finish(batches)
+
     def _read(self, context: tf.distribute.InputContext, *, shuffle: bool) -> tf.data.Dataset:
         config = self.config
         if self._frozen:

@@ -11,9 +11,11 @@ from components.artifacts.model_card import Architecture
 from components.artifacts.training import Choice, Suspect, TrainingSummary
 from components.io import progress
 from components.io.arrays import load_arrays, save_arrays
+from components.sampling import ranks
 from components.train import job_spec
 from components.train.fit import suspects
 from components.train.fit.recipe import Hardware, weighs_classes
+from components.train.held_out import REFERENCE_IMAGES, HeldOut
 from components.train.job_spec import Search, Start, TrainingJob, beside
 from components.train.models.build import build_network
 from components.train.models.pretrained import load_timm_weights
@@ -56,6 +58,31 @@ def _save_network(choice: Choice, tensors: dict[str, np.ndarray], heads: dict[st
     for location, head in heads.items():
         network.layers[-1].set_weights(list(head))
         save_arrays(location, weights_of(network))
+
+
+def _held_out(scored: Scored, everything: Examples, learnt: Examples, embeddings: np.ndarray) -> HeldOut:
+    """The backbone has learnt none of the images, so the references may be among them."""
+    if len(learnt) < len(everything):
+        # Thresholds must be set on the real mix of classes, which thinning has evened out.
+        labels, sizes = scored.examples.labels, np.bincount(everything.labels)
+        quotas = sizes * np.min(np.bincount(labels)[labels] / sizes[labels])
+        scored = scored.among(scored.examples.ids[ranks(labels) < quotas[labels]])
+    ids, references = scored.examples.ids, learnt.sample(REFERENCE_IMAGES)
+    return HeldOut(
+        ids=ids,
+        labels=scored.examples.labels,
+        logits=scored.logits,
+        embeddings=embeddings[np.searchsorted(learnt.ids, ids)],
+        reference_ids=learnt.ids[references],
+        references=embeddings[references],
+    )
+
+
+def _class_weights(everything: Examples, learnt: Examples, balanced: bool) -> list[float]:
+    if not balanced and len(learnt) == len(everything):
+        return []
+    shares = np.bincount(learnt.labels, learnt.weights(balanced))
+    return (shares * len(everything) / np.bincount(everything.labels)).tolist()
 
 
 def _drop_unused_patches(
@@ -151,8 +178,11 @@ def find_best_head(job: TrainingJob, search: Search, hardware: Hardware, locatio
         choice=choice,
         trials=race.trials,
         balanced=balanced,
+        class_weights=_class_weights(everything, examples, balanced),
     )
     if scored:
+        embeddings = found if shown.pooling == "mean" else features.of(shown, ["mean"], examples.ids)["mean"]
+        _held_out(scored, everything, examples, embeddings).save(beside(location, job_spec.HELD_OUT_FILE))
         summary.trials.append(
             scored.as_trial(shown.describe(), choice.latency_ms).model_copy(update={"kept": True})
         )

@@ -33,7 +33,7 @@ def settle(
     theirs = scored.among(validation.ids).recalibrated()
     rows = np.argsort(validation.ids)
     rows = rows[np.isin(validation.ids[rows], theirs.examples.ids)]
-    ours = Scored(theirs.examples, validation.outputs[rows], theirs.balanced).recalibrated()
+    ours = Scored(theirs.examples, validation.logits[rows], theirs.balanced).recalibrated()
     wins = ours.loss < theirs.loss if job.settings.asks_for_the_loop else ours.clearly_beats(theirs)
     how = "fine-tuned" if job.start.pretrained else "from scratch"
     trials += [

@@ -7,18 +7,11 @@ import numpy as np
 from components.artifacts import catalog, records
 from components.artifacts.dataset import Dataset
 from components.io.arrays import load_arrays, save_arrays
+from components.sampling import ranks
 
 FOLDS = 5
 # Below this many images a class gains no more weight, or a stray label would steer the head.
 _RAREST = 10
-
-
-def _ranks(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """For each element, how many with its key come before it in `order`."""
-    order = order[np.argsort(keys[order], kind="stable")]
-    ranks = np.empty(len(keys), np.int64)
-    ranks[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return ranks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +52,8 @@ class Examples:
 
     def sample(self, count: int) -> np.ndarray:
         """The rows of that many. Classes take turns, and within a class its groups do."""
-        in_order = np.arange(len(self))
-        within_group = _ranks(self.groups * (self.labels.max() + 1) + self.labels, in_order)
-        turn = _ranks(self.labels, np.argsort(within_group, kind="stable"))
+        within_group = ranks(self.groups * (self.labels.max() + 1) + self.labels)
+        turn = ranks(self.labels, np.argsort(within_group, kind="stable"))
         return np.sort(np.argsort(turn, kind="stable")[:count])
 
     def folds(self, seed: int) -> np.ndarray:

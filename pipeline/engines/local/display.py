@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
+from components.io.wording import printable
+
 FIRST_STAGE = "Start-up"
 _NAME_WIDTH = 13
 # Without a terminal, as under cron, a long stage says how far it is this often.
@@ -88,7 +90,7 @@ class Display:
     def _note(self, text: str) -> None:
         """The last note goes on the stage's own line."""
         self._flush_note()
-        self._last_note = text
+        self._last_note = printable(text)
 
     def _flush_note(self) -> None:
         if self._last_note:

@@ -32,7 +32,7 @@ CONFIG_NAME = "config.yaml"
 DATABASE_NAME = "metadata.sqlite"
 _RESERVE_BYTES = 1 << 16
 _DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
-_INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
+INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
 # On this process's import path: `python -m` would let a pipeline.py in the current folder shadow the package.
 _START_CHILD = (
     "import sys; sys.path[:], sys.argv[1:] = sys.argv[1:], []; "
@@ -78,7 +78,7 @@ class _Attempt:
         try:
             failure = self._work()
         except KeyboardInterrupt:
-            failure = Failure(reason=_INTERRUPTED)
+            failure = Failure(reason=INTERRUPTED)
         except Exception as error:  # noqa: BLE001 - with nobody watching, only a recorded failure is seen
             if not isinstance(error, EverlensError | OSError):
                 traceback.print_exc()
@@ -151,7 +151,7 @@ class _Attempt:
     def _explained(self, reason: str) -> str:
         if _DISK_FULL.search(reason):
             reason = f"The disk is full. Free some space (`everlens clean` helps) and run again. ({reason})"
-        if os.path.exists(self.log) and reason != _INTERRUPTED:
+        if os.path.exists(self.log) and reason != INTERRUPTED:
             reason += f"\nThe log is {self.log}"
         return reason
 

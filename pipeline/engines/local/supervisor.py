@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -83,6 +84,8 @@ def supervised(
 def termination_as_interrupt() -> Iterator[None]:
     """SIGTERM and a closed terminal take the same orderly way out as Ctrl-C. `nohup` still works."""
     numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    # Only the main thread may set handlers.
+    numbers = numbers if threading.current_thread() is threading.main_thread() else []
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -11,6 +11,7 @@ from components.artifacts import records
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Shard, Split
 from components.evaluate.scoring import ScoredModel, load_predictions, model_digest, prediction_key, score
+from components.evaluate.tally import Contender
 from components.io import record_files
 from components.io.arrays import save_arrays
 from components.registry.versions import describe_files
@@ -31,7 +32,9 @@ def models(tmp_path_factory):
         # The last class becomes every image's second choice.
         model.set_weights([model.get_weights()[0] + np.eye(len(classes))[-1]])
         export_model(model, card(classes), folder)
-        return ScoredModel(folder, classes, 28, model_digest(describe_files(folder)))
+        return ScoredModel(
+            folder, Contender(card(classes), classes), model_digest(describe_files(folder), card(classes))
+        )
 
     return {
         "first": export(CLASSES[::-1], ant=range(0, 50, 5), bee=[3]),
@@ -101,3 +104,16 @@ def test_a_damaged_file_gives_no_wrong_prediction(tmp_path):
             np.testing.assert_equal(found, columns)
     file.write_bytes(whole[:-30])
     assert load_predictions(str(file)) == {}
+
+
+def test_a_baseline_under_the_candidates_costs_is_not_answered_from_earlier_predictions(
+    tmp_path, models, shards
+):
+    first = models["first"]
+    scored(tmp_path / "kept", shards, first)
+    cautious = first.contender.under({"ant": 1000, "unknown to it": 2})
+    baseline = ScoredModel(
+        first.model_dir, cautious, model_digest(describe_files(first.model_dir), cautious.card)
+    )
+    results = scored(tmp_path / "kept", shards, models["second"], baseline)
+    assert {results.classes[index] for index in results.served.predicted} == {"ant"}

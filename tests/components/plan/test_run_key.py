@@ -11,7 +11,7 @@ from tests.support.made_up import ARCHITECTURE
 
 
 def key(**train):
-    return run_key.run_key(Settings(data={"source": "photos"}, train=train), ARCHITECTURE, "images")
+    return run_key.training_key(Settings(data={"source": "photos"}, train=train), ARCHITECTURE, "images")
 
 
 @pytest.mark.parametrize("train", [{"cache": "none"}, {"tf_data_service": "managed"}, {"seed": 1}])

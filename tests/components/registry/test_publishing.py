@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from components.artifacts.evaluation import Evaluation
+from components.artifacts.model_card import WARM_UP_FILE
 from components.config.gate import GateSettings
 from components.errors import EverlensError
 from components.evaluate.gate.decision import Context, decide
@@ -203,3 +204,16 @@ def test_data_that_was_refused_in_another_view_is_not_unchanged_next_time(deploy
     plan, found = deployment.begin(), evaluation(LOSING)
     found.verdict = decide(LOSING, GateSettings(), Context(view_changed=True))
     assert ending.end_run(plan, found, deployment.export(plan)).key is None
+
+
+def test_a_rollback_keeps_the_files_that_the_owner_added_or_may_replace(deployment):
+    plan = deployment.begin()
+    storage.write_bytes(f"{deployment.export(plan)}/{WARM_UP_FILE}", b"ours")
+    first = pathlib.Path(deployment.end(plan).model_dir)
+    assert (first / WARM_UP_FILE).read_bytes() == b"ours"
+    added = {WARM_UP_FILE: b"the owner's own", "notes/approval.txt": b"signed"}
+    for name, content in added.items():
+        storage.write_bytes(str(first / name), content)
+    deployment.run()
+    restored = deployment.root.serving(publishing.rollback(deployment.root, None, "why").version)
+    assert {name: storage.read_bytes(f"{restored}/{name}") for name in added} == added

@@ -1,13 +1,17 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from tensorflow_serving.apis import prediction_log_pb2
 
-from components.artifacts.model_card import Architecture, ModelCard, Normalisation
+from components.artifacts.decisions import Calibration, DecisionRule, distances
+from components.artifacts.model_card import Architecture, Decisions, ModelCard, Normalisation
 from components.train.export import export_model, exported_weights
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.models.build import mnist_network
+from components.train.models.outputs import with_embeddings
 from components.train.models.weights import weights_of
 from tests.support.training import (
     IMAGENET_NORMALISATION,
@@ -67,6 +71,81 @@ def test_all_three_signatures_give_what_validation_saw(tmp_path, shown):
     assert ModelCard.of(folder) == card
     stored = exported_weights(folder, network)
     assert_same_arrays([stored[name] for name in weights_of(network)], network.get_weights())
+
+
+@pytest.fixture(scope="module")
+def deciding(tmp_path_factory):
+    """An export with costs and both thresholds, its card and calibration, and files to show it."""
+    keras.utils.set_random_seed(0)
+    rng, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("deciding"))
+    network, pixels = tiny(16, 3, 3), rng.integers(0, 256, (60, 16, 16, 3), np.uint8)
+    embeddings = np.asarray(with_embeddings(network)((pixels - 100.0) / 50)["mean"])
+    far = distances(embeddings, embeddings[:10])
+    card = ModelCard(
+        architecture=Architecture(name="own:tiny", image_size=16, view="whole"),
+        normalisation=Normalisation(mean=[100.0] * 3, deviation=[50.0] * 3),
+        classes=CLASSES,
+        class_weights=[1, 2, 0.5],
+        decisions=Decisions(costs={CLASSES[1]: 6}, least_certainty=0.6, largest_distance=np.median(far)),
+    )
+    export_model(network, card, folder, Calibration(embeddings[:10], *[np.zeros(0)] * 4))
+    return folder, card, [encode(Image.fromarray(image)) for image in pixels], far > np.median(far)
+
+
+def test_the_graph_decides_as_the_evaluator_does(deciding):
+    folder, card, files, unfamiliar = deciding
+    signatures, rule = tf.saved_model.load(folder).signatures, DecisionRule.of(card)
+    for outputs in (
+        signatures["serving_default"](image_bytes=tf.constant(files)),
+        signatures["examples"](examples=tf.constant([example(file, 1) for file in files])),
+        signatures["classify"](
+            image=tf.stack([tf.io.decode_png(file) for file in files]).numpy() / np.float32(255)
+        ),
+    ):
+        assert set(outputs) == {"labels", "classes", "probabilities", "needs_review", "unfamiliar"}
+        probabilities = outputs["probabilities"].numpy()
+        is_unsure = rule.certainty(probabilities) < 0.6
+        np.testing.assert_array_equal(outputs["classes"], rule.labels(probabilities))
+        np.testing.assert_array_equal(outputs["unfamiliar"], unfamiliar)
+        np.testing.assert_array_equal(outputs["needs_review"], unfamiliar | is_unsure)
+        assert (outputs["classes"] != probabilities.argmax(axis=1)).numpy().any()
+        assert len(set(zip(is_unsure, unfamiliar, strict=True))) == 4
+
+
+def test_a_model_server_is_warmed_up_and_told_which_image_is_bad(deciding):
+    folder, _, files, _ = deciding
+    [record] = tf.data.TFRecordDataset(
+        f"{folder}/assets.extra/tf_serving_warmup_requests"
+    ).as_numpy_iterator()
+    request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def[
+            request.model_spec.signature_name
+        ]
+        labels, [(name, tensor)] = signature.outputs["labels"].name, request.inputs.items()
+        assert (
+            session.run(labels, {signature.inputs[name].name: tf.make_ndarray(tensor)})[0].decode() in CLASSES
+        )
+        huge = files[0][:16] + (20_000).to_bytes(4, "big") * 2 + files[0][24:]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Image 3 of the batch.*megapixels"):
+            session.run(labels, {signature.inputs[name].name: [*files[:3], huge, *files[3:]]})
+
+
+def test_any_kind_of_own_network_has_an_embedding():
+    class Subclassed(keras.Model):
+        def call(self, images):
+            return images[:, 0, 0]
+
+    sequential, images = tiny(16, 3, 3), np.ones((2, 16, 16, 3), np.float32)
+    pooled = keras.layers.GlobalAveragePooling2D()(
+        keras.layers.Conv2D(5, 1)(given := keras.Input((16, 16, 3)))
+    )
+    functional = keras.Model(given, keras.layers.Dense(3)(pooled))
+    wide = keras.Sequential([keras.layers.Conv2D(20, 1), keras.layers.Flatten(), keras.layers.Dense(3)])
+    for network, width in ((sequential, 7 * 7 * 4), (functional, 5), (Subclassed(), 3), (wide, 3)):
+        outputs = with_embeddings(network)(images)
+        np.testing.assert_allclose(outputs["logits"], network(images))
+        assert outputs["mean"].shape == (2, width)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from pipeline.cli import build_app
 from pipeline.cli.run import result_reply
 from pipeline.config import load_settings
 from pipeline.engines.local import run as local
-from pipeline.inference import predictor
+from pipeline.inference.inputs import files_under
 from tests import support
 
 
@@ -148,7 +148,7 @@ def test_predict_finds_the_files_that_ingest_would(tmp_path):
     (tmp_path / "new/linked").symlink_to(tmp_path / "elsewhere")
     os.mkfifo(tmp_path / "new/pipe")
     folder = str(tmp_path / "new")
-    assert list(predictor.files_under([folder])) == [f"{folder}/b.png", f"{folder}/linked/a.png"]
+    assert list(files_under([folder])) == [f"{folder}/b.png", f"{folder}/linked/a.png"]
 
 
 @pytest.mark.parametrize("flags", ["[--runner=DataflowRunner]", "[--runner=x, --runner, dataflow]"])

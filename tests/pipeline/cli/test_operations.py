@@ -1,12 +1,14 @@
 import datetime
 import os
 import pathlib
+import re
 
 import pytest
 
 from components.io.documents import now
 from components.registry.serving import served_model
 from components.runs import outcomes
+from pipeline.cli.run import result_reply
 from tests.support.made_up import LOSING, results
 
 
@@ -31,7 +33,7 @@ def test_status_counts_refusals_in_a_row_across_other_outcomes(deployment, opera
 def test_max_age_sets_the_exit_status(deployment, operate, monkeypatch):
     deployment.run()
     later = now() + datetime.timedelta(days=22)
-    monkeypatch.setattr("pipeline.cli.status.now", lambda: later)
+    monkeypatch.setattr("pipeline.status.now", lambda: later)
     assert operate("status")[1]["age_days"] == pytest.approx(22, abs=0.1)
     assert [operate("status", "--max-age", age)[0] for age in ("21d", "4w", "12h", "soon")] == [1, 0, 1, 2]
 
@@ -111,3 +113,14 @@ def test_status_leads_with_the_served_models_cautions(deployment, operate):
     assert ending.reason.startswith(caution) and caution in ending.warnings
     text = operate("status", as_json=False)[1]
     assert text.splitlines()[0].split(maxsplit=1) == ["Caution", caution] and text.count(caution) == 1
+
+
+def test_no_command_prints_a_names_line_breaks_or_control_codes(deployment, operate):
+    name = "a\nforged\x1b[2J"
+    scored = results({name: (0, 0, 0, 100), "dog": (400, 0, 0, 0), "cow": (400, 0, 0, 0)})
+    ending = deployment.run(scored)
+    deployment.run(scored)
+    operate("rollback", "--reason", "b\x1b[2J\rforged")
+    texts = [operate(command, as_json=False)[1] for command in ("status", "models")]
+    for text in (result_reply(ending).text, *texts):
+        assert r"a\nforged\x1b[2J" in text and not re.search("[\x1b\r]|^forged", text, re.M)

@@ -347,7 +347,7 @@ def test_a_misarranged_must_pass_folder_is_refused_before_training(tmp_path):
     (tmp_path / "loose.jpg").write_text("x")
     settings = Settings(data={"source": "photos"}, gate={"must_pass": tmp_path})
     with pytest.raises(InvalidError, match="has no class"):
-        run_key(settings, card([]).architecture, "")
+        run_key(settings, "training")
 
 
 def test_one_class_in_common_is_no_comparison():

@@ -5,6 +5,7 @@ from scipy import optimize, stats
 from benchmarks.gate_simulation import GROUPINGS, promotion_rates
 from components.evaluate.gate import statistics
 from components.evaluate.gate.statistics import Pairs, loss_p_value, lower_bound, smallest_margin, upper_bound
+from components.sampling import share_interval
 
 
 def score_from_the_likelihood(pairs, difference):
@@ -80,4 +81,4 @@ def test_in_simulation_the_promise_holds_for_related_images(grouping):
 @pytest.mark.parametrize(("right", "images"), [(0, 5), (1, 25), (97, 100), (10, 10)])
 def test_the_interval_of_a_share_matches_scipy(right, images):
     expected = stats.binomtest(right, images).proportion_ci(method="wilson")
-    assert statistics.share_interval(right / images, images) == pytest.approx(tuple(expected), abs=1e-9)
+    assert share_interval(right / images, images) == pytest.approx(tuple(expected), abs=1e-9)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from components.artifacts.dataset import Split
+from components.artifacts.dataset import Shard, Split
 from components.artifacts.model_card import Architecture
 from components.errors import EverlensError
 from components.io.arrays import save_arrays
@@ -14,8 +14,16 @@ from components.train.fit.loop import Interrupted
 from components.train.fit.optimizer import Optimizer
 from components.train.job_spec import Start
 from components.train.models.weights import weights_of
-from tests.support import CLASSES
-from tests.support.training import assert_same_arrays, make_job, resnet, training_of
+from tests.support import CLASSES, draw
+from tests.support.training import (
+    assert_same_arrays,
+    encode,
+    example,
+    make_job,
+    resnet,
+    training_of,
+    write_records,
+)
 
 
 def run(folder, **settings):
@@ -218,3 +226,17 @@ def test_an_overflow_skips_the_step_and_halves_the_loss_scale():
     assert (weight.numpy(), optimizer.loss_scale.numpy()) == (1, 2**14)
     optimizer.apply([optimizer.scaled(tf.constant([1.0]))], tf.constant(0.5))
     assert (weight.numpy(), optimizer.loss_scale.numpy()) == (0.5, 2**14)
+
+
+def test_the_sample_of_training_images_is_even_by_class_and_drawn_from_every_shard(tmp_path):
+    rng, labels = np.random.default_rng(0), [0] * 900 + [1] * 280 + [2] * 20
+    content, ids = encode(draw(0, rng, 16, colour=True)), rng.integers(0, 2**62, len(labels)).tolist()
+    examples = [example(content, label + 1, number) for label, number in zip(labels, ids, strict=True)]
+    shards = [
+        Shard(location=write_records(tmp_path / f"part-{at}", examples[at : at + 60]), count=60)
+        for at in range(0, 1200, 60)
+    ]
+    job = make_job(tmp_path, fields={"train": Split(shards=shards), "class_counts": [900, 280, 20]})
+    sample = training_of(job, tmp_path).score_training_sample(300)
+    assert np.bincount(sample.labels).tolist() == [pytest.approx(140, abs=25)] * 2 + [20]
+    assert {ids.index(number) // 60 for number in sample.ids} == set(range(20))

@@ -1,0 +1,134 @@
+"""`everlens serve` against the bare SavedModel, and under load while the served version changes."""
+
+import concurrent.futures
+import contextlib
+import http.client
+import itertools
+import pathlib
+import socket
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from benchmarks import command
+from benchmarks.speed.table import Row
+from benchmarks.speed.timing import Bench, Figures, alternate
+from components.io.root import Root
+from components.registry import publishing
+from components.train.environment import use_onednn
+
+_CLIENTS, _CHANGES, _SECONDS = 16, 10, 10
+
+
+def _ask(port: int, photos: list[bytes], stop: threading.Event) -> list[tuple[int, float]]:
+    """One client, on one connection. Gives each request's status and seconds."""
+    answers = []
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        for photo in itertools.takewhile(lambda _: not stop.is_set(), itertools.cycle(photos)):
+            began = time.perf_counter()
+            connection.request("POST", "/predict", photo)
+            (response := connection.getresponse()).read()
+            answers.append((response.status, time.perf_counter() - began))
+    return answers
+
+
+def _under_load(port: int, photos: list[bytes], clients: int, meanwhile: Callable[[], None]) -> Figures:
+    stop, began = threading.Event(), time.perf_counter()
+    with concurrent.futures.ThreadPoolExecutor(clients) as pool:
+        asked = pool.map(lambda number: _ask(port, photos[number::clients], stop), range(clients))
+        try:
+            meanwhile()
+        finally:
+            stop.set()
+        statuses, seconds = zip(*itertools.chain(*asked), strict=True)
+    if failed := sum(status != 200 for status in statuses):
+        raise RuntimeError(f"{failed} of {len(statuses)} requests failed.")
+    elapsed = time.perf_counter() - began
+    return {
+        "rate": len(statuses) / elapsed,
+        "ms": 1000 * statistics.median(seconds),
+        "requests": len(statuses),
+    }
+
+
+def _wait_for(port: int, version: int) -> None:
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        with (
+            contextlib.suppress(ConnectionError),
+            contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as asking,
+        ):
+            asking.request("GET", f"/v1/models/everlens/versions/{version}")
+            if asking.getresponse().status == 200:
+                return
+        time.sleep(0.2)
+    raise RuntimeError(f"The server never answered with version {version}.")
+
+
+def _change_versions(root: Root, port: int) -> None:
+    for change in range(_CHANGES):
+        event = (
+            publishing.rollback(root, 1, "bench")
+            if change % 2
+            else publishing.override(root, root.serving(1), "bench")
+        )
+        _wait_for(port, event.version)
+
+
+def _bare(model_dir: str, photos: list[bytes]) -> Callable[[int], Figures]:
+    use_onednn()
+    import tensorflow as tf
+
+    model = tf.saved_model.load(model_dir)
+
+    def timed(size: int) -> Figures:
+        seconds, waiting = list[float](), itertools.cycle(photos)
+        while sum(seconds) < _SECONDS:
+            batch, began = list(itertools.islice(waiting, size)), time.perf_counter()
+            model.signatures["serving_default"](tf.constant(batch))["labels"].numpy()
+            seconds.append(time.perf_counter() - began)
+        return {"rate": size * len(seconds) / sum(seconds), "ms": 1000 * statistics.median(seconds)}
+
+    model.signatures["serving_default"](tf.constant(photos[:1]))
+    return timed
+
+
+def rows_for(root: Root, photos: list[bytes], folder: pathlib.Path, turns: int) -> Iterator[Row]:
+    """`root` serves its version 1."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = command.start(folder, "serve", "--port", port, settings={"root": root.location})
+    try:
+        bare, pause = _bare(root.serving(1), photos), lambda: time.sleep(_SECONDS)
+        _wait_for(port, 1)
+        contenders = {
+            "many": lambda: _under_load(port, photos, _CLIENTS, pause),
+            "batched": lambda: bare(_CLIENTS),
+            "one": lambda: _under_load(port, photos, 1, pause),
+            "single": lambda: bare(1),
+        }
+        found = alternate(contenders, turns)
+        yield Row(
+            f"`serve`, {_CLIENTS} clients",
+            found["many"],
+            f"The SavedModel, batches of {_CLIENTS}",
+            found["batched"],
+            "rate",
+            0.8,
+        )
+        yield Row("`serve`, one client's median", found["one"], "A bare call", found["single"], "ms", 1 / 1.3)
+        changing = _under_load(port, photos, _CLIENTS, lambda: _change_versions(root, port))
+        work = (
+            f"Through {_CHANGES} promotions and rollbacks: none of {changing['requests']:,} requests failed"
+        )
+        yield Row(work, [changing], "With one version", found["many"], "rate")
+    finally:
+        server.terminate()
+        server.communicate()
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    bench.whole(bench.everlens(bench.data / "flowers", root := bench.new_folder()))
+    photos = [file.read_bytes() for file in sorted(bench.data.glob("flowers/*/*.jpg"))[::10]]
+    yield from rows_for(Root(str(root)), photos, bench.new_folder(), bench.turns)

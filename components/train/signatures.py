@@ -1,0 +1,95 @@
+"""The functions of an exported model: from image files, pixels or records to its answers."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from components.artifacts import records
+from components.artifacts.decisions import DecisionRule
+from components.artifacts.model_card import ModelCard
+from components.config import networks
+from components.images.in_graph import decode_file
+from components.images.in_graph_checks import checked_file
+from components.train.input import views
+from components.train.models.outputs import Outputs, with_embeddings
+
+# Each may be a whole photo in memory.
+_DECODED_AT_ONCE = 4
+
+
+def _decide(outputs: Outputs, card: ModelCard, references: tf.Variable | None) -> Outputs:
+    """As `components.artifacts.decisions` does in NumPy."""
+    rule, probabilities = DecisionRule.of(card), tf.nn.softmax(outputs["logits"] / card.temperature)
+    classes = tf.argmax(probabilities * rule.label_weights, -1)
+    chances = probabilities * rule.frequency_weights
+    certainty = tf.gather(chances, classes, batch_dims=1) / tf.reduce_sum(chances, -1)
+    unfamiliar = tf.zeros_like(classes, tf.bool)
+    if references is not None and card.decisions.largest_distance is not None:
+        similarities = tf.matmul(tf.math.l2_normalize(outputs["mean"], -1), references, transpose_b=True)
+        unfamiliar = 1 - tf.reduce_max(similarities, -1) > card.decisions.largest_distance
+    return {
+        "labels": tf.gather(card.classes, classes),
+        "classes": classes,
+        "probabilities": probabilities,
+        "needs_review": unfamiliar | (certainty < rule.least_certainty),
+        "unfamiliar": unfamiliar,
+    }
+
+
+def add_functions(
+    module: tf.Module, network: keras.Model, card: ModelCard
+) -> dict[str, Callable[..., Outputs]]:
+    """Gives the signatures. The module gets `embed`, for stored images, and `answer_and_embed`, for files."""
+    shown, outputs_of = card.architecture, with_embeddings(network)
+    shape = [*shown.shape, shown.channels]
+
+    def function(spec: tf.TensorSpec) -> Callable[[Callable[..., object]], Callable[..., Outputs]]:
+        return tf.function(input_signature=[spec], autograph=False)
+
+    @function(tf.TensorSpec([None, *shape], tf.float32))
+    def forward(pixels: tf.Tensor) -> Outputs:
+        return outputs_of((pixels - card.normalisation.mean) / card.normalisation.deviation)
+
+    def decide(outputs: Outputs) -> Outputs:
+        return _decide(outputs, card, getattr(module, "references", None))
+
+    def viewed(files: tf.Tensor, decoder: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        def decode(number: tf.Tensor) -> tf.Tensor:
+            return decoder(checked_file(tf.gather(files, number), number))
+
+        return tf.cast(
+            views.evaluation_views(tf.range(tf.size(files)), decode, shown, _DECODED_AT_ONCE), tf.float32
+        )
+
+    @function(tf.TensorSpec([None], tf.string))
+    def embed(encoded: tf.Tensor) -> Outputs:
+        return forward(viewed(encoded, views.decode))
+
+    @function(tf.TensorSpec([None], tf.string))
+    def answer_and_embed(files: tf.Tensor) -> Outputs:
+        outputs = forward(viewed(files, decode_file))
+        return decide(outputs) | {"embeddings": outputs["mean"]}
+
+    @function(tf.TensorSpec([None], tf.string, "image_bytes"))
+    def serving_default(image_bytes: tf.Tensor) -> Outputs:
+        return {
+            name: values for name, values in answer_and_embed(image_bytes).items() if name != "embeddings"
+        }
+
+    @function(tf.TensorSpec([None], tf.string, "examples"))
+    def from_examples(examples: tf.Tensor) -> Outputs:
+        features = tf.io.parse_example(examples, {records.ENCODED: tf.io.FixedLenFeature([], tf.string)})
+        return decide(embed(features[records.ENCODED]))
+
+    # Callers of `classify` may send squares to any model.
+    given = shape[:2] if shown.name == networks.MNIST else shape if shown.aspect == 1 else [None, None, 3]
+
+    @function(tf.TensorSpec([None, *given], tf.float32, "image"))
+    def classify(image: tf.Tensor) -> Outputs:
+        if shown.aspect != 1:
+            image = tf.image.resize(image, shown.shape, method="bicubic", antialias=True)
+        return decide(forward(tf.reshape(image, [-1, *shape]) * 255.0))
+
+    module.embed, module.answer_and_embed = embed, answer_and_embed
+    return {"serving_default": serving_default, "classify": classify, "examples": from_examples}

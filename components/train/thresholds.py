@@ -1,0 +1,87 @@
+"""Sets on held-out images which answers need review, and which images are unfamiliar."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from components.artifacts.decisions import Calibration, DecisionRule
+from components.artifacts.model_card import Decisions, ModelCard
+from components.config.decide import DecideSettings
+from components.io.wording import counted, percent
+from components.sampling import binomial_tail, design_effect
+
+UNFAMILIAR_SHARE = 0.02
+# The chance that the threshold which is chosen does not keep the target.
+RISK = 0.1
+# The shares of the images, the surest first, that are tried as the answered ones.
+_SHARES = (1, 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2)
+_ABOVE_ANY_CERTAINTY = 2.0
+
+
+def largest_distance(distances: np.ndarray, groups: np.ndarray) -> float | None:
+    """What all but `UNFAMILIAR_SHARE` of further images stay within. Those come a group at a time."""
+    is_known = np.isfinite(distances)
+    distances, count = np.sort(distances[is_known]), len(np.unique(groups[is_known]))
+    if count < 2:
+        return None
+    if (level := (1 - UNFAMILIAR_SHARE) * (count + 1) / count) <= 1:
+        return float(distances[math.ceil(level * len(distances)) - 1])
+    # Too few to have such a quantile, so this is the bound of a normal prediction interval.
+    reach = stdtrit(count - 1, 1 - UNFAMILIAR_SHARE) * distances.std(ddof=1) * math.sqrt(1 + 1 / count)
+    return float(max(distances[-1], distances.mean() + reach))
+
+
+def least_certainty(
+    certainty: np.ndarray, is_right: np.ndarray, groups: np.ndarray, target: float
+) -> float | None:
+    """The lowest that keeps the target, by a binomial test of each share with Bonferroni's correction."""
+    surest_first = np.sort(certainty)[::-1]
+    for share in _SHARES if len(certainty) else ():
+        threshold = surest_first[math.ceil(share * len(certainty)) - 1]
+        answered = certainty >= threshold
+        effect = design_effect(is_right[answered], groups[answered])
+        wrong, images = np.sum(answered & ~is_right) / effect, answered.sum() / effect
+        if binomial_tail(wrong, images, 1 - target) <= RISK / len(_SHARES):
+            return float(threshold)
+    return None
+
+
+def _shortfall(target: float, is_right: np.ndarray, groups: np.ndarray) -> str:
+    needed = math.ceil(math.log(RISK / len(_SHARES)) / math.log(target))
+    images = counted(len(is_right), "held-out image")
+    unrelated = len(is_right) / design_effect(is_right, groups)
+    if round(unrelated) < len(is_right):
+        images += f", which tell as much as {unrelated:,.0f} unrelated ones"
+    cause = "There is too little data to show that any answers keep"
+    if unrelated >= needed:
+        cause = "Not even the surest answers can be shown to keep"
+    return (
+        f"Every answer is marked needs_review. {cause} decide.target_accuracy, {percent(target)}. That takes "
+        f"{needed:,} right answers and no wrong one, or more with some wrong, and there are {images}. "
+        "Add images, or lower the target."
+    )
+
+
+def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibration | None) -> ModelCard:
+    decisions = Decisions(
+        costs=decide.costs_among(card.classes),
+        target_accuracy=decide.target_accuracy,
+        largest_distance=held_out and largest_distance(held_out.distances, held_out.groups),
+    )
+    card = card.model_copy(update={"decisions": decisions})
+    if decide.target_accuracy is None:
+        return card
+    certainty, is_right, groups = np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int64)
+    if held_out:
+        # The others need review whatever the threshold.
+        familiar = held_out.distances <= (
+            math.inf if decisions.largest_distance is None else decisions.largest_distance
+        )
+        rule, probabilities = DecisionRule.of(card), held_out.probabilities[familiar]
+        certainty, groups = rule.certainty(probabilities), held_out.groups[familiar]
+        is_right = rule.labels(probabilities) == held_out.labels[familiar]
+    threshold = least_certainty(certainty, is_right, groups, decide.target_accuracy)
+    decisions.least_certainty = _ABOVE_ANY_CERTAINTY if threshold is None else threshold
+    decisions.shortfall = _shortfall(decide.target_accuracy, is_right, groups) if threshold is None else ""
+    return card

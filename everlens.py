@@ -1,0 +1,32 @@
+"""Everlens in Python. docs/python.md is the guide.
+
+Example:
+    project = everlens.Project(source="photos", root="out")
+    project.run()
+    project.predict(["a.jpg"])[0].label
+"""
+
+from components.artifacts.result import RunResult
+from components.errors import EverlensError, InvalidError
+from pipeline.check.result import CheckResult
+from pipeline.inference.model import Model, load
+from pipeline.inference.predictor import Prediction
+from pipeline.inference.results import EvaluationResult, ExportResult
+from pipeline.project import Project, RunError
+from pipeline.status import HistoryEntry, Status
+
+__all__ = [
+    "CheckResult",
+    "EvaluationResult",
+    "EverlensError",
+    "ExportResult",
+    "HistoryEntry",
+    "InvalidError",
+    "Model",
+    "Prediction",
+    "Project",
+    "RunError",
+    "RunResult",
+    "Status",
+    "load",
+]

@@ -1,0 +1,30 @@
+"""What a check gives. The module is light, so that `import everlens` is."""
+
+from typing import Any, Literal
+
+import pydantic
+
+
+class CheckResult(pydantic.BaseModel):
+    """The fields of `everlens check --json`.
+
+    Example: `project.check().classes["crack"]`.
+    """
+
+    outcome: Literal["ok", "accepted", "bad-data"]
+    reason: str
+    # Counts of files.
+    seen: int
+    used: int
+    duplicates: int
+    ignored: int
+    rejected: int
+    # Counts of images.
+    classes: dict[str, int]
+    splits: dict[str, int]
+    retired: int
+    smallest_margin: float
+    groups: dict[str, Any]
+    encodings: list[str]
+    warnings: list[str]
+    report: str

@@ -1,0 +1,38 @@
+"""`everlens export`."""
+
+import enum
+from typing import Annotated
+
+import typer
+
+from components.io.wording import counted, percent, points, printable
+from pipeline.cli.command import Invocation, Reply, Version
+from pipeline.cli.demo import invocation_to_read
+
+
+class Format(str, enum.Enum):
+    onnx = "onnx"
+    litert = "litert"
+
+
+def export(
+    invocation: Invocation,
+    format: Annotated[Format, typer.Option(help="The runtime that the file is for.")],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")],
+    version: Version = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Store the weights in 8 bits.")] = False,
+) -> Reply:
+    """Write a model for ONNX Runtime or LiteRT, once it has been tried there."""
+    done = (
+        invocation_to_read(invocation)
+        .project()
+        .export(output, format=format.value, version=version, int8=int8)
+    )
+    text = (
+        f"Wrote version {done.version} to {printable(done.file)} ({done.bytes / 1e6:,.1f} MB).\n"
+        f"On {counted(done.images, 'test image')} it agrees with the SavedModel on "
+        f"{percent(done.agreement)}. Its accuracy is {percent(done.accuracy)}, "
+        f"against {percent(done.saved_model_accuracy)}: "
+        f"{points(done.accuracy - done.saved_model_accuracy)} points."
+    )
+    return Reply(done.model_dump(mode="json"), text)

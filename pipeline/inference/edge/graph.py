@@ -1,0 +1,65 @@
+"""The part of a model that other runtimes get: from the pixels of its view to its probabilities."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from components.artifacts.decisions import DecisionRule
+from components.artifacts.model_card import Architecture, ModelCard
+from components.train.export import exported_network
+from components.train.fit.fused_kernels import FusedKernels
+from components.train.input import views
+from components.train.models.layers import timm_layers
+
+INPUT, OUTPUT = "image", "probabilities"
+# Runs a converted file on a batch of pixels.
+Runtime = Callable[[np.ndarray], np.ndarray]
+
+
+class _PortableKernels(FusedKernels):
+    def gelu(self, features: tf.Tensor) -> tf.Tensor:
+        """TensorFlow's own uses erfc. Both converters know this form, and fuse it."""
+        return 0.5 * features * (1 + tf.math.erf(features * 2**-0.5))
+
+
+def portable_module(model_dir: str) -> tf.Module:
+    """Its function is `classify`."""
+    card, network = ModelCard.of(model_dir), exported_network(model_dir)
+    for layer in timm_layers(network):
+        layer.kernels = _PortableKernels()
+    shown, normalisation = card.architecture, card.normalisation
+
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, *shown.shape, shown.channels], tf.uint8, INPUT)],
+        autograph=False,
+    )
+    def classify(image: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = (tf.cast(image, tf.float32) - normalisation.mean) / normalisation.deviation
+        return {OUTPUT: tf.nn.softmax(network(features, training=False) / card.temperature)}
+
+    module = tf.Module()
+    module.classify, module.state = classify, [variable.value for variable in network.variables]
+    return module
+
+
+def viewer(shown: Architecture) -> Callable[[list[bytes]], np.ndarray]:
+    """Gives the pixels that the network is shown of stored images."""
+    view = tf.function(
+        lambda encoded: views.evaluation_views(encoded, views.decode, shown, parallel_images=4),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+    )
+    return lambda contents: view(tf.constant(contents)).numpy()
+
+
+def metadata(card: ModelCard, version: int | None) -> dict[str, str]:
+    shown = card.architecture
+    return {
+        "labels": json.dumps(card.classes),
+        "image_size": str(shown.image_size),
+        "view": shown.view,
+        "crop_fraction": str(shown.crop_fraction if shown.view == "crop" else 1.0),
+        "label_weights": json.dumps(DecisionRule.of(card).label_weights.tolist()),
+        "version": str(version),
+    }

@@ -1,0 +1,41 @@
+"""Converts to ONNX, and runs the result in ONNX Runtime."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import onnxruntime
+import tf2onnx
+from onnxruntime import quantization
+
+from pipeline.inference.edge.graph import INPUT, OUTPUT, Runtime
+
+_OPSET = 17
+
+
+def write(module: Any, metadata: Mapping[str, str], file: str, *, int8: bool) -> None:
+    model, _ = tf2onnx.convert.from_function(module.classify, module.classify.input_signature, opset=_OPSET)
+    if int8:
+        onnx.save(model, whole := os.path.join(os.path.dirname(file), "float.onnx"))
+        # A depthwise kernel is a small part of the weights, and does not bear one scale for all its channels.
+        depthwise = [
+            node.name
+            for node in model.graph.node
+            if any(it.name == "group" and it.i > 1 for it in node.attribute)
+        ]
+        quantization.quantize_dynamic(
+            whole,
+            file,
+            weight_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            nodes_to_exclude=depthwise,
+        )
+        model = onnx.load(file)
+    onnx.helper.set_model_props(model, dict(metadata))
+    onnx.save(model, file)
+
+
+def runtime(file: str) -> Runtime:
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run([OUTPUT], {INPUT: pixels})[0]

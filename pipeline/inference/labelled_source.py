@@ -1,0 +1,95 @@
+"""Reads any labelled source as ingest would, and finds which of its images a model has learnt."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import ledger
+from components.artifacts.catalog import CatalogEntry
+from components.artifacts.dataset import REJECTED
+from components.artifacts.ledger import Ledger
+from components.config.data import DataSettings
+from components.errors import InvalidError
+from components.ingest import accounting
+from components.ingest.splits.nearest_training import nearest_training
+from components.ingest.store import packs
+from components.ingest.store.index import Index
+from components.ingest.tasks import Runner
+from components.io import tables
+from components.io.root import Root
+from components.io.text import TextDecoder, UndecodableText
+from components.sources import listing
+from components.sources.detect import find_source
+from components.sources.rescan import rescan
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelledImages:
+    # One for each picture that the model has not learnt.
+    entries: dict[int, CatalogEntry]
+    # Those that it has, or of which it has learnt a near-duplicate.
+    seen: int
+    # The entries that show the same object as an image that it has learnt, or are of its group.
+    related: int
+    # Each file's path, and why.
+    rejected: list[tuple[str, str]]
+    index: Index
+
+
+def _account(
+    data: DataSettings, root: Root, accepted: Ledger | None, index: Index, short_side: int, runner: Runner
+) -> tuple[accounting.Account, pa.Table]:
+    try:
+        source = find_source(data.source, root.location, TextDecoder(data.encoding))
+        surveyed, files = rescan(source, data, root, None, "")
+    except (InvalidError, UndecodableText) as error:
+        raise InvalidError(
+            str(error).replace("data.source: ", "").replace("set data.source to", "name")
+        ) from None
+    files = listing.with_group_numbers(listing.labelled(files, data), surveyed.folder, data)
+    packs.decode_new(
+        tables.where(files, tables.equals(files, "status", "")), surveyed, index, short_side, runner
+    )
+    account = accounting.account(files, index.usable_facts(short_side), accepted, data)
+    return account, accounting.build_catalog(account, surveyed.folder)
+
+
+def read_labelled(
+    data: DataSettings,
+    root: Root,
+    accepted: Ledger | None,
+    ledger_rows: int,
+    *,
+    short_side: int,
+    scratch: str,
+    runner: Runner,
+) -> LabelledImages:
+    """The model was trained when the `accepted` ledger had that many rows. The root is only read."""
+    index = Index.load(Root(scratch))
+    account, catalog = _account(data, root, accepted, index, short_side, runner)
+    pictures, clusters = account.proposed.pictures, account.ties.clusters
+    is_rejected, picture = tables.equals(catalog, "status", REJECTED), tables.column(catalog, "picture")
+    rows = np.flatnonzero((picture >= 0) & ~is_rejected)
+    rows = rows[np.sort(np.unique(picture[rows], return_index=True)[1])]
+
+    learnt = np.isin(tables.column(pictures, "split"), (ledger.TRAIN, ledger.VALIDATION))
+    learnt[ledger_rows:], family = False, tables.column(pictures, "family")
+    is_seen = np.isin(family[picture[rows]], family[learnt])
+    rows, is_scored = rows[~is_seen], np.zeros(len(pictures), bool)
+    is_scored[picture[rows]] = True
+    is_compared = is_scored | (learnt & ledger.thumbnails(pictures).any(axis=(1, 2)))
+    splits = np.where(learnt, ledger.TRAIN, ledger.TEST).astype(np.int8)
+    _, similarities = nearest_training(tables.with_columns(pictures, live=is_compared, split=splits))
+
+    listed = tables.rows(catalog.take(rows), "id", "label", "path", "is_file", "cluster", "picture")
+    return LabelledImages(
+        entries={
+            image: CatalogEntry(image, label, path, is_file, 0, cluster, similarity=similarities[row])
+            for image, label, path, is_file, cluster, row in listed
+        },
+        seen=int(is_seen.sum()),
+        related=int(np.isin(clusters[is_scored], clusters[learnt]).sum()),
+        rejected=list(tables.rows(catalog.filter(is_rejected), "path", "reason")),
+        index=index,
+    )

@@ -1,0 +1,56 @@
+"""What `evaluate` and `export` give. The module is light, so that `import everlens` is."""
+
+from typing import Literal
+
+import pydantic
+
+EdgeFormat = Literal["onnx", "litert"]
+
+
+class EvaluationResult(pydantic.BaseModel):
+    """The fields of `everlens evaluate --json`. The figures are None if no image was left to score.
+
+    Example: `project.evaluate("last-week").recall["crack"]`.
+    """
+
+    version: int
+    reason: str
+    # Those that were scored, those left out because the model has learnt them, and unusable files.
+    images: int = 0
+    # None if the root no longer has the ledger that would tell.
+    seen_in_training: int | None = None
+    rejected: int = 0
+    # Those among `images` that show the same object as a training image.
+    related_to_training: int | None = None
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    recall: dict[str, float] = {}
+    cost: float | None = None
+    answered_share: float | None = None
+    answered_accuracy: float | None = None
+    unfamiliar_share: float | None = None
+    # The other version, its accuracy, and the images that only one of the two gets right.
+    against: int | None = None
+    against_accuracy: float | None = None
+    gained: int | None = None
+    lost: int | None = None
+    report: str | None = None
+    warnings: list[str] = []
+
+
+class ExportResult(pydantic.BaseModel):
+    """The fields of `everlens export --json`.
+
+    Example: `project.export("model.onnx", format="onnx").agreement`.
+    """
+
+    file: str
+    bytes: int
+    version: int
+    format: EdgeFormat
+    int8: bool
+    # The test images that it was run on, and the share on which it gives the SavedModel's label.
+    images: int
+    agreement: float
+    accuracy: float
+    saved_model_accuracy: float

@@ -1,0 +1,60 @@
+"""Binds the port, loads the model and runs Uvicorn until it is told to stop."""
+
+import contextlib
+import logging
+import socket
+import threading
+
+import uvicorn
+
+from components.errors import InvalidError
+from components.io.processes import silenced
+from components.io.root import Root
+from components.registry.serving import published_model
+from pipeline.engines.local.supervisor import termination_as_interrupt
+from pipeline.inference.server.follower import Follower
+from pipeline.inference.server.limits import Limits
+
+_log = logging.getLogger("everlens.serve")
+# Less than the 30 that Kubernetes gives a pod.
+_SHUTDOWN_SECONDS = 20
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    if not host.strip():
+        raise InvalidError("--host is empty. To listen on every address, give 0.0.0.0.")
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except (OSError, TypeError) as error:
+        listener.close()
+        raise InvalidError(
+            f"Cannot listen on {host!r}, port {port}: {error}. Choose another --host or --port."
+        ) from None
+    return listener
+
+
+def serve(root: Root, name: str, host: str, port: int, limits: Limits) -> int | None:
+    """Gives the version that it served last. The port opens only once a model has answered."""
+    published_model(root)
+    with _bound(host, port) as listener:
+        with silenced():
+            follower = Follower(root)
+        from pipeline.inference.server.app import Server  # It imports TensorFlow, which the follower sets up.
+
+        app = Server(follower, name, limits).app
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+        )
+        threading.Thread(target=follower.follow, daemon=True).start()
+        listener.listen(config.backlog)
+        address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _log.info("Serving version %s at http://%s/", follower.predictor.version, address)
+        if follower.predictor.limitation:
+            _log.warning(follower.predictor.limitation)
+        # Uvicorn finishes the requests in hand, and then raises the signal again.
+        with contextlib.suppress(KeyboardInterrupt), termination_as_interrupt():
+            uvicorn.Server(config).run([listener])
+        follower.stopped.set()
+    return follower.predictor.version

@@ -1,0 +1,60 @@
+"""Prometheus's figures. Those on labels and unfamiliar images show drift before any new labels arrive."""
+
+import collections
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import prometheus_client as prometheus
+
+from pipeline.inference.predictor import Prediction
+from pipeline.inference.server.follower import Follower
+
+_RECENT_IMAGES = 1000
+
+
+class Metrics:
+    def __init__(self, follower: Follower, queue_length: Callable[[], int]) -> None:
+        self._registry = prometheus.CollectorRegistry()
+        self._recent = collections.deque[bool](maxlen=_RECENT_IMAGES)
+        own: dict[str, Any] = {"namespace": "everlens", "registry": self._registry}
+        self._requests = prometheus.Counter(
+            "requests", "Requests for predictions.", ["route", "status"], **own
+        )
+        self._seconds = prometheus.Histogram("request_seconds", "Their latency.", ["route"], **own)
+        self._labels = prometheus.Counter("predictions", "Answers, by their label.", ["label"], **own)
+        self._unfamiliar = prometheus.Counter("unfamiliar", "Images far from the training data.", **own)
+        self._reviews = prometheus.Counter("needs_review", "Answers that need review.", **own)
+        self._unreadable = prometheus.Counter("unreadable", "Images that got no answer.", **own)
+        gauges: list[tuple[str, str, Callable[[], float]]] = [
+            ("unfamiliar_share", f"Among the last {_RECENT_IMAGES:,} images.", self._unfamiliar_share),
+            ("model_version", "The version that answers.", lambda: follower.predictor.version or 0),
+            (
+                "follow_error",
+                "1 while the root's served version cannot be loaded.",
+                lambda: bool(follower.problem),
+            ),
+            ("queue_length", "Requests in hand.", queue_length),
+        ]
+        for name, meaning, read in gauges:
+            prometheus.Gauge(name, meaning, **own).set_function(read)
+
+    def _unfamiliar_share(self) -> float:
+        return sum(self._recent) / len(self._recent) if self._recent else float("nan")
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def count_predictions(self, predictions: Iterable[Prediction]) -> None:
+        for prediction in predictions:
+            if prediction.error:
+                self._unreadable.inc()
+                continue
+            self._labels.labels(prediction.label).inc()
+            self._reviews.inc(prediction.needs_review)
+            if prediction.unfamiliar is not None:
+                self._unfamiliar.inc(prediction.unfamiliar)
+                self._recent.append(prediction.unfamiliar)
+
+    def page(self) -> bytes:
+        return prometheus.generate_latest(self._registry)

@@ -1,0 +1,114 @@
+"""The messages of TF Serving's REST protocol. A malformed one raises ValueError."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf import json_format, message
+from tensorflow.core.protobuf import saved_model_pb2
+
+from components.artifacts import records
+from components.io.record_files import parse_example
+from pipeline.inference.inputs import Upload
+from pipeline.inference.predictor import Prediction, Predictor
+from pipeline.inference.server.limits import MOST_IMAGES
+
+DEFAULT_SIGNATURE = "serving_default"
+_INPUTS = {DEFAULT_SIGNATURE: "image_bytes", "classify": "image", "examples": "examples"}
+
+
+class PredictRequest(NamedTuple):
+    # Files, or for `classify` pixels.
+    images: list[Upload] | np.ndarray
+    # Whether they came as `instances`, and not as `inputs`.
+    by_row: bool
+
+
+def parse_request(body: bytes) -> PredictRequest:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The body is not JSON ({error}). To send a bare image, use POST /predict") from None
+    if not isinstance(fields, dict) or ("instances" in fields) == ("inputs" in fields):
+        raise ValueError(
+            'The body needs either "instances" or "inputs", such as {"instances": [{"b64": "..."}]}'
+        )
+    signature = fields.get("signature_name") or DEFAULT_SIGNATURE
+    if not isinstance(signature, str) or signature not in _INPUTS:
+        raise ValueError(f"signature_name must be one of {', '.join(_INPUTS)}")
+
+    def unnamed(value: Any) -> Any:
+        return value.get(_INPUTS[signature], value) if isinstance(value, dict) else value
+
+    values = fields["instances"] if "instances" in fields else unnamed(fields["inputs"])
+    if not isinstance(values, list) or not values:
+        raise ValueError(f"The input {_INPUTS[signature]} must be a list, with one entry for each image")
+    values = list(map(unnamed, values))
+    if signature == "classify":
+        return PredictRequest(np.array(values, np.float32), "instances" in fields)
+    return PredictRequest(
+        [_as_file(value, signature) for value in values[: MOST_IMAGES + 1]], "instances" in fields
+    )
+
+
+def _as_file(value: Any, signature: str) -> Upload:
+    if not (isinstance(value, dict) and isinstance(text := value.get("b64"), str)):
+        return Upload(None, error='it is not of the form {"b64": "..."}')
+    try:
+        text = "".join(text.split()).rstrip("=")
+        content = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        return Upload(None, error="it is not Base64")
+    if signature == DEFAULT_SIGNATURE:
+        return Upload(None, content)
+    try:
+        return Upload(None, parse_example(content).features.feature[records.ENCODED].bytes_list.value[0])
+    except (message.DecodeError, IndexError):
+        return Upload(None, error=f"it is no tf.Example with the feature {records.ENCODED}")
+
+
+def _outputs(prediction: Prediction) -> dict[str, Any]:
+    if prediction.error or prediction.label is None:
+        return {"error": prediction.error}
+    return {
+        "labels": prediction.label,
+        "classes": list(prediction.probabilities).index(prediction.label),
+        "probabilities": list(prediction.probabilities.values()),
+        "needs_review": prediction.needs_review,
+        "unfamiliar": prediction.unfamiliar,
+    }
+
+
+def predict_response(request: PredictRequest, predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """TF Serving fails a whole request for one bad image. Here that happens only if none is good."""
+    if all(prediction.error for prediction in predictions):
+        raise ValueError(f"Image 0 of the batch is refused: {predictions[0].error}")
+    rows = list(map(_outputs, predictions))
+    if request.by_row:
+        return {"predictions": rows}
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {"outputs": {name: [row.get(name) for row in rows] for name in names}}
+
+
+def status_response(predictor: Predictor) -> dict[str, Any]:
+    status = {"error_code": "OK", "error_message": ""}
+    return {
+        "model_version_status": [{"version": str(predictor.version), "state": "AVAILABLE", "status": status}]
+    }
+
+
+def metadata_response(predictor: Predictor, name: str) -> dict[str, Any]:
+    signatures = {
+        key: json_format.MessageToDict(
+            signature, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        for key, signature in saved_model_pb2.SavedModel.FromString(predictor.graph)
+        .meta_graphs[0]
+        .signature_def.items()
+    }
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(predictor.version)},
+        "metadata": {"signature_def": {"signature_def": signatures}},
+    }

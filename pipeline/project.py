@@ -1,0 +1,207 @@
+"""One project in Python, which the commands call too. Heavy libraries load only when they are needed."""
+
+import datetime
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from components.artifacts.result import RunResult
+from components.config.section import absolute
+from components.errors import EverlensError, InvalidError
+from components.io.root import Root
+from components.registry import publishing, serving
+from components.settings import Settings
+from pipeline.check.result import CheckResult
+from pipeline.config import load_settings, output_location
+from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult
+from pipeline.status import HistoryEntry, Status, status_of
+from pipeline.terminal import run_with_bar
+
+if TYPE_CHECKING:
+    from pipeline.inference.inputs import ImageLike
+    from pipeline.inference.model import Model
+    from pipeline.inference.predictor import Prediction
+
+Path = str | os.PathLike[str]
+
+
+class RunError(EverlensError):
+    """A run ended as `failed` or `invalid`. Its `result` is what the history holds.
+
+    Example: `except everlens.RunError as error: print(error.result.run)`.
+    """
+
+    def __init__(self, result: RunResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.result.reason
+
+
+class _InvalidRunError(RunError, InvalidError):
+    """The configuration turned out to be at fault."""
+
+
+class InterruptedRun(KeyboardInterrupt):
+    """Raised once the run has saved its place, so that Ctrl-C still ends a caller's loop."""
+
+    def __init__(self, result: RunResult) -> None:
+        super().__init__(result.reason)
+        self.result = result
+
+
+def _checked_reason(reason: str) -> str:
+    if not reason.strip():
+        raise InvalidError("The reason is empty. Say why with --reason, for whoever reads the history later.")
+    return reason.strip().encode(errors="replace").decode()
+
+
+class Project:
+    """A source, a root and their settings. A mistake in them raises InvalidError.
+
+    Args:
+        config: A configuration file. By default ./everlens.yaml, unless `source` is given.
+        source, root: In place of `data.source` and `root`. Reading a root takes no source.
+        overrides: Texts such as "train.epochs=3", as `--set` takes them.
+        sections: Other keys, as in the file. They are merged into its own.
+    Example:
+        Project(source="photos", root="out", decide={"costs": {"crack": 20}}).run()
+    """
+
+    def __init__(
+        self,
+        config: Path | None = None,
+        *,
+        source: Path | None = None,
+        root: Path | None = None,
+        overrides: Sequence[str] = (),
+        **sections: Any,
+    ) -> None:
+        if source is not None:
+            sections["data"] = {**sections.get("data", {}), "source": source}
+        if root is not None:
+            sections["root"] = root
+        file = None if config is None else os.fspath(config)
+        self._settings = load_settings(file, overrides, needs_source=False, values=sections)
+        self._no_source: InvalidError | None = None
+        try:
+            load_settings(file, overrides, values=sections)
+        except InvalidError as error:
+            self._no_source = error
+        self._root, self._loaded = Root(self._settings.root), dict[int, "Model"]()
+        self.root, self.name = self._settings.root, self._settings.name
+
+    def _with_source(self) -> Settings:
+        if self._no_source:
+            raise self._no_source
+        return self._settings
+
+    def run(self, *, force: bool = False) -> RunResult:
+        """Runs the pipeline on this machine. With `force`, it trains even if nothing changed.
+
+        A refusal, such as `rejected` or `bad-data`, is a result. A failure raises RunError.
+        Example: `project.run().outcome`.
+        """
+        from pipeline.engines.local import run as local
+
+        result = local.run(self._with_source(), force=force)
+        if result.reason == local.INTERRUPTED:
+            raise InterruptedRun(result)
+        if result.outcome in ("failed", "invalid"):
+            raise (RunError if result.outcome == "failed" else _InvalidRunError)(result)
+        return result
+
+    def check(self, *, accept: bool = False, list_file: Path | None = None) -> CheckResult:
+        """Reads the data and trains nothing. `accept` lets runs go on, and `list_file` names a CSV.
+
+        Example: `project.check().outcome`.
+        """
+        from pipeline.check.summary import check_data
+        from pipeline.engines.local.lock import exclusive_use
+
+        settings = self._with_source()
+        location = None if list_file is None else output_location(list_file, "--list", settings)
+        with exclusive_use(self._root):
+            return CheckResult(**check_data(settings, run_with_bar, accept=accept, list_file=location))
+
+    def status(self, *, max_age: datetime.timedelta | None = None) -> Status:
+        """What is served, which is `stale` beyond `max_age`. Example: `project.status().version`."""
+        return status_of(self._root, max_age)
+
+    def models(self) -> list[HistoryEntry]:
+        """The history of the served model, the oldest entry first. Example: `project.models()[-1].reason`."""
+        events = list(serving.history(self._root).newest_first())
+        return [HistoryEntry.of(self._root, event) for event in reversed(events)]
+
+    def model(self, version: int | None = None) -> "Model":
+        """That `version`, or else the one that is served now. Example: `project.model().classes`."""
+        from pipeline.inference.model import Model
+        from pipeline.inference.predictor import Predictor
+
+        number, model_dir = serving.published_model(self._root, version)
+        if number not in self._loaded:
+            self._loaded = {number: Model(Predictor(model_dir, number))}
+        return self._loaded[number]
+
+    def predict(
+        self, images: "ImageLike | Iterable[ImageLike]", *, version: int | None = None
+    ) -> "list[Prediction]":
+        """As that `version`'s `predict` on the `images`. Example: `project.predict("a.jpg")[0].label`."""
+        return self.model(version).predict(images)
+
+    def evaluate(
+        self,
+        source: Path,
+        *,
+        version: int | None = None,
+        against: int | None = None,
+        report: Path | None = None,
+    ) -> EvaluationResult:
+        """Scores a `version` on a labelled `source`, alone or `against` another. `report` names the page.
+
+        Example: `project.evaluate("last-week", against=3).lost`.
+        """
+        from pipeline.inference.evaluate import evaluate
+
+        if not os.fspath(source).strip():
+            raise InvalidError("The source is empty. Name a folder of class folders, or a manifest.")
+        data = self._settings.data.model_copy(update={"source": absolute(source)})
+        settings = self._settings.model_copy(update={"data": data})
+        for each in (self._settings, settings):
+            location = None if report is None else output_location(report, "-o", each)
+        return evaluate(settings, version, against, location, run_with_bar)
+
+    def export(
+        self, file: Path, *, format: EdgeFormat, version: int | None = None, int8: bool = False
+    ) -> ExportResult:
+        """Writes a `version` to a `file` in the `format` onnx or litert, with `int8` weights if asked.
+
+        Example: `project.export("model.onnx", format="onnx")`.
+        """
+        from pipeline.inference.edge.export import export
+
+        return export(
+            self._settings, output_location(file, "-o", self._settings), format, version, int8, run_with_bar
+        )
+
+    def rollback(self, reason: str, *, to: int | None = None) -> HistoryEntry:
+        """Serves the model before, or version `to`, and holds publishing. The history keeps the `reason`.
+
+        Example: `project.rollback("night shots are misread")`.
+        """
+        return HistoryEntry.of(self._root, publishing.rollback(self._root, to, _checked_reason(reason)))
+
+    def release(self, reason: str = "The hold was lifted.") -> HistoryEntry | None:
+        """Lifts the hold, for that `reason`. None if there was none. Example: `project.release()`."""
+        event = publishing.release(self._root, _checked_reason(reason))
+        return HistoryEntry.of(self._root, event) if event else None
+
+    def promote(self, run: str, reason: str) -> RunResult:
+        """Serves the candidate that a `run` refused, for that `reason`.
+
+        Example: `project.promote(result.run, "it is faster")`.
+        """
+        from components.push import ending
+
+        return ending.promote(self._root, run, _checked_reason(reason))

@@ -1,0 +1,126 @@
+"""What a root serves, and how that came about."""
+
+import datetime
+import itertools
+
+import pydantic
+
+from components.artifacts.model_card import ModelCard
+from components.artifacts.result import REFUSALS, RunResult
+from components.config import networks
+from components.config.networks import SMALL_IMAGE_SIZE
+from components.io import storage
+from components.io.documents import now
+from components.io.root import Root
+from components.registry import serving
+from components.registry.serving import Action, Event
+from components.registry.versions import VersionRecord
+from components.runs import outcomes
+
+# Data that has grown this many times may well favour another network.
+_GROWTH = 4
+_EFFORTS = ("fast", "auto", "thorough")
+
+
+class Status(pydantic.BaseModel):
+    """The fields of `everlens status --json`.
+
+    Example: `project.status(max_age=datetime.timedelta(days=21)).stale`.
+    """
+
+    version: int | None = None
+    model_dir: str | None = None
+    classes: list[str] = []
+    cautions: list[str] = []
+    model: str | None = None
+    better_default: str | None = None
+    age_days: float | None = None
+    # The run that trained the served model, and its accuracy then.
+    run: str | None = None
+    accuracy: float | None = None
+    stale: bool
+    refused_in_a_row: int
+    held: bool = False
+    last_run: RunResult | None
+
+    model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
+
+
+class HistoryEntry(pydantic.BaseModel):
+    """One change of the served model, as `everlens models --json` lists it.
+
+    Example: `[entry.version for entry in project.models()]`.
+    """
+
+    action: Action
+    reason: str
+    version: int
+    run: str | None
+    accuracy: float | None
+    restored: int | None
+    anchor: int
+    held: bool
+    time: datetime.datetime
+    # None once `clean` has removed it.
+    model_dir: str | None
+
+    model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
+
+    @classmethod
+    def of(cls, root: Root, event: Event) -> "HistoryEntry":
+        model_dir = serving.waiting_folder(root, event) or root.serving(event.version)
+        return cls(**dict(event), model_dir=model_dir if storage.is_folder(model_dir) else None)
+
+
+def _refused_in_a_row(root: Root) -> int:
+    """Runs that failed or had nothing to do neither count nor end the row."""
+    since = itertools.takewhile(
+        lambda run: run.outcome != "promoted", outcomes.run_history(root).newest_first()
+    )
+    return sum(run.outcome in REFUSALS for run in since)
+
+
+def _better_default(card: ModelCard, record: VersionRecord) -> str | None:
+    """Only for a network that `auto` chose. The digit network is still its choice for such images."""
+    model = record.configuration.get("model", {})
+    is_automatic = model.get("name", "auto") == model.get("weights", "auto") == "auto" and not model.get(
+        "mean"
+    )
+    size, shown = model.get("image_size", "auto"), card.architecture
+    if not is_automatic or shown.name == networks.MNIST or (size != "auto" and size <= SMALL_IMAGE_SIZE):
+        return None
+    if not card.searched_images:
+        reason = "A new root would now search among stronger pretrained networks."
+    elif _EFFORTS.index(record.configuration["train"]["effort"]) > _EFFORTS.index(card.effort):
+        reason = f"This network was chosen with less effort ({card.effort}) than train.effort now allows."
+    elif card.images >= _GROWTH * card.searched_images:
+        reason = (
+            f"This network was chosen on {card.searched_images:,} images, and there are {card.images:,} now."
+        )
+    else:
+        return None
+    return f"{reason} `everlens run --set model.keep_network=false` searches, and the gate decides."
+
+
+def status_of(root: Root, max_age: datetime.timedelta | None) -> Status:
+    served = serving.served_model(root)
+    _, last = outcomes.run_history(root).head()
+    status = Status(stale=max_age is not None, refused_in_a_row=_refused_in_a_row(root), last_run=last)
+    if served is None:
+        return status
+    record, card = VersionRecord.of(served.model_dir), ModelCard.of(served.model_dir)
+    age = now() - record.trained
+    of_model = {
+        "version": served.version,
+        "model_dir": served.model_dir,
+        "classes": record.labels,
+        "cautions": record.cautions,
+        "model": card.architecture.describe(),
+        "better_default": _better_default(card, record),
+        "age_days": round(age / datetime.timedelta(days=1), 4),
+        "run": record.run,
+        "accuracy": record.metrics["accuracy"],
+        "stale": max_age is not None and age > max_age,
+        "held": served.held,
+    }
+    return status.model_copy(update=of_model)

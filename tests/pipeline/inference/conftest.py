@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+
+import everlens
+from tests import support
+
+CONFIGURATION = (
+    "name: bands\ndata: {source: photos}\ntrain: {epochs: 4, batch_size: 16}\ngate: {margin: 0.3}\n"
+)
+DECIDE = {"costs": {"TOP": 5}, "target_accuracy": 0.999}
+
+
+@pytest.fixture(scope="session")
+def two_versions(tmp_path_factory):
+    """A folder in which two real runs have published. The second changed only `decide`."""
+    folder = tmp_path_factory.mktemp("bands")
+    support.write_class_folders(folder / "photos", per_class=200)
+    (config := folder / "everlens.yaml").write_text(CONFIGURATION)
+    return folder, everlens.Project(config).run(), everlens.Project(config, decide=DECIDE).run()
+
+
+@pytest.fixture
+def bands(two_versions, tmp_path):
+    """A copy of that project in `tmp_path`, with 30 images that it has never seen in `new/`."""
+    shutil.copytree(two_versions[0], tmp_path, ignore=shutil.ignore_patterns("tfx"), dirs_exist_ok=True)
+    support.write_class_folders(tmp_path / "new", per_class=10, seed=9)
+    return everlens.Project(tmp_path / "everlens.yaml")

@@ -1,0 +1,102 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import everlens
+from components.artifacts.model_card import Architecture, ModelCard, Normalisation
+from components.train.export import export_model
+from components.train.models.build import build_network
+from pipeline.inference.edge import graph, litert_file, onnx_file
+from tests import support
+
+pytestmark = pytest.mark.slow
+FORMATS = {"onnx": onnx_file, "litert": litert_file}
+
+
+def documented_client(format):
+    blocks = re.findall(r"```python\n(.*?)```", (support.REPOSITORY / "docs/edge.md").read_text(), re.S)
+    [runs_the_file] = (block for block in blocks if format in block)
+    return f"import sys; sys.modules['tensorflow'] = None\n{blocks[0]}{runs_the_file}"
+
+
+@pytest.mark.parametrize(("format", "name"), [("onnx", "model.onnx"), ("litert", "model.tflite")])
+def test_the_manuals_client_gets_the_saved_models_answer_without_tensorflow(
+    bands, call, tmp_path, format, name
+):
+    whole = call("export", "--format", format, "-o", name, "--json")
+    assert (whole["agreement"], whole["images"], whole["bytes"]) == (1, 120, os.path.getsize(name)), (
+        whole.stdout
+    )
+    assert whole["accuracy"] == bands.status().accuracy
+    support.draw(2, np.random.default_rng(0), size=90, colour=True).resize((120, 90)).save("photo.jpg")
+    label, confidence = subprocess.check_output(
+        [sys.executable, "-c", documented_client(format)], text=True
+    ).split()
+    [expected] = bands.predict("photo.jpg")
+    assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, abs=0.01))
+
+    small = bands.export(f"small-{name}", format=format, version=1, int8=True)
+    assert small.bytes < whole["bytes"] / 3 and small.accuracy > small.saved_model_accuracy - 0.02
+
+
+def test_a_float_file_that_disagrees_is_not_written(bands, tmp_path, monkeypatch):
+    real = graph.exported_network
+
+    def spoilt(model_dir):
+        head = (network := real(model_dir)).layers[-1]
+        head.kernel.assign(head.kernel / 4)
+        return network
+
+    monkeypatch.setattr(graph, "exported_network", spoilt)
+    (file := tmp_path / "model.onnx").write_text("an earlier export")
+    with pytest.raises(everlens.EverlensError, match="Nothing was written"):
+        bands.export(file, format="onnx")
+    assert file.read_text() == "an earlier export"
+
+
+def test_a_missing_extra_or_store_names_the_fix(bands, tmp_path, monkeypatch):
+    shutil.rmtree(tmp_path / "everlens-out/store")
+    with pytest.raises(everlens.EverlensError, match="everlens check"):
+        bands.export(tmp_path / "model.onnx", format="onnx")
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(everlens.InvalidError, match=r"everlens\[onnx\]"):
+        bands.export(tmp_path / "model.onnx", format="onnx")
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        Architecture(name="resnet20", image_size=24, view="whole", aspect=4),
+        Architecture(name="resnet18", image_size=32),
+        Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
+        Architecture(name="convnext_tiny", image_size=32, view="whole"),
+        Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
+    ],
+    ids=lambda shown: shown.name,
+)
+def test_each_family_converts_to_both_formats(tmp_path, shown):
+    keras.utils.set_random_seed(0)
+    network, pixels = (
+        build_network(shown, 3),
+        np.random.default_rng(0).integers(0, 256, (5, *shown.shape, 3), np.uint8),
+    )
+    logits = network((pixels - 100.0) / 50)
+    # Untrained, a network's logits may be of any size.
+    temperature, normalisation = float(np.std(logits)), Normalisation(mean=[100] * 3, deviation=[50] * 3)
+    card = ModelCard(
+        architecture=shown, normalisation=normalisation, classes=list("abc"), temperature=temperature
+    )
+    export_model(network, card, folder := str(tmp_path / "model"))
+    module = graph.portable_module(folder)
+    for converter in FORMATS.values():
+        converter.write(module, {}, file := str(tmp_path / "edge"), int8=False)
+        np.testing.assert_allclose(
+            converter.runtime(file)(pixels), tf.nn.softmax(logits / temperature), atol=1e-3
+        )
