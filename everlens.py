@@ -12,11 +12,13 @@ from pipeline.check.result import CheckResult
 from pipeline.inference.model import Model, load
 from pipeline.inference.predictor import Prediction
 from pipeline.inference.results import EvaluationResult, ExportResult
+from pipeline.labelling.results import DoubtfulLabel, Suggestion
 from pipeline.project import Project, RunError
 from pipeline.status import HistoryEntry, Status
 
 __all__ = [
     "CheckResult",
+    "DoubtfulLabel",
     "EvaluationResult",
     "EverlensError",
     "ExportResult",
@@ -28,5 +30,6 @@ __all__ = [
     "RunError",
     "RunResult",
     "Status",
+    "Suggestion",
     "load",
 ]

@@ -961,6 +961,7 @@ root:
                    "root": "/data/everlens",
                    "data": {
                     "source": "/data/photos",
+                    "labels": [],
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

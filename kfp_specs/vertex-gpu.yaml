@@ -939,6 +939,7 @@ root:
                    "root": "gs://my-bucket/everlens",
                    "data": {
                     "source": "gs://my-bucket/photos",
+                    "labels": [],
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

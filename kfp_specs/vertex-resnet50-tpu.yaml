@@ -930,6 +930,7 @@ root:
                    "root": "gs://my-bucket/resnet50",
                    "data": {
                     "source": "gs://my-bucket/imagenet",
+                    "labels": [],
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

@@ -194,6 +194,9 @@ def output_location(name: str | os.PathLike[str], option: str, settings: Setting
         raise InvalidError(f"{option} would overwrite {location}, which may be data. Name a new file.")
     if storage.is_folder(location) or (os.path.exists(location) and not os.path.isfile(location)):
         raise InvalidError(f"{option}: {location} is not a regular file. Name a file.")
+    given = (storage.join(it, "") for it in settings.data.labels)
+    if storage.join(location, "").startswith(tuple(given)) and storage.exists(location):
+        raise InvalidError(f"{option} would overwrite {location}, which is in data.labels. Name a new file.")
     if Root(settings.root).owns(location):
         raise InvalidError(f"{option}: {location} lies among the root's own files. Name another place.")
     if not storage.is_remote(location):

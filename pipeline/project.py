@@ -14,6 +14,7 @@ from components.settings import Settings
 from pipeline.check.result import CheckResult
 from pipeline.config import load_settings, output_location
 from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult
+from pipeline.labelling.results import DoubtfulLabel, Suggestion
 from pipeline.status import HistoryEntry, Status, status_of
 from pipeline.terminal import run_with_bar
 
@@ -184,6 +185,29 @@ class Project:
         return export(
             self._settings, output_location(file, "-o", self._settings), format, version, int8, run_with_bar
         )
+
+    def suggest(self, pool: Path, count: int, *, output: Path | None = None) -> list[Suggestion]:
+        """That `count` of the images in the folder `pool`, the best to label first. `output` is as `-o`.
+
+        Example: `project.suggest("unlabelled", 50, output="to-label.csv")`.
+        """
+        from pipeline.labelling.handover import Handover
+        from pipeline.labelling.suggest import suggest
+
+        handover = Handover.of("suggest", output, self._settings)
+        handover.require_unlabelled()
+        folder = absolute(pool) if os.fspath(pool).strip() else ""
+        return suggest(self._settings, folder, count, handover, has_source=self._no_source is None)
+
+    def review(self, *, count: int | None = None, output: Path | None = None) -> list[DoubtfulLabel]:
+        """The labels that the model contradicts, or else that `count`, the worst first. `output` is as `-o`.
+
+        Example: `project.review(output="to-check.csv")`.
+        """
+        from pipeline.labelling.handover import Handover
+        from pipeline.labelling.review import review
+
+        return review(self._with_source(), count, Handover.of("review", output, self._settings))
 
     def rollback(self, reason: str, *, to: int | None = None) -> HistoryEntry:
         """Serves the model before, or version `to`, and holds publishing. The history keeps the `reason`.

@@ -12,19 +12,25 @@ import collections
 import dataclasses
 import json
 import pathlib
+import random
 import shutil
+import statistics
 import subprocess
 import sys
 from typing import Any
 
+from benchmarks.command import everlens
 from benchmarks.drill import calendars, picture, pools
 from benchmarks.drill.accidents import ROOT
 from benchmarks.drill.owner import Owner
 from benchmarks.drill.play import FRESH_ROOT, Drill, megabytes
+from components.artifacts.model_card import ModelCard
 from components.settings import OperationsSettings
 
 # The small user never cleans, and keeps 13 backbones twice over.
 _DISK_SIZES = {"year": "2g", "small": "6g"}
+# How many weeks' worth of unlabelled photos the small user has to choose from.
+_UNLABELLED_WEEKS, _RANDOM_DRAWS = 45, 3
 _KEEP = OperationsSettings().keep
 # `clean` may keep the newest versions, the anchor and the rollback target, and of the newest runs and the
 # last verdict an export and a refused candidate each. All else must fit in what those leave.
@@ -55,20 +61,59 @@ def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, 
     return drill, {"from_nothing": from_nothing, "megabytes": disk}
 
 
+def _after_random_labels(drill: Drill, first_photos: pathlib.Path, photos: list[pools.Photo]) -> float:
+    """The accuracy of the drill's network on its first photos and these, in a new root."""
+    scratch, shown = drill.folder / "random", ModelCard.of(str(drill.served_dir)).architecture
+    shutil.rmtree(scratch, ignore_errors=True)
+    shutil.copytree(first_photos, scratch / "photos")
+    shutil.copytree(drill.root / "store/embeddings", scratch / "root/store/embeddings")
+    for photo in photos:
+        (scratch / "photos" / photo.label / photo.name).write_bytes(photo.content)
+    network = {
+        "model.name": shown.name,
+        "model.image_size": shown.image_size,
+        "train.view": shown.view,
+        "train.frozen_stages": 4,
+    }
+    result = everlens(scratch, "run", settings={"data.source": "photos", "root": "root", **network})
+    return drill.accuracy(drill.judge(pathlib.Path(result["model_dir"])))
+
+
 def _small(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, Any]]:
     pool = pools.class_folders(source, outside_per_class=200)
     *common, rare = pool.arrivals
     owner = Owner(folder / "photos", pool, {**dict.fromkeys(common, 7), rare: 2})
     owner.add({**dict.fromkeys(common, 95), rare: 20})
     drill = Drill(folder, owner, pool.outside)
-    drill.play(calendars.small_user())
+    first_photos, weekly = shutil.copytree(owner.photos, folder / "random-photos"), sum(owner.weekly.values())
+    unlabelled = owner.shoot(
+        folder / "unlabelled", {label: _UNLABELLED_WEEKS * count for label, count in owner.weekly.items()}
+    )
+
+    def label_the_suggested(owner: Owner) -> None:
+        for pick in everlens(folder, "suggest", "unlabelled", "--count", weekly):
+            owner.file(unlabelled[pick["path"]])
+            pathlib.Path(pick["path"]).unlink()
+
+    drill.play(calendars.small_user(label_the_suggested))
+    at_random = [
+        _after_random_labels(
+            drill,
+            first_photos,
+            random.Random(seed).sample(list(unlabelled.values()), weekly * calendars.SMALL_WEEKS),
+        )
+        for seed in range(_RANDOM_DRAWS)
+    ]
     if len(drill.gains) < 2:
         drill.faults.append(f"only {len(drill.gains)} fresher models followed the first")
     if drill.rows[-1].served <= drill.rows[0].served:
         drill.faults.append("the last model is no better than the first")
     if (worst := min((gain for gain, _ in drill.gains), default=0)) < -0.01:
         drill.faults.append(f"a promotion lost {-100 * worst:.1f} points")
-    return drill, {}
+    return drill, {
+        "with_random_labels": at_random,
+        "gain_over_random": drill.rows[-1].served - statistics.mean(at_random),
+    }
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from benchmarks.drill.owner import Owner
 VERDICTS = ("promoted", "rejected", "inconclusive")
 BAD_DATA = ("bad-data",)
 CLEAN = "clean"
+SMALL_WEEKS = 12
 STAGES = "Plan ExampleGen StatisticsGen SchemaGen DataCheck Transform Trainer Evaluator Pusher".split()  # noqa: SIM905
 
 
@@ -70,5 +71,5 @@ def year() -> list[Week]:
     return [events.get(number, Week()) for number in range(1, 53)]
 
 
-def small_user() -> list[Week]:
-    return [Week("the first run", _nothing, may_end=("promoted",)), *[Week()] * 12]
+def small_user(label: Callable[[Owner], object]) -> list[Week]:
+    return [Week("the first run", _nothing, may_end=("promoted",)), *[Week(data=label)] * SMALL_WEEKS]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image
 
-from benchmarks.drill.pools import Pool, pixel_digest
+from benchmarks.drill.pools import Photo, Pool, pixel_digest
 
 
 class Owner:
@@ -42,6 +42,22 @@ class Owner:
                 added.append(self.photos / label / photo.name)
                 added[-1].write_bytes(photo.content)
         return added
+
+    def shoot(self, folder: pathlib.Path, counts: Mapping[str, int]) -> dict[str, Photo]:
+        """Fills a folder with unlabelled images. Gives each path's photo."""
+        photos = [
+            it
+            for label, count in counts.items()
+            for it in itertools.islice(self._pool.arrivals[label], count)
+        ]
+        folder.mkdir()
+        for photo in photos:
+            (folder / photo.name).write_bytes(photo.content)
+        return {str(folder / photo.name): photo for photo in photos}
+
+    def file(self, photo: Photo) -> pathlib.Path:
+        (path := self.photos / photo.label / photo.name).write_bytes(photo.content)
+        return path
 
     def mend(self) -> None:
         while self._mends:

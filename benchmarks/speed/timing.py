@@ -59,7 +59,7 @@ class Bench:
                 _each_of_family(process, psutil.Process.kill)
 
     def whole(self, command: Command, *, weigh: bool = False) -> Figures:
-        """The JSON that the command prints, over its wall time. `weigh` adds its processes' peak memory."""
+        """Any JSON that the command prints, over its wall time. `weigh` adds its processes' peak memory."""
         began, peak = time.perf_counter(), 0
         with self._started(command) as process:
             while True:
@@ -73,7 +73,8 @@ class Bench:
         # A refused candidate has been timed all the same, and its row shows its accuracy.
         if process.returncode not in (0, EXIT_STATUS["rejected"]):
             raise RuntimeError(f"{command} failed. See {self.scratch / 'contenders.log'}.\n{output}")
-        return {"seconds": seconds, "megabytes": peak / 1e6, **json.loads(output[output.index("{") :])}
+        printed = json.loads(output[output.index("{") :]) if "{" in output else {}
+        return {"seconds": seconds, "megabytes": peak / 1e6, **printed}
 
     def rates(self, commands: Mapping[str, Command], seconds: float) -> dict[str, list[Figures]]:
         """For contenders that take turns. All but the one at work are suspended."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from components.artifacts.dataset import USED, Dataset
 from components.io import tables
 
@@ -28,7 +30,10 @@ class CatalogEntry(NamedTuple):
 
 def examples(dataset: Dataset, split: str) -> Iterator[CatalogEntry]:
     """One entry for each example of a split."""
-    table = tables.read(dataset.catalog)
+    return entries_in(tables.read(dataset.catalog), split)
+
+
+def entries_in(table: pa.Table, split: str) -> Iterator[CatalogEntry]:
     chosen = table.filter(tables.equals(table, "status", USED) & tables.equals(table, "split", split))
     names = [name for name in CatalogEntry._fields if name in table.column_names]
     return (CatalogEntry(*row) for row in tables.rows(chosen, *names))

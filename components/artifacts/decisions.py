@@ -66,6 +66,8 @@ class Calibration:
     groups: np.ndarray
     probabilities: np.ndarray
     distances: np.ndarray
+    # The images that the references are of.
+    reference_ids: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
 
     def save(self, model_dir: str) -> None:
         save_arrays(_location(model_dir), vars(self))

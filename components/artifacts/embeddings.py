@@ -1,24 +1,34 @@
 """Stored embeddings, by image and by all else that they depend on. Any stage may read them or add more."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Set
 
 import numpy as np
 
 from components.artifacts import store
-from components.config.networks import Pooling
+from components.artifacts.model_card import Architecture, Normalisation
 from components.io import storage
 from components.io.arrays import load_arrays, save_arrays
 from components.io.root import Root
 
 
+def embedding_key(
+    shown: Architecture, weights: str, normalisation: Normalisation, stored_size: int, training_version: int
+) -> str:
+    """Precision is left out: embeddings in bfloat16 and in float32 serve the same head."""
+    parts = (shown.framing(), weights, normalisation, stored_size, training_version)
+    return f"{shown.name}-{shown.image_size}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+
 class EmbeddingStore:
     """`key` stands for the backbone, its weights and the picture that it is shown, as in a model's card.
 
-    Under `mean` pooling an image has one vector, and under `peak` one for each patch.
+    In the `part` called `mean` an image has one vector, and in `peak` one for each patch. Each pool of
+    unlabelled images has a part of its own.
     """
 
-    def __init__(self, root: Root, key: str, pooling: Pooling) -> None:
-        self._folder = root.store(store.EMBEDDINGS, key, pooling)
+    def __init__(self, root: Root, key: str, part: str) -> None:
+        self._folder = root.store(store.EMBEDDINGS, key, part)
 
     def add(self, ids: np.ndarray, features: np.ndarray) -> None:
         """Each call writes a file of its own, so a killed run keeps what it had, and two runs never clash."""

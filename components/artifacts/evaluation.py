@@ -167,6 +167,9 @@ class Picture(pydantic.BaseModel):
     confidence: float = 0.0
     # A data URL, or empty if the image could not be had.
     thumbnail: str
+    # For a mistake: the same with its heat map, and the training image that the model finds most alike.
+    heat_map: str = ""
+    nearest: "Picture | None" = None
 
 
 class Details(pydantic.BaseModel):

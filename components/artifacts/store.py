@@ -17,6 +17,8 @@ SHARDS, PACKS, DECODED = "shards", "packs", "decoded"
 ACTIVATIONS = "activations"
 # A folder for each backbone and view that images have been through.
 EMBEDDINGS = "embeddings"
+# Names the folder in it that `suggest` and `review` last used.
+LABELLING_KEY_FILE = "labelling-key.txt"
 # What the last evaluation's models said about the test shards.
 PREDICTIONS_FILE = "predictions.npz"
 VIEW_TRIAL_FILE = "view-trial.json"

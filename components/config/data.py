@@ -1,12 +1,13 @@
 """The `data` section of the configuration."""
 
 import codecs
+import os
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import pydantic
 
-from components.config.section import Auto, Section, absolute, reachable
+from components.config.section import Auto, Location, Section, absolute, reachable
 from components.io.text import class_name
 
 # YAML reads the class `7` as a number.
@@ -18,6 +19,8 @@ Share = Annotated[float, pydantic.Field(gt=0, le=0.5)]
 
 class DataSettings(Section):
     source: Annotated[str, pydantic.BeforeValidator(absolute)]
+    # Files, or folders of them, with more labels and with corrections.
+    labels: list[Location] = []
     encoding: str | None = None
     stored_size: pydantic.PositiveInt | Auto = "auto"
     test_share: Share | Auto = "auto"
@@ -31,6 +34,11 @@ class DataSettings(Section):
     @classmethod
     def _in_reach(cls, source: str) -> str:
         return source if source.startswith("tfds://") else reachable(source)
+
+    @pydantic.field_validator("labels", mode="before")
+    @classmethod
+    def _one_or_several(cls, labels: Any) -> Any:
+        return [labels] if isinstance(labels, str | os.PathLike) else labels or []
 
     @pydantic.field_validator("encoding")
     @classmethod

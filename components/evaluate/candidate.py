@@ -127,7 +127,8 @@ def evaluate(
         results = score(pipeline, test, entries, candidate, baselines, scratch, predictions_file)
         shown = details.gather(results, dataset, training)
         look_up = functools.partial(pictures.in_dataset, dataset)
-        pictures.add_to(shown, results, entries, look_up, training.suspects)
+        explain = functools.partial(pictures.explained_in_dataset, root, model_dir, dataset)
+        pictures.add_to(shown, results, entries, look_up, explain, training.suspects)
         answers = wait_for_answers()
     others = [serving_check.agreement(results, sample, answers.sample)]
     if expected:

@@ -241,4 +241,8 @@ def thumbnail(content: bytes, size: int = 144) -> str:
     """A JPEG that fits in a square of `size` pixels, as a data URL."""
     image = read(content, size).image
     image.thumbnail((size, size))
+    return data_url(image)
+
+
+def data_url(image: Image.Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(encode(image, 'JPEG', quality=80)).decode()}"

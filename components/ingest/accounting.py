@@ -56,6 +56,19 @@ def _with_thumbnails(known: pa.Table, facts: pa.Table) -> pa.Table:
     return tables.with_columns(known, thumbnail=tables.from_matrix(thumbnails), searched=is_searched)
 
 
+def with_new_pictures(known: pa.Table, unseen: pa.Table) -> pa.Table:
+    """Adds rows to a ledger's table. `unseen` has their ids and their appearance."""
+    blanks = {"split": ledger.NONE, "group": 0, "added": 0, "live": False, "given": "", "label": ""}
+    unseen = tables.with_columns(
+        unseen,
+        family=unseen["id"],
+        related=unseen["id"],
+        searched=pa.repeat(False, len(unseen)),
+        **{name: pa.repeat(value, len(unseen)) for name, value in blanks.items()},
+    )
+    return pa.concat_tables([known, unseen.select(ledger.SCHEMA.names).cast(ledger.SCHEMA)]).combine_chunks()
+
+
 def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[pa.Table, pa.Table]:
     """Rejects the files that are no images. Gives them with `picture`, and the ledger with the new ones."""
     is_open = tables.equals(files, "status", "")
@@ -69,17 +82,7 @@ def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[p
     distinct, first = np.unique(ids, return_index=True)
     is_unseen = ~tables.contains(pa.array(distinct), known["id"])
     unseen = facts.select(["id", *APPEARANCE_COLUMNS]).take(fact[is_image][first[is_unseen]])
-    blanks = {"split": ledger.NONE, "group": 0, "added": 0, "live": False, "given": "", "label": ""}
-    unseen = tables.with_columns(
-        unseen,
-        family=unseen["id"],
-        related=unseen["id"],
-        searched=pa.repeat(False, len(unseen)),
-        **{name: pa.repeat(value, len(unseen)) for name, value in blanks.items()},
-    )
-    pictures = pa.concat_tables(
-        [_with_thumbnails(known, facts), unseen.select(ledger.SCHEMA.names).cast(ledger.SCHEMA)]
-    ).combine_chunks()
+    pictures = with_new_pictures(_with_thumbnails(known, facts), unseen)
     picture = np.full(len(files), -1)
     picture[is_image] = tables.positions(pa.array(ids), pictures["id"])
     return tables.with_columns(files, picture=picture), pictures
@@ -133,9 +136,14 @@ def _settle(files: pa.Table, chosen: np.ndarray, split: np.ndarray, is_live: np.
 
 
 def account(
-    files: pa.Table, facts: pa.Table, accepted: Ledger | None, data: DataSettings, tie: ties.Tie = ties.tie
+    files: pa.Table,
+    facts: pa.Table,
+    accepted: Ledger | None,
+    data: DataSettings,
+    tie: ties.Tie = ties.tie,
+    suggested: np.ndarray | tuple[()] = (),
 ) -> Account:
-    """`files` is the labelled listing, with its groups as numbers."""
+    """`files` is the labelled listing, with its groups as numbers. `suggested` are pictures' ids."""
     generation = accepted.entry.generation + 1 if accepted else 1
     files, pictures = _with_pictures(
         files, facts, accepted.pictures if accepted else ledger.SCHEMA.empty_table()
@@ -158,7 +166,15 @@ def account(
     is_new = (classes >= 0) & (old == ledger.NONE)
     pictures, tied = tie(pictures, ties.Evidence(classes, picture, groups, data.group_related))
     split = assignment.assign_splits(
-        assignment.Pictures(tables.column(pictures, "id"), old, classes, tied.clusters, declared), data
+        assignment.Pictures(
+            ids := tables.column(pictures, "id"),
+            old,
+            classes,
+            tied.clusters,
+            declared,
+            np.isin(ids, suggested),
+        ),
+        data,
     )
     is_live = (classes >= 0) & (split != ledger.RETIRED) & np.isin(classes, classes[split == ledger.TRAIN])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.artifacts import changes, ledger, records, store
+from components.artifacts import changes, ledger, records, store, suggested
 from components.artifacts.dataset import REJECTED, Dataset, Split
 from components.artifacts.ledger import SPLIT_CODES, Ledger
 from components.artifacts.model_card import ModelCard
@@ -115,7 +115,9 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     is_open = tables.equals(files, "status", "")
     decoded = packs.decode_new(tables.where(files, is_open), surveyed, index, plan.stored_size, runner)
     tie = functools.partial(tie_cache.tie, plan)
-    account = accounting.account(files, index.usable_facts(plan.stored_size), accepted, data, tie)
+    account = accounting.account(
+        files, index.usable_facts(plan.stored_size), accepted, data, tie, suggested.picture_ids(root)
+    )
     if tables.equals(account.files, "reason", accounting.CHANGED_MEANWHILE).any():
         retry_next_time(root, plan.data_fingerprint)
     table = accounting.build_catalog(account, surveyed.folder)

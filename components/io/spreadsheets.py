@@ -14,6 +14,11 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
+def as_typed(cell: str) -> str:
+    """Undoes what `write_csv` did to a cell that looked like a formula."""
+    return cell[1:] if cell.startswith("'") and _as_text(cell[1:]) == cell else cell
+
+
 def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(file)
     writer.writerow(map(_as_text, header))

@@ -46,7 +46,7 @@ def training_key(settings: Settings, architecture: Architecture | None, data_fin
     model = settings.model
     parts = {
         "data": data_fingerprint,
-        "data settings": settings.data.model_dump(mode="json", exclude={"source"}),
+        "data settings": settings.data.model_dump(mode="json", exclude={"source", "labels"}),
         # The view follows from the rest, and a run that changed it must not look like a change itself.
         "architecture": architecture.model_dump(exclude={"view", "aspect", "pooling"})
         if architecture

@@ -174,17 +174,25 @@ def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
 
 
 def _embeddings_in_use(root: Root) -> list[str]:
-    """The served model's. Until there is one, the next run searches again, and may need any."""
+    """The served model's, and labelling's. Until a model is served, the next search may need any."""
     _, served = serving.current(root)
     if served is None or damage(served.model_dir):
         return [root.store(store.EMBEDDINGS)]
-    key = ModelCard.of(served.model_dir).embeddings
-    return [root.store(store.EMBEDDINGS, key)] if key else []
+    keys, note = [ModelCard.of(served.model_dir).embeddings], root.store(store.LABELLING_KEY_FILE)
+    keys += [storage.read_bytes(note).decode(errors="replace")] if storage.exists(note) else []
+    return [root.store(store.EMBEDDINGS, key) for key in keys if key]
 
 
 def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
     """The locations under `store/` that the latest data does not need, less those in `spare`."""
-    names = (*store.INDEX_FILES, LATEST_FILE, store.PREDICTIONS_FILE, store.VIEW_TRIAL_FILE, store.TIES_FILE)
+    names = (
+        *store.INDEX_FILES,
+        LATEST_FILE,
+        store.PREDICTIONS_FILE,
+        store.VIEW_TRIAL_FILE,
+        store.TIES_FILE,
+        store.LABELLING_KEY_FILE,
+    )
     needed = set(map(root.store, (*names, *store.InUse.of(root).record_files)))
     if surveyed := latest_survey(root):
         needed |= {surveyed.listing, surveyed.table, root.store(RETRIES, surveyed.fingerprint)}

@@ -26,17 +26,20 @@ class Source:
     decoder: TextDecoder
     # A manifest's rows.
     entries: list[Entry] = dataclasses.field(default_factory=list)
+    # The rows of `data.labels`.
+    labels: list[Entry] = dataclasses.field(default_factory=list)
 
     def stamp(self) -> str | None:
         """A digest of all that was listed. None if a file changed too lately for its stamp to tell."""
-        if any(file.stamp == disk.UNSETTLED for file in self.files):
+        files = [*self.files, *(entry.file for entry in self.labels)]
+        if any(file.stamp == disk.UNSETTLED for file in files):
             return None
         digest = hashlib.sha256(ascii((self.kind, self.folder, sorted(self.decoder.used))).encode())
-        for file in self.files:
+        for file in files:
             digest.update(
                 f"{file.path}\0{file.size} {file.stamp} {file.problem}\0".encode(errors="surrogatepass")
             )
-        for entry in self.entries:
+        for entry in (*self.entries, *self.labels):
             digest.update(ascii(entry[1:]).encode())
         return digest.hexdigest()
 

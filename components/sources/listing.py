@@ -1,6 +1,7 @@
 """The listing: one row for each file or record of a source, with a digest of its content."""
 
 import base64
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -155,8 +156,7 @@ def _record_tables(source: Source, previous: pa.Table) -> Iterator[pa.Table]:
             yield _table(source.folder, tfrecords.entries(source.folder, file, layout, source.decoder))
 
 
-def build(source: Source, previous: pa.Table) -> pa.Table:
-    """Lists a source. What `previous` says about an untouched file is not read again."""
+def _own_listing(source: Source, previous: pa.Table) -> pa.Table:
     if source.kind == "idx":
         return _table(source.folder, idx.entries(source.folder, source.files))
     if source.kind in ("tfrecords", "tfds"):
@@ -167,6 +167,61 @@ def build(source: Source, previous: pa.Table) -> pa.Table:
         else folders.entries(source.folder, source.files, source.decoder)
     )
     return _with_digests(source, _table(source.folder, entries), previous)
+
+
+def _labels_listing(source: Source, own: pa.Table, previous: pa.Table) -> pa.Table:
+    """The rows of `data.labels`, with digests, and spelled as the source spells its classes."""
+    in_records = {
+        (os.fsencode(it.file.path), it.record) for it in source.labels if it.record != entry.WHOLE_FILE
+    }
+    folder, digests = os.fsencode(storage.join(source.folder, "")), {}
+    if in_records:
+        rows = tables.rows(own, "path", "record", "digest")
+        digests = {
+            key: digest for path, record, digest in rows if (key := (folder + path, record)) in in_records
+        }
+    spelling, entries = {name.casefold(): name for name in tables.counts(own["given"])}, []
+    for item in source.labels:
+        item = item._replace(label=spelling.setdefault(item.label.casefold(), item.label))
+        if item.record != entry.WHOLE_FILE:
+            digest = digests.get((os.fsencode(item.file.path), item.record), 0)
+            item = item._replace(digest=digest, status=REJECTED, reason="the source has no such record")
+        entries.append(item)
+    listed = _table(source.folder, entries)
+    as_manifest = dataclasses.replace(source, kind="manifest", files=[item.file for item in entries])
+    read = _with_digests(as_manifest, listed, previous)
+    return tables.with_columns(
+        read, digest=np.maximum(tables.column(read, "digest"), tables.column(listed, "digest"))
+    )
+
+
+def _corrected(source: Source, own: pa.Table, labels: pa.Table) -> pa.Table:
+    """A label holds for every file of the same content, or the copies would contradict it."""
+    newest_first = labels.take(np.arange(len(labels))[::-1])
+    has_digest = tables.column(newest_first, "digest") != 0
+    usable, unusable = newest_first.filter(has_digest), newest_first.filter(~has_digest)
+    place = tables.positions(own["digest"], usable["digest"])
+    own = tables.with_columns(
+        own,
+        given=tables.replaced(own["given"], place >= 0, usable["given"].take(place[place >= 0]).to_pylist()),
+    )
+    is_newest = tables.positions(usable["digest"], usable["digest"]) == np.arange(len(usable))
+    added = usable.filter(is_newest & ~tables.contains(usable["digest"], own["digest"]))
+    # The source may hold these very files, set aside for having no label.
+    paths, aside = set(added["path"].to_pylist()), np.flatnonzero(~tables.equals(own, "status", ""))
+    full = (
+        os.fsencode(storage.locate(source.folder, os.fsdecode(path)))
+        for (path,) in tables.rows(own.take(aside), "path")
+    )
+    is_kept = np.ones(len(own), bool)
+    is_kept[aside] = [path not in paths for path in full]
+    return pa.concat_tables([own.filter(is_kept), added, unusable])
+
+
+def build(source: Source, previous: pa.Table) -> pa.Table:
+    """Lists a source. What `previous` says about an untouched file is not read again."""
+    own = _own_listing(source, previous)
+    return _corrected(source, own, _labels_listing(source, own, previous)) if source.labels else own
 
 
 def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:

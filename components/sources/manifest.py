@@ -18,13 +18,15 @@ from components.io import storage
 from components.io.storage import disk
 from components.io.storage.backend import File
 from components.io.text import TextDecoder, UndecodableText, class_name, readable
+from components.io.wording import listed
+from components.sources import label_studio
 from components.sources.entry import SPLIT_NAMES, Entry
 
 EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
 # Each column's headers, best first, without case, spaces or punctuation.
 _HEADERS = {
     "path": "path filepath imagepath imagegcsuri gcsfilepath file filename imagefile image imagename uri",
-    "label": "label classname class category labelname labels",
+    "label": "label classname class category labelname labels choice",
     "split": "split mluse subset set",
     "group": "group groupid",
 }
@@ -60,6 +62,8 @@ def _row(number: int, path: str = "", label: str = "", split: str = "", group: s
     given = split.strip().lower()
     if given not in SPLIT_NAMES and given not in _NO_SPLIT:
         raise _Unreadable(f"row {number} has the split {split!r}. Use train, validation, test or nothing.")
+    if label.lstrip().startswith('{"choices"'):
+        raise _Unreadable(f"row {number} has several labels. Keep one.")
     return Row(number, path.strip(), class_name(label), SPLIT_NAMES.get(given, ""), class_name(group))
 
 
@@ -142,6 +146,18 @@ def _json_row(number: int, item: Any) -> Row:
         raise _Unreadable(f"row {number} is no JSON object. Write one object on each line.")
     if "classificationAnnotations" in item:
         raise _Unreadable(f"row {number} has a list of labels. Keep one, as classificationAnnotation.")
+    if label_studio.is_task(item):
+        try:
+            labels = label_studio.chosen_labels(item)
+        except (AttributeError, TypeError):
+            raise _Unreadable(
+                f"row {number} is no task of Label Studio's. Export it again, as JSON."
+            ) from None
+        if len(labels) > 1:
+            raise _Unreadable(
+                f"row {number} has the labels {listed(labels)}. Keep one, or mark one as ground truth."
+            )
+        item = {**item["data"], "label": "".join(labels)}
     names = list(item)
     values = {column: item[names[place]] for column, place in _columns(names).items()}
     if isinstance(annotation := item.get("classificationAnnotation"), dict):

@@ -95,7 +95,9 @@ def rescan(
     known = listing.SCHEMA.empty_table()
     # Labels inside records that were not known to be UTF-8 are decoded again.
     is_utf8 = previous and "encodings" in previous.model_fields_set and not previous.encodings
-    if previous and (is_utf8 or source.kind != "tfrecords"):
+    # A record's own label is lost where `data.labels` had corrected it.
+    is_corrected = previous and previous.has_labels and source.kind in ("tfrecords", "tfds")
+    if previous and (is_utf8 or source.kind != "tfrecords") and not is_corrected:
         known = tables.read_cache(previous.table, listing.SCHEMA)
     raw = listing.build(source, known)
     table = listing.labelled(raw, data)
@@ -122,6 +124,7 @@ def rescan(
         given_test_counts=tables.counts(usable["label"].filter(tables.equals(usable, "split", records.TEST))),
         kind=source.kind,
         folder=source.folder,
+        has_labels=bool(source.labels),
         encodings=sorted(source.decoder.used),
     )
     return found, raw

@@ -1,6 +1,7 @@
 """A quick look at the source: what it holds, and whether that has changed. It decodes next to nothing."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -14,6 +15,7 @@ from components.io import storage
 from components.io.documents import Document
 from components.io.root import Root
 from components.io.text import TextDecoder, UndecodableText
+from components.sources import label_files
 from components.sources.detect import Kind, find_source
 
 LATEST_FILE, RETRIES = "latest.json", "retries"
@@ -38,6 +40,8 @@ class Survey(Document):
     folder: str = ""
     # Those other than UTF-8 in which its manifest or its names were read.
     encodings: list[str] = []
+    # Whether `data.labels` had a part in it.
+    has_labels: bool = False
 
     @property
     def table(self) -> str:
@@ -79,6 +83,7 @@ def retry_next_time(root: Root, fingerprint: str) -> None:
 def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey:
     """Raises InvalidError for a source that is missing, is empty, or has a single class."""
     source = find_source(data.source, root.location, TextDecoder(data.encoding))
+    source = dataclasses.replace(source, labels=label_files.entries(data.labels, source.decoder))
     stamp = source.stamp()
     if stamp is not None:
         labelling = data.model_dump(include={"rename", "retire", "group_pattern", "encoding"})

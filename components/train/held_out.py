@@ -42,6 +42,7 @@ class HeldOut:
         references = unit_length(self.references).astype(np.float16)
         return Calibration(
             references=references,
+            reference_ids=self.reference_ids,
             labels=self.labels,
             groups=groups,
             probabilities=np.exp(log_softmax(self.logits / temperature)).astype(np.float32),

@@ -11,6 +11,7 @@ from components.artifacts.model_card import ModelCard
 from components.config import networks
 from components.images.in_graph import decode_file
 from components.images.in_graph_checks import checked_file
+from components.train.class_activation import heat_maps
 from components.train.input import views
 from components.train.models.outputs import Outputs, with_embeddings
 
@@ -40,16 +41,19 @@ def _decide(outputs: Outputs, card: ModelCard, references: tf.Variable | None) -
 def add_functions(
     module: tf.Module, network: keras.Model, card: ModelCard
 ) -> dict[str, Callable[..., Outputs]]:
-    """Gives the signatures. The module gets `embed`, for stored images, and `answer_and_embed`, for files."""
+    """Gives the signatures. The module gets `embed`, `answer_and_embed` and, if built in, `explain`."""
     shown, outputs_of = card.architecture, with_embeddings(network)
     shape = [*shown.shape, shown.channels]
 
     def function(spec: tf.TensorSpec) -> Callable[[Callable[..., object]], Callable[..., Outputs]]:
         return tf.function(input_signature=[spec], autograph=False)
 
+    def normalised(pixels: tf.Tensor) -> tf.Tensor:
+        return (pixels - card.normalisation.mean) / card.normalisation.deviation
+
     @function(tf.TensorSpec([None, *shape], tf.float32))
     def forward(pixels: tf.Tensor) -> Outputs:
-        return outputs_of((pixels - card.normalisation.mean) / card.normalisation.deviation)
+        return outputs_of(normalised(pixels))
 
     def decide(outputs: Outputs) -> Outputs:
         return _decide(outputs, card, getattr(module, "references", None))
@@ -64,12 +68,27 @@ def add_functions(
 
     @function(tf.TensorSpec([None], tf.string))
     def embed(encoded: tf.Tensor) -> Outputs:
-        return forward(viewed(encoded, views.decode))
+        return {
+            name: values
+            for name, values in forward(viewed(encoded, views.decode)).items()
+            if name != "features"
+        }
+
+    @function(tf.TensorSpec([None], tf.string))
+    def from_files(files: tf.Tensor) -> Outputs:
+        outputs = forward(pixels := viewed(files, decode_file))
+        return {"features": normalised(pixels), **outputs}
 
     @function(tf.TensorSpec([None], tf.string))
     def answer_and_embed(files: tf.Tensor) -> Outputs:
-        outputs = forward(viewed(files, decode_file))
+        outputs = from_files(files)
         return decide(outputs) | {"embeddings": outputs["mean"]}
+
+    @function(tf.TensorSpec([None], tf.string))
+    def explain(files: tf.Tensor) -> Outputs:
+        outputs = from_files(files)
+        heat = heat_maps(network, shown, outputs["features"], decide(outputs)["classes"])
+        return {"heat": heat, "embeddings": outputs["mean"]}
 
     @function(tf.TensorSpec([None], tf.string, "image_bytes"))
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
@@ -92,4 +111,6 @@ def add_functions(
         return decide(forward(tf.reshape(image, [-1, *shape]) * 255.0))
 
     module.embed, module.answer_and_embed = embed, answer_and_embed
+    if shown.name in networks.BUILT_IN:
+        module.explain = explain
     return {"serving_default": serving_default, "classify": classify, "examples": from_examples}

@@ -114,6 +114,12 @@ def _sample(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     return rows[(turn < _LEAST_A_CLASS) | (turn <= np.sort(turn)[:count][-1])]
 
 
+def trusted_generation(plan: RunPlan) -> int:
+    """The last one whose labels the served model has learnt, or the owner has vouched for."""
+    trained_on = VersionRecord.of(plan.served_dir).generation if plan.served_dir else 0
+    return max(trained_on, acceptance.latest(plan.root).generation)
+
+
 def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -> Iterator[Finding]:
     """New images are those that the served model was not trained on, and the owner has not vouched for."""
     if plan.served_dir is None:
@@ -123,7 +129,7 @@ def contradictions(plan: RunPlan, catalog: pa.Table, read_images: ImageReader) -
     classes = card.classes_today(plan.settings.data.rename, tables.counts(catalog["label"]))
     labels = tables.positions(catalog["label"], pa.array(classes, pa.string()))
     is_usable = tables.equals(catalog, "status", USED) & (labels >= 0)
-    is_new = is_usable & (added > max(trained_on, acceptance.latest(plan.root).generation))
+    is_new = is_usable & (added > trusted_generation(plan))
     is_known = is_usable & (added <= trained_on) & ~tables.equals(catalog, "split", records.TRAIN)
     if card.embeddings:
         is_known &= ~tables.equals(catalog, "split", records.VALIDATION)

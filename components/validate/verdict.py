@@ -5,20 +5,20 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import acceptance, changes, ledger
+from components.artifacts import changes, ledger
 from components.artifacts.changes import Comparison
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import ImageReader
 from components.io import tables
 from components.io.wording import listed, printable
-from components.registry.versions import VersionRecord
 from components.validate import count_rules, image_rules
-from components.validate.contradictions import CONTRADICTED, contradictions
+from components.validate.contradictions import CONTRADICTED, contradictions, trusted_generation
 from components.validate.findings import Evidence, Finding
 
 # No model can be trained, so this finding cannot be accepted.
 UNTRAINABLE = "untrainable"
+_LABEL_RULES = (CONTRADICTED, "new-labels-swapped", "labels-changed")
 _COMPARING_RULES = (
     count_rules.lost_classes,
     count_rules.reject_jump,
@@ -49,8 +49,7 @@ def _without_mended_images(comparison: Comparison, pictures: pa.Table, plan: Run
     """To relabel or remove images that were neither learnt nor vouched for is to mend a batch."""
     if plan.served_dir is None:
         return comparison
-    trusted = max(VersionRecord.of(plan.served_dir).generation, acceptance.latest(plan.root).generation)
-    is_untrusted = (tables.column(pictures, "added") > trusted) & (comparison.before >= 0)
+    is_untrusted = (tables.column(pictures, "added") > trusted_generation(plan)) & (comparison.before >= 0)
     return dataclasses.replace(comparison, before=np.where(is_untrusted, comparison.after, comparison.before))
 
 
@@ -67,10 +66,13 @@ def judge(
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 
 
+def doubts_labels(findings: list[Finding]) -> bool:
+    return any(finding.stops and finding.rule in _LABEL_RULES for finding in findings)
+
+
 def vouches_for_labels(findings: list[Finding]) -> bool:
     """To accept another kind of change, such as a new mix of classes, says nothing about the labels."""
-    rules = {finding.rule for finding in findings if finding.stops}
-    return not rules or bool(rules & {CONTRADICTED, "new-labels-swapped", "labels-changed"})
+    return doubts_labels(findings) or not any(finding.stops for finding in findings)
 
 
 def can_be_accepted(findings: list[Finding]) -> bool:
@@ -79,6 +81,8 @@ def can_be_accepted(findings: list[Finding]) -> bool:
 
 def reason_to_stop(findings: list[Finding]) -> str | None:
     texts = [finding.text for finding in findings if finding.stops]
+    if doubts_labels(findings):
+        texts.append("`everlens review` lists the doubtful labels.")
     if texts and can_be_accepted(findings):
         texts.append("Mend the data, or accept this change with `everlens check --accept`.")
     return printable(" ".join(texts)) or None

@@ -18,6 +18,7 @@ from components.plan.planning import make_plan, new_run_id
 from components.sampling import design_effect
 from components.settings import Settings
 from components.validate import verdict
+from components.validate.findings import Finding
 from pipeline.check import group_patterns, page
 from pipeline.engines.local.paths import plain_path
 
@@ -83,20 +84,31 @@ def _margin_warnings(margin: float, counts: dict[str, Any]) -> list[str]:
     return [text] if margin >= 2 * enough else []
 
 
+def read_data(settings: Settings, runner: Runner) -> ingestion.Ingested:
+    """As a run would, and without writing shards. The caller holds the lock."""
+    ingested = ingestion.ingest(make_plan(settings, new_run_id(), force=True), runner)
+    ingestion.keep_decoded(ingested)
+    return ingested
+
+
+def findings_on(ingested: ingestion.Ingested) -> list[Finding]:
+    plan, read_images = ingested.plan, functools.partial(ingestion.stored_images, ingested)
+    if plan.served_dir:
+        # The served model may be loaded, and TensorFlow takes some roots' names for patterns.
+        plain = plan.settings.model_copy(update={"root": plain_path(plan.settings.root)})
+        plan = plan.model_copy(update={"settings": plain})
+    with silenced():
+        return verdict.judge(
+            plan, ingested.accepted, ingested.account.proposed, ingested.catalog, read_images
+        )
+
+
 def check_data(
     settings: Settings, runner: Runner, *, accept: bool = False, list_file: str | None = None
 ) -> dict[str, Any]:
     """The command's JSON document. Only `accept` changes `state/`."""
-    plan = make_plan(settings, new_run_id(), force=True)
-    ingested = ingestion.ingest(plan, runner)
-    ingestion.keep_decoded(ingested)
-    proposed = ingested.account.proposed
-    read_images = functools.partial(ingestion.stored_images, ingested)
-    # The served model may be loaded, and TensorFlow takes some roots' names for patterns.
-    plain = settings.model_copy(update={"root": plain_path(settings.root)}) if plan.served_dir else settings
-    plan = plan.model_copy(update={"settings": plain})
-    with silenced():
-        findings = verdict.judge(plan, ingested.accepted, proposed, ingested.catalog, read_images)
+    ingested = read_data(settings, runner)
+    proposed, findings = ingested.account.proposed, findings_on(ingested)
     stop = verdict.reason_to_stop(findings)
     outcome, reason = ("bad-data", stop) if stop else ("ok", "A run would accept this data.")
     if accept and verdict.can_be_accepted(findings):

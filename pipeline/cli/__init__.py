@@ -23,6 +23,7 @@ from pipeline.cli import (
     evaluate,
     export,
     init,
+    labelling,
     predict,
     registry,
     run,
@@ -36,6 +37,7 @@ from pipeline.cli.command import command, report_error
 _COMMANDS = (
     *(demo.demo, init.init, check.check, run.run),
     *(predict.predict, evaluate.evaluate, serve.serve, export.export),
+    *(labelling.suggest, labelling.review),
     *(status.status, status.models, status.report),
     *(registry.rollback, registry.release, registry.promote, clean.clean),
     *(cluster.compile_command, environment.doctor, environment.setup),

@@ -26,6 +26,7 @@ from pipeline.config import output_location
 from pipeline.terminal import with_bar
 
 if TYPE_CHECKING:
+    from pipeline.inference.explain import Explainer
     from pipeline.inference.predictor import Predictor
 
 Row = dict[str, Any]
@@ -59,14 +60,18 @@ def _write_csv(location: str, classes: list[str], rows: Iterable[Row]) -> None:
         storage.copy_file(file.name, location)
 
 
-def _rows(predictor: "Predictor", files: Iterable[str]) -> Iterator[Row]:
+def _rows(predictor: "Predictor", files: Iterable[str], explainer: "Explainer | None") -> Iterator[Row]:
     from pipeline.inference.inputs import from_file
     from pipeline.inference.predictor import as_row, batches
 
     for batch in batches(map(from_file, files)):
         with silenced():
-            predictions = list(predictor.predict(batch))
-        yield from map(as_row, predictions)
+            rows = list(map(as_row, predictor.predict(batch)))
+            if explainer:
+                explainer.add_to(rows, batch)
+        yield from rows
+    if explainer:
+        print(printable(f"The explanations are on {explainer.write_page()}"), file=sys.stderr)
 
 
 def predict(
@@ -76,24 +81,30 @@ def predict(
     output: Annotated[
         str | None, typer.Option("-o", "--output", metavar="FILE", help="Write the answers as CSV.")
     ] = None,
+    explain: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Write heat maps and nearest training images.")
+    ] = None,
 ) -> Reply:
     """Classify files or folders with the served model."""
+    from pipeline.inference.explain import Explainer, explanations_folder
     from pipeline.inference.inputs import files_under
     from pipeline.inference.predictor import Predictor
 
     settings = invocation_to_read(invocation).settings(needs_source=False)
     location = None if output is None else output_location(output, "-o", settings)
+    folder = None if explain is None else explanations_folder(explain, settings, paths)
     version, model_dir = published_model(Root(settings.root), version)
     files = files_under(paths)
     if (first := next(files, None)) is None:
         raise InvalidError(f"There are no files in {listed(paths)}. Name images, or folders that hold some.")
     with silenced():
         predictor = Predictor(model_dir, version)
-    if predictor.limitation:
-        print(predictor.limitation, file=sys.stderr)
+    explainer = Explainer(Root(settings.root), predictor, folder) if folder else None
+    for limitation in filter(None, [predictor.limitation, explainer and explainer.limitation]):
+        print(limitation, file=sys.stderr)
 
     prints_lines = not (invocation.as_json or location)
-    rows: Iterable[Row] = _rows(predictor, itertools.chain([first], files))
+    rows: Iterable[Row] = _rows(predictor, itertools.chain([first], files), explainer)
     # Lines on a terminal show the progress themselves.
     if not (prints_lines and invocation.output.isatty()):
         rows = with_bar(rows, lambda: sum(1 for _ in files_under(paths)))

@@ -9,8 +9,9 @@ import numpy as np
 
 from components.artifacts import ledger
 from components.artifacts.catalog import CatalogEntry
-from components.artifacts.evaluation import Evaluation
+from components.artifacts.evaluation import Evaluation, Picture
 from components.artifacts.model_card import ModelCard
+from components.config import networks
 from components.errors import EverlensError, InvalidError
 from components.evaluate.gate.decision import Context, decide
 from components.evaluate.gate.per_image import PerImage
@@ -29,6 +30,7 @@ from pipeline.inference import inputs
 from pipeline.inference.labelled_source import LabelledImages, read_labelled
 from pipeline.inference.predictor import Predictor, batches
 from pipeline.inference.results import EvaluationResult
+from pipeline.inference.training_images import TrainingImages
 
 _SMALLEST_STORED_SIZE = 256
 _IMAGES_A_STEP = 128
@@ -105,25 +107,35 @@ def _warnings(found: LabelledImages, has_ledger: bool) -> Iterator[str]:
 
 def _evaluation(
     settings: Settings,
-    contender: Contender,
+    predictor: Predictor,
     results: PerImage,
     found: LabelledImages,
     entries: Mapping[int, CatalogEntry],
 ) -> Evaluation:
-    verdict = decide(results, settings.gate, Context(decisions=contender.card.decisions, is_published=True))
+    verdict = decide(results, settings.gate, Context(decisions=predictor.card.decisions, is_published=True))
     if np.isnan(results.similarity).any():
         verdict.far_images, verdict.far_accuracy = 0, None
     shown = details.of_results(results, {})
-    pictures.add_to(
-        shown,
-        results,
-        entries,
-        lambda ids: pictures.pictures_of([entries[it] for it in ids & entries.keys()], found.index.images),
-    )
+    training = TrainingImages(Root(settings.root), predictor.model_dir)
+
+    def look_up(ids: set[int]) -> dict[int, Picture]:
+        return training.pictures(ids) | pictures.pictures_of(
+            [entries[it] for it in ids & entries.keys()], found.index.images
+        )
+
+    def explain(ids: set[int]) -> dict[int, pictures.Explanation]:
+        if not ids or (network := predictor.card.architecture).name not in networks.BUILT_IN:
+            return {}
+        with silenced():
+            return pictures.explanations(
+                list(found.index.images(ids)), predictor.explain, network, training.neighbours
+            )
+
+    pictures.add_to(shown, results, entries, look_up, explain)
     return Evaluation(
         verdict=verdict,
         name=settings.name,
-        model=f"Version {contender.version}, {contender.card.architecture.describe()}",
+        model=f"Version {predictor.version}, {predictor.card.architecture.describe()}",
         source=settings.data.source,
         margin=settings.gate.margin,
         generation=0,
@@ -201,7 +213,7 @@ def evaluate(
             predictors = [Predictor(folder, number) for number, folder in models]
         costs = settings.decide.costs_among(tally.classes) or contenders[0].costs
         results = tally.per_image(_score(tally, predictors, found, entries, runner), entries, costs)
-        evaluation = _evaluation(settings, contenders[0], results, found, entries)
+        evaluation = _evaluation(settings, predictors[0], results, found, entries)
 
     evaluation.verdict.warnings += filter(None, [*result.warnings, predictors[0].limitation])
     result = _with_figures(result, evaluation)

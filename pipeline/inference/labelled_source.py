@@ -80,12 +80,12 @@ def read_labelled(
     is_scored[picture[rows]] = True
     is_compared = is_scored | (learnt & ledger.thumbnails(pictures).any(axis=(1, 2)))
     splits = np.where(learnt, ledger.TRAIN, ledger.TEST).astype(np.int8)
-    _, similarities = nearest_training(tables.with_columns(pictures, live=is_compared, split=splits))
+    nearest, similarities = nearest_training(tables.with_columns(pictures, live=is_compared, split=splits))
 
     listed = tables.rows(catalog.take(rows), "id", "label", "path", "is_file", "cluster", "picture")
     return LabelledImages(
         entries={
-            image: CatalogEntry(image, label, path, is_file, 0, cluster, similarity=similarities[row])
+            image: CatalogEntry(image, label, path, is_file, 0, cluster, int(nearest[row]), similarities[row])
             for image, label, path, is_file, cluster, row in listed
         },
         seen=int(is_seen.sum()),

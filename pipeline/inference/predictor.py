@@ -1,13 +1,15 @@
 """Bytes in, predictions and embeddings out, for one version."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from components.artifacts.model_card import ModelCard
+from components.config.networks import SMALL_IMAGE_SIZE
 from components.errors import EverlensError
 from components.io import storage
 from components.registry.versions import GRAPH_FILE
@@ -72,6 +74,7 @@ class Predictor:
         share_gpus()
         import tensorflow as tf
 
+        self.model_dir = model_dir
         self._tf, self.version, self.card = tf, version, ModelCard.of(model_dir)
         with storage.local_folder(model_dir) as folder:
             try:
@@ -105,6 +108,30 @@ class Predictor:
             raise ValueError("classify takes numbers from 0 to 1, and was given null or NaN")
         parts = (images[start : start + BATCH_FILES] for start in range(0, len(images), BATCH_FILES))
         return [it for part in parts for it in self._predictions(signature(image=self._tf.constant(part)))]
+
+    @functools.cached_property
+    def explain(self) -> Callable[[Sequence[bytes]], dict[str, np.ndarray]]:
+        """Gives the `heat` maps and the `embeddings` of files. Only a built-in network has it."""
+        module = self._model
+        if not hasattr(module, "explain"):
+            # The first release's exports lack it, but their weights fit today's code.
+            from components.train.export import exported_network
+            from components.train.signatures import add_functions
+
+            add_functions(
+                module := self._tf.Module(), exported_network(plain_path(self.model_dir)), self.card
+            )
+        return lambda files: {
+            name: it.numpy() for name, it in module.explain(self._tf.constant(files)).items()
+        }
+
+    def embed(self, stored: Sequence[bytes]) -> dict[str, np.ndarray]:
+        """Each pooling's values, for images as the records hold them."""
+        step = BATCH_FILES * (8 if self.card.architecture.image_size <= SMALL_IMAGE_SIZE else 1)
+        parts = [
+            self._model.embed(self._tf.constant(stored[at : at + step])) for at in range(0, len(stored), step)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def predict(self, uploads: Iterable[Upload]) -> Iterator[Prediction]:
         """One for each upload, in order, a batch at a time."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,68 @@ from components.artifacts import catalog, records
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Dataset
 from components.artifacts.evaluation import Details, Picture
-from components.artifacts.records import ImageReader
+from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.records import ImageReader, StoredImage
 from components.artifacts.training import Suspect
+from components.config import networks
 from components.evaluate.gate.per_image import PerImage
-from components.images.decoding import UnreadableImage, thumbnail
+from components.images.decoding import UnreadableImage, data_url, thumbnail
+from components.images.heat_maps import overlay
 from components.io import storage
+from components.io.root import Root
+from components.registry.explaining import TrainingNeighbours, frame_of
 
-_PICTURES, _PAIRS = 14, 6
+_PICTURES, _PAIRS, _HEAT_MAP_SIZE = 14, 6, 144
 # How much of a split's records is searched for images that have no file of their own.
 _SEARCHED_BYTES = 128_000_000
 
 
 # Gives the pictures that have these ids, as far as it finds them.
 LookUp = Callable[[set[int]], dict[int, Picture]]
+
+
+class Explanation(NamedTuple):
+    heat_map: str
+    # A training image's id.
+    nearest: int | None
+
+
+# Gives the explanations for test images, as far as the model has them.
+Explain = Callable[[set[int]], dict[int, Explanation]]
+
+
+def explanations(
+    images: Sequence[StoredImage],
+    explain: Callable[[list[bytes]], Mapping[str, Any]],
+    shown: Architecture,
+    neighbours: TrainingNeighbours,
+) -> dict[int, Explanation]:
+    outputs, found = explain([image.content for image in images]) if images else {}, {}
+    for row, image in enumerate(images):
+        picture, _ = overlay(image.content, np.asarray(outputs["heat"][row]), frame_of(shown), _HEAT_MAP_SIZE)
+        nearest = neighbours.nearest(np.asarray(outputs["embeddings"][row]), 1)
+        found[image.id] = Explanation(data_url(picture), nearest[0][0] if nearest else None)
+    return found
+
+
+def explained_in_dataset(
+    root: Root, model_dir: str, dataset: Dataset, ids: set[int]
+) -> dict[int, Explanation]:
+    from components.registry.loading import load_model  # `everlens evaluate` has its model loaded already.
+
+    if not ids or (shown := ModelCard.of(model_dir).architecture).name not in networks.BUILT_IN:
+        return {}
+    shards = [shard.location for shard in dataset.splits[records.TEST].shards]
+    learnt = {
+        it.id for split in (records.TRAIN, records.VALIDATION) for it in catalog.examples(dataset, split)
+    }
+    images, model = list(records.find_images(shards, ids, _SEARCHED_BYTES)), load_model(model_dir)
+    return explanations(
+        images,
+        lambda files: model.explain(np.array(files, object)),
+        shown,
+        TrainingNeighbours(root, model_dir, learnt),
+    )
 
 
 def pictures_of(entries: Sequence[CatalogEntry], read_images: ImageReader) -> dict[int, Picture]:
@@ -60,6 +110,7 @@ def add_to(
     results: PerImage,
     entries: Mapping[int, CatalogEntry],
     look_up: LookUp,
+    explain: Explain,
     suspects: Sequence[Suspect] = (),
 ) -> None:
     """`entries` are those of the test images."""
@@ -71,11 +122,18 @@ def add_to(
     pairs = [(image, entries[image].nearest_training) for image in closest]
 
     wanted = {*results.ids[regressions + mistakes].tolist(), *(it.id for it in suspects), *sum(pairs, ())}
-    found = look_up(wanted)
+    explained = explain(set(results.ids[regressions + mistakes].tolist()))
+    found = look_up(wanted | {it.nearest for it in explained.values() if it.nearest is not None})
+
+    def reasons(image: int) -> dict[str, Any]:
+        heat_map, nearest = explained.get(image, ("", None))
+        return {"heat_map": heat_map, "nearest": None if nearest is None else found.get(nearest)}
 
     def answered(answers: Iterable[tuple[int, str, float]]) -> list[Picture]:
         return [
-            found[image].model_copy(update={"predicted": predicted, "confidence": confidence})
+            found[image].model_copy(
+                update={"predicted": predicted, "confidence": confidence, **reasons(image)}
+            )
             for image, predicted, confidence in answers
             if image in found
         ]

@@ -23,6 +23,8 @@ class Pictures:
     clusters: np.ndarray
     # [pictures, splits]: whether the source puts one of the picture's files in that split.
     declared: np.ndarray
+    # Whether `everlens suggest` picked it.
+    is_suggested: np.ndarray | bool = False
 
 
 class _Quotas:
@@ -142,5 +144,10 @@ def assign_splits(pictures: Pictures, data: DataSettings) -> np.ndarray:
     splits = np.where(is_new, bound, old).astype(np.int8)
     splits[(old == TEST) & learns] = RETIRED
     if (usable & (splits == NONE)).any():
+        for split in (VALIDATION, TEST):
+            # A class that has nothing else to be tested on takes them all the same.
+            barred[:, split] |= pictures.is_suggested & np.isin(
+                pictures.classes, pictures.classes[usable & (splits == split)]
+            )
         _deal(pictures, splits, barred, data)
     return splits

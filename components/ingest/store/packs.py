@@ -69,7 +69,7 @@ class _Decoder:
         with ThreadPoolExecutor(threads) as pool:
             each: Callable[..., Iterable[Outcome]] = pool.map if threads > 1 else map
             digests = tables.column(batch, "digest").tolist()
-            if self.kind in ("folders", "manifest"):
+            if batch["record"][0].as_py() == entry.WHOLE_FILE:
                 self._save(digests, each(self._from_file, batch["path"].to_pylist(), digests))
                 return
             location = storage.locate(self.folder, os.fsdecode(batch["path"][0].as_py()))
@@ -133,13 +133,13 @@ def decode_new(files: pa.Table, surveyed: Survey, index: Index, short_side: int,
     new = _undecoded(files.select(["path", "record", "size", "digest"]), index, short_side)
     if not len(new):
         return 0
-    if surveyed.kind in ("folders", "manifest"):
-        # Shards follow the digests too, so each will draw on few packs.
-        new = new.sort_by("digest")
-        length = min(_pack_length(tables.column(new, "size"), short_side), 2048)
-        batches = [new.slice(start, length) for start in range(0, len(new), length)]
-    else:
-        batches = [new[rows] for _, rows in equal_runs(new, "path")]
+    is_file = tables.equals(new, "record", entry.WHOLE_FILE)
+    # Shards follow the digests too, so each will draw on few packs.
+    files, inside = new.filter(is_file).sort_by("digest"), new.filter(~is_file)
+    batches = [inside[rows] for _, rows in equal_runs(inside, "path")] if len(inside) else []
+    if len(files):
+        length = min(_pack_length(tables.column(files, "size"), short_side), 2048)
+        batches += [files.slice(start, length) for start in range(0, len(files), length)]
     run_batches(index.root, runner, _Decoder(index.root, surveyed.kind, surveyed.folder, short_side), batches)
     index.absorb_decoded()
     return len(new)

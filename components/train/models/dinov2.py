@@ -112,6 +112,11 @@ class _Neck(Neck):
         tokens = self.norm(features)
         return ops.concatenate([tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)], axis=-1)
 
+    def embedding_by_position(self, features: Tensor) -> Tensor:
+        """The class token belongs to no position."""
+        patches = self.patches(features)
+        return ops.concatenate([ops.zeros_like(patches), patches], axis=-1)
+
 
 def body(shown: Architecture) -> list[Any]:
     width, patch = BACKBONES[shown.name].stages[0]

@@ -24,6 +24,11 @@ class Neck(TimmLayer):
     def embedding(self, features: Tensor) -> Tensor:
         return ops.mean(features, axis=(1, 2))
 
+    def embedding_by_position(self, features: Tensor) -> Tensor:
+        """What the embedding would be if the whole image looked like each position."""
+        each = self.embedding(ops.reshape(features, (-1, 1, 1, features.shape[-1])))
+        return ops.reshape(each, (ops.shape(features)[0], -1, self.embedding_width))
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         is_peak = self.pooling == "peak"
         return (input_shape[0], None, input_shape[-1]) if is_peak else (input_shape[0], self.embedding_width)

@@ -23,7 +23,7 @@ def _of_backbone(network: keras.Model, first_stage: int) -> Callable[[Tensor], O
         pooled = {"mean": neck.embedding(features)}
         if neck.pooling == "peak":
             pooled["peak"] = neck.patches(features)
-        return {"logits": head(pooled[neck.pooling]), **pooled}
+        return {"logits": head(pooled[neck.pooling]), "features": features, **pooled}
 
     return forward
 
@@ -31,7 +31,8 @@ def _of_backbone(network: keras.Model, first_stage: int) -> Callable[[Tensor], O
 def with_embeddings(network: keras.Model, first_stage: int = 0) -> Callable[[Tensor], Outputs]:
     """The function gives `logits`, the embedding as `mean`, and for such a head the patches as `peak`.
 
-    Without a backbone, the embedding is what a last Dense layer is given, or else the logits.
+    A backbone also gives its last `features`. Without one, the embedding is what a last Dense layer is
+    given, or else the logits.
     """
     if any(isinstance(layer, Neck) for layer in network.layers):
         return _of_backbone(network, first_stage)

@@ -21,10 +21,16 @@ from components.train.models.build import build_network
 from components.train.models.pretrained import load_timm_weights
 from components.train.models.weights import weights_of
 from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
-from components.train.search.cross_validation import CrossValidation, Scored, calibrated_heads, cross_validate
+from components.train.search.cross_validation import (
+    CrossValidation,
+    Scored,
+    calibrated_heads,
+    cross_validate,
+    most_images,
+)
 from components.train.search.examples import Examples
 from components.train.search.features import Features
-from components.train.search.race import PLENTY_OF_IMAGES, POOR_ERROR, Race, most_images
+from components.train.search.race import PLENTY_OF_IMAGES, POOR_ERROR, Race
 
 # With fewer mistakes than this, validation could not show that fine-tuning gained.
 _FEW_MISTAKES = 0.01

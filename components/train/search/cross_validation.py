@@ -6,7 +6,9 @@ import math
 import numpy as np
 
 from components.artifacts.head import Head
+from components.artifacts.model_card import Architecture
 from components.artifacts.training import Trial
+from components.config.backbones import BACKBONES
 from components.train.fit.calibration import fit_temperature, image_losses, log_softmax
 from components.train.search.examples import FOLDS, Examples
 from components.train.search.regression import fit_linear, fit_peak
@@ -17,6 +19,7 @@ _PENALTIES, _PEAK_PENALTIES = (1.2, 0.3, 0.075), (1.8,)
 _ENOUGH_HELD_OUT = 5000
 # Of the heads that are fitted at once: images times classes times heads.
 MOST_LOGITS = 75_000_000
+_MOST_IMAGES, _MOST_PATCH_VALUES = 150_000, 400_000_000
 _OFFSET_PENALTY, _OFFSET_STEPS = 0.02, 50
 # How far a lead must be beyond luck, in standard errors, to be called clear.
 _CLEAR_LEAD = 1.645
@@ -83,6 +86,13 @@ class CrossValidation:
     offsets: np.ndarray
 
 
+def most_images(shown: Architecture, classes: int) -> int:
+    """How many images a head can learn from in a few gigabytes."""
+    if shown.pooling == "mean":
+        return min(_MOST_IMAGES, MOST_LOGITS // classes)
+    return int(_MOST_PATCH_VALUES / BACKBONES[shown.name].activation_values(shown.image_size, stages=4))
+
+
 def _class_offsets(logits: np.ndarray, examples: Examples) -> np.ndarray:
     """A head learns a rare class's few examples by heart, and then names it too seldom without these."""
     held_out, labels = np.unique(examples.labels, return_inverse=True)
@@ -132,14 +142,20 @@ def _heads(
 
 
 def cross_validate(
-    features: np.ndarray, examples: Examples, classes: int, balanced: bool, seed: int
+    features: np.ndarray,
+    examples: Examples,
+    classes: int,
+    balanced: bool,
+    seed: int,
+    *,
+    every_fold: bool = False,
 ) -> CrossValidation | None:
     """None if no class has a second group to be scored on."""
     folds = examples.folds(seed)
     used = [fold for fold in range(FOLDS) if (folds == fold).any()]
     if not used:
         return None
-    used = used[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / len(examples))]
+    used = used if every_fold else used[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / len(examples))]
     is_scored = np.isin(folds, used)
     penalties = _PEAK_PENALTIES if features.ndim == 3 else _PENALTIES
     heads = iter(_heads(features, examples, classes, balanced, [folds != fold for fold in used], penalties))

@@ -1,6 +1,7 @@
 """The images that a search learns from: their labels and groups, samples of them, and folds."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -26,11 +27,18 @@ class Examples:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Examples":
-        places = {name: place for place, name in enumerate(dataset.class_ids)}
+        by_split = {split: catalog.examples(dataset, split) for split in (records.TRAIN, records.VALIDATION)}
+        return cls.from_entries(by_split, list(dataset.class_ids))
+
+    @classmethod
+    def from_entries(
+        cls, by_split: Mapping[str, Iterable[catalog.CatalogEntry]], classes: list[str]
+    ) -> "Examples":
+        places = {name: place for place, name in enumerate(classes)}
         rows = sorted(
             (entry.id, places[entry.label], entry.cluster or str(entry.id), split == records.VALIDATION)
-            for split in (records.TRAIN, records.VALIDATION)
-            for entry in catalog.examples(dataset, split)
+            for split, entries in by_split.items()
+            for entry in entries
             if entry.label in places
         )
         ids, labels, clusters, is_validation = map(np.array, zip(*rows, strict=True))

@@ -1,7 +1,6 @@
 """Images' embeddings, from the store where it has them, and else from the backbone."""
 
 import functools
-import hashlib
 import itertools
 import time
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from components.artifacts import records
-from components.artifacts.embeddings import EmbeddingStore
+from components.artifacts.embeddings import EmbeddingStore, embedding_key
 from components.artifacts.model_card import Architecture, Normalisation
 from components.artifacts.records import StoredImage
 from components.config.backbones import BACKBONES
@@ -48,10 +47,8 @@ class Features:
         return self._search.normalisation or Normalisation.published(shown.name)
 
     def key(self, shown: Architecture) -> str:
-        """Precision is left out: embeddings in bfloat16 and in float32 serve the same head."""
         job, weights = self._job, self._search.weights_digest or BACKBONES[shown.name].revision
-        parts = (shown.framing(), weights, self.normalisation(shown), job.stored_size, job.training_version)
-        return f"{shown.name}-{shown.image_size}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+        return embedding_key(shown, weights, self.normalisation(shown), job.stored_size, job.training_version)
 
     def store(self, shown: Architecture, pooling: Pooling) -> EmbeddingStore:
         return EmbeddingStore(Root(self._search.root), self.key(shown), pooling)

@@ -10,7 +10,7 @@ from components.errors import EverlensError
 from components.io import progress
 from components.train.job_spec import Search, TrainingJob
 from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
-from components.train.search.cross_validation import MOST_LOGITS, Scored, cross_validate
+from components.train.search.cross_validation import MOST_LOGITS, Scored, cross_validate, most_images
 from components.train.search.examples import Examples
 from components.train.search.features import Features
 from components.train.search.latency import latency_ms
@@ -21,8 +21,7 @@ _FAR_BEHIND = 0.3
 # Below this loss there is nothing left to tell candidates apart by.
 _SOLVED = 0.02
 # Peak heads take time for each class, and hold the patches of all their images in memory.
-_MOST_PEAK_CLASSES, _MOST_PATCH_VALUES, _FEWEST_PEAK_IMAGES_A_CLASS = 32, 400_000_000, 100
-_MOST_IMAGES = 150_000
+_MOST_PEAK_CLASSES, _FEWEST_PEAK_IMAGES_A_CLASS = 32, 100
 # With this many images, and a head this poor, learning features pays more than larger frozen ones.
 PLENTY_OF_IMAGES, POOR_ERROR = 2000, 0.2
 
@@ -31,13 +30,6 @@ PLENTY_OF_IMAGES, POOR_ERROR = 2000, 0.2
 class _Entry:
     shown: Architecture
     scored: Scored
-
-
-def most_images(shown: Architecture, classes: int) -> int:
-    """How many images a head can learn from in a few gigabytes."""
-    if shown.pooling == "mean":
-        return min(_MOST_IMAGES, MOST_LOGITS // classes)
-    return int(_MOST_PATCH_VALUES / BACKBONES[shown.name].activation_values(shown.image_size, stages=4))
 
 
 class Race:

@@ -13,7 +13,7 @@ from PIL import Image
 import everlens
 from components.train.export import exported_weights
 from tests import support
-from tests.pipeline.inference.conftest import DECIDE
+from tests.pipeline.conftest import DECIDE
 from tests.support.project import with_orientation
 from tests.support.training import assert_same_arrays
 

@@ -1,0 +1,1 @@
+"""`suggest`, `review` and `predict --explain` against random choice, cleanlab and published masks."""

@@ -1,0 +1,43 @@
+"""Prints the labelling benchmark's tables. Each ROOT is one that has been trained on its SOURCE.
+
+python -m benchmarks.labelling suggest SOURCE ROOT [--labels N]
+python -m benchmarks.labelling review SOURCE ROOT
+python -m benchmarks.labelling masks SOURCE ROOT
+python -m benchmarks.labelling pool SOURCE ROOT --images N
+"""
+
+import argparse
+import os
+
+from benchmarks.labelling import active_learning, flipped_labels, large_pool, masks
+from components.settings import Settings
+from pipeline.check.summary import read_data
+from pipeline.labelling.project_images import ProjectImages
+from pipeline.terminal import run_with_bar
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measure", choices=["suggest", "review", "masks", "pool"])
+    parser.add_argument("source")
+    parser.add_argument("root")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--labels", type=int, default=300, help="how many random choice gets")
+    parser.add_argument("--images", type=int, default=100_000, help="the size of the pool")
+    options = parser.parse_args()
+    settings = Settings(root=options.root, data={"source": options.source})
+    if options.measure == "pool":
+        rows = large_pool.rows(settings, options.images)
+    else:
+        images = ProjectImages(read_data(settings, run_with_bar))
+        rows = {
+            "suggest": lambda: active_learning.rows(images, options.labels, options.seeds),
+            "review": lambda: flipped_labels.rows(images, options.seeds),
+            "masks": lambda: masks.rows(images),
+        }[options.measure]()
+    for cells in rows:
+        print(f"| {os.path.basename(options.source)} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Lays a network's coarse heat map over the image that it was made for."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from components.images import decoding
+
+_COLOURS = np.array([(150, 0, 180), (255, 40, 0), (255, 240, 60)])
+_OPACITY = 0.55
+
+
+class Frame(NamedTuple):
+    """How a network is shown an image."""
+
+    # The share of the short side in the central square, or None for the whole image.
+    crop_fraction: float | None
+    aspect: float
+
+
+def on_image(heat: np.ndarray, size: tuple[int, int], frame: Frame) -> np.ndarray:
+    """[height, width], from 0 at the median to 1 at the peak. What the network did not see is NaN."""
+    width, height = whole = size
+    heat = np.nan_to_num(heat - np.median(heat)).astype(np.float32)
+    if frame.crop_fraction:
+        width = height = max(round(min(size) * frame.crop_fraction), 1)
+    elif frame.aspect != 1 and width != height and (width > height) != (frame.aspect > 1):
+        # The view had turned the strip.
+        heat = np.rot90(heat, -1).copy()
+    seen = np.asarray(Image.fromarray(heat).resize((width, height), Image.Resampling.BICUBIC)).clip(0)
+    spread, left, top = (
+        np.full(whole[::-1], np.nan, np.float32),
+        (whole[0] - width) // 2,
+        (whole[1] - height) // 2,
+    )
+    spread[top : top + height, left : left + width] = seen / (seen.max() or 1)
+    return spread
+
+
+def overlay(
+    content: bytes, heat: np.ndarray, frame: Frame, size: int
+) -> tuple[Image.Image, tuple[float, float]]:
+    """A picture with that long side, and the hottest point as shares of its width and height."""
+    image = decoding.read(content, size).image
+    fitted = [max(round(length * size / max(image.size)), 1) for length in image.size]
+    image = image.convert("RGB").resize((fitted[0], fitted[1]), Image.Resampling.BICUBIC)
+    spread = on_image(heat, image.size, frame)
+    warmth = np.nan_to_num(spread)
+    colours = np.stack([np.interp(warmth, (0, 0.5, 1), channel) for channel in _COLOURS.T], axis=-1)
+    opacity, pixels = (
+        _OPACITY * warmth[..., None],
+        np.asarray(image) * np.where(np.isnan(spread), 0.4, 1)[..., None],
+    )
+    row, column = np.unravel_index(np.nanargmax(spread), spread.shape)
+    peak = round(float(column + 0.5) / image.width, 4), round(float(row + 0.5) / image.height, 4)
+    return Image.fromarray((pixels * (1 - opacity) + colours * opacity).astype(np.uint8)), peak

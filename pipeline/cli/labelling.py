@@ -1,0 +1,67 @@
+"""`everlens suggest` and `review`."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import pydantic
+import typer
+
+from components.io.wording import printable
+from pipeline.cli.command import Invocation, Reply
+from pipeline.cli.demo import invocation_to_read
+
+Output = Annotated[
+    str | None,
+    typer.Option(
+        "-o", "--output", metavar="FILE", help="A .csv for a spreadsheet, or a .json for Label Studio."
+    ),
+]
+
+
+@contextlib.contextmanager
+def _telling_the_user(invocation: Invocation, command: str, output: str | None) -> Iterator[None]:
+    """On standard error: the warnings, and where the files went."""
+    from pipeline.labelling.handover import Handover
+
+    handover = Handover.of(command, output, invocation.settings(needs_source=False))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", module=r"pipeline\.")
+        yield
+    lines = [
+        f"Warning: {it.message}" for it in caught if it.category is UserWarning and "pipeline" in it.filename
+    ]
+    lines.append(f"The contact sheet is {handover.sheet}")
+    if handover.file:
+        lines.append(f"Once {handover.file} has its labels, name it or its export in data.labels.")
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def _reply(found: Sequence[pydantic.BaseModel]) -> Reply:
+    rows = [item.model_dump() for item in found]
+    return Reply(rows, "\n".join("\t".join(printable(str(it or "")) for it in row.values()) for row in rows))
+
+
+def suggest(
+    invocation: Invocation,
+    pool: Annotated[str, typer.Argument(help="A folder of unlabelled images.")],
+    count: Annotated[int, typer.Option(metavar="N", help="How many to pick.")],
+    output: Output = None,
+) -> Reply:
+    """Pick the unlabelled images that are most worth labelling."""
+    with _telling_the_user(invocation := invocation_to_read(invocation), "suggest", output):
+        return _reply(invocation.project().suggest(pool, count, output=output))
+
+
+def review(
+    invocation: Invocation,
+    count: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: all that the model contradicts.")
+    ] = None,
+    output: Output = None,
+) -> Reply:
+    """Rank the labels that are most likely to be wrong."""
+    with _telling_the_user(invocation := invocation_to_read(invocation), "review", output):
+        return _reply(invocation.project().review(count=count, output=output))

@@ -1,0 +1,29 @@
+"""The project's labelled images as they are now, accepted or not."""
+
+import functools
+
+import numpy as np
+
+from components.artifacts import catalog, records
+from components.ingest import ingestion
+from components.ingest.ingestion import Ingested
+from components.train.search.examples import Examples
+from pipeline.labelling.encoder import Encoder
+
+
+class ProjectImages:
+    def __init__(self, ingested: Ingested) -> None:
+        self.ingested, self.encoder = ingested, Encoder(ingested.plan.root, ingested.plan.stored_size)
+        self.read_images = functools.partial(ingestion.stored_images, ingested)
+        self.by_split = {split: list(catalog.entries_in(ingested.catalog, split)) for split in records.SPLITS}
+        self.entries = {entry.id: entry for entries in self.by_split.values() for entry in entries}
+        present = {entry.label for entry in self.entries.values()}
+        self.classes = [name for name in ingested.account.proposed.entry.class_ids if name in present]
+
+    def examples(self, *splits: str) -> Examples:
+        return Examples.from_entries({split: self.by_split[split] for split in splits}, self.classes)
+
+    def embeddings(self, examples: Examples, *, as_the_head_sees: bool = False) -> np.ndarray:
+        return self.encoder.of(
+            examples.ids, self.read_images, self.encoder.shown.pooling if as_the_head_sees else "mean"
+        )

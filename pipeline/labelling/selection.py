@@ -1,0 +1,146 @@
+"""Chooses what to label next, from embeddings alone.
+
+It is Uncertainty Herding (Bae, Sutherland and Oliveira, 2025): each pick is the image that is like the most
+uncertain images which no label covers yet. Here a class's gain also falls with the labels that it has.
+"""
+
+import dataclasses
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from components.artifacts.decisions import distances, unit_length
+from components.io.wording import counted
+from components.train.fit.calibration import log_softmax
+from components.train.search.cross_validation import calibrated_heads
+from components.train.search.examples import Examples
+from components.train.thresholds import largest_distance
+
+_SHORTLIST, _SHORTLIST_A_PICK, _ROWS_AT_ONCE = 1500, 4, 1024
+# A class with less than this share of the largest one's labels is rare.
+_RARE = 1 / 3
+# An image is unsure if its second class is within this much probability of its first.
+_UNSURE = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    classes: list[str]
+    # How many labels each class has, and a sample of those images.
+    counts: np.ndarray
+    examples: Examples
+    embeddings: np.ndarray
+
+
+class Pick(NamedTuple):
+    row: int
+    guess: str | None
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shortlist:
+    """Each field has a value for each of its images."""
+
+    rows: np.ndarray
+    vectors: np.ndarray
+    # The likeliest class and the next, and how much a label would tell.
+    guesses: np.ndarray
+    uncertainty: np.ndarray
+    # To the nearest labelled image.
+    distances: np.ndarray
+    is_unfamiliar: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.where(self.is_unfamiliar, 1, self.uncertainty**2).astype(np.float32).clip(1e-6)
+
+
+def _drawn(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Without replacement, in proportion to the weights."""
+    return np.argsort(rng.exponential(size=len(weights)) / weights.clip(1e-6))[:count]
+
+
+def _guesses(labelled: Labelled, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    everything = np.ones(len(labelled.examples), bool)
+    [head] = calibrated_heads(
+        labelled.embeddings, labelled.examples, len(labelled.classes), True, None, [everything]
+    )
+    guesses, uncertainty = np.empty((len(pool), 2), np.int32), np.empty(len(pool), np.float32)
+    for start in range(0, len(pool), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        probabilities = np.exp(log_softmax(head.logits(pool[rows])))
+        guesses[rows] = np.argsort(-probabilities, axis=1)[:, :2]
+        first, second = np.take_along_axis(probabilities, guesses[rows], axis=1).T
+        uncertainty[rows] = 1 - (first - second)
+    return guesses, uncertainty
+
+
+def _shortlist(pool: np.ndarray, labelled: Labelled | None, size: int) -> _Shortlist:
+    rng, alike = np.random.default_rng(0), np.ones(len(pool), np.float32)
+    guesses, uncertainty = (
+        _guesses(labelled, pool) if labelled else (np.zeros((len(pool), 2), np.int32), alike)
+    )
+    # The model may be sure of what is unfamiliar, so some are drawn whatever it says.
+    rows = np.union1d(_drawn(uncertainty**2, size, rng), _drawn(alike, size, rng))
+    centre = pool[rng.permutation(len(pool))[:size]].mean(axis=0, dtype=np.float32)
+    vectors, far, limit = unit_length(pool[rows] - centre), np.full(len(rows), np.inf, np.float32), None
+    if labelled:
+        known, groups = labelled.embeddings - centre, labelled.examples.groups
+        far, some = distances(vectors, known), slice(size)
+        limit = largest_distance(distances(known[some], known, (groups[some], groups)), groups[some])
+    found = _Shortlist(
+        rows, vectors, guesses[rows], uncertainty[rows], far, far > (np.inf if limit is None else limit)
+    )
+    kept = _drawn(found.weights, size, rng)
+    return _Shortlist(*(values[kept] for values in vars(found).values()))
+
+
+def _reason(found: _Shortlist, place: int, labelled: Labelled | None) -> str:
+    if labelled is None:
+        return "Typical of a part of the pool that no earlier pick covers."
+    if found.is_unfamiliar[place]:
+        return "Unlike any labelled image."
+    first, second = found.guesses[place]
+    if labelled.counts[first] < _RARE * labelled.counts.max():
+        labels = counted(int(labelled.counts[first]), "label")
+        return f"Probably {labelled.classes[first]}, which has only {labels}."
+    if found.uncertainty[place] >= _UNSURE:
+        return f"Unsure between {labelled.classes[first]} and {labelled.classes[second]}."
+    return "Typical of images that the labels cover poorly."
+
+
+def picks(pool: np.ndarray, labelled: Labelled | None, count: int) -> Iterator[Pick]:
+    """The best first. It goes on beyond `count`, for a caller that turns some down."""
+    found = _shortlist(pool, labelled, max(_SHORTLIST, _SHORTLIST_A_PICK * count))
+    vectors, weights, guesses = found.vectors, found.weights, found.guesses[:, 0]
+    # How far a label's use reaches. It shrinks as the labels grow denser.
+    reach = float(np.median(found.distances if labelled else (1 - vectors @ vectors[0]) / 2).clip(1e-3))
+    covered = np.exp(-found.distances / reach)
+    labels = 1.0 + (labelled.counts if labelled else np.zeros(1))
+
+    def likeness(places: slice | int) -> np.ndarray:
+        return np.exp((vectors[places] @ vectors.T - 1) / reach)
+
+    def gains(places: slice | int) -> np.ndarray:
+        return np.maximum(likeness(places) - covered, 0) @ weights / labels[guesses[places]]
+
+    first = np.concatenate(
+        [gains(slice(at, at + _ROWS_AT_ONCE)) for at in range(0, len(vectors), _ROWS_AT_ONCE)]
+    )
+    heap = sorted(zip((-first).tolist(), range(len(vectors)), strict=True))
+    # Gains only fall, so an image whose fresh gain still leads is the best.
+    while heap:
+        _, place = heapq.heappop(heap)
+        if heap and (gain := -float(gains(place))) > heap[0][0]:
+            heapq.heappush(heap, (gain, place))
+            continue
+        yield Pick(
+            int(found.rows[place]),
+            labelled.classes[guesses[place]] if labelled else None,
+            _reason(found, place, labelled),
+        )
+        np.maximum(covered, likeness(place), out=covered)
+        labels[guesses[place]] += 1

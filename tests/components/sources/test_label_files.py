@@ -1,0 +1,130 @@
+"""`data.labels`, and the splits of suggested images."""
+
+import json
+
+import pytest
+
+from components.artifacts import suggested
+from components.errors import InvalidError
+from components.images.appearance import of_file
+from components.io import record_files
+from tests.support.project import encoded, photo
+
+
+@pytest.fixture
+def outside(project, tmp_path):
+    """Three images beside a source of cats and dogs, whose `data.labels` is the folder `labels`."""
+    project.fill("cat", "dog")
+    for number in range(3):
+        (tmp_path / f"new {number}.png").write_bytes(encoded(photo(100 + number)))
+    (tmp_path / "labels").mkdir()
+    project.data["labels"] = str(tmp_path / "labels")
+    return [str(tmp_path / f"new {number}.png") for number in range(3)]
+
+
+def test_labels_add_and_correct_and_move_no_file_or_split(project, outside, tmp_path):
+    before = project.run()
+    project.put("cat/copy.png", (project.photos / "cat/0.png").read_bytes())
+    project.put("loose.png", photo(200))
+    rows = [
+        f"{outside[0]};Dog;cat",
+        f"{outside[1]};;cat",
+        f"{outside[2]};'+ve;",
+        "../photos/cat/0.png;dog;",
+        f"{project.photos}/loose.png;cat;",
+        "gone.png;cat;",
+    ]
+    (tmp_path / "labels/1.csv").write_text("\r\n".join(["Week 1", "Path;Label;suggested", *rows]), "utf-16")
+    (tmp_path / "labels/~$1.csv").write_text("Excel's lock")
+    files = (run := project.run(accept=True)).files
+    assert [files[path]["label"] for path in (outside[0], outside[2], "cat/0.png", "loose.png")] == [
+        "dog",
+        "+ve",
+        "dog",
+        "cat",
+    ]
+    assert outside[1] not in files and len(run.ingested.catalog) == 25
+    assert (files["cat/copy.png"]["status"], files["cat/0.png"]["split"]) == (
+        "duplicate",
+        before.files["cat/0.png"]["split"],
+    )
+    assert files[str(tmp_path / "labels/gone.png")]["reason"] == "row 8: no such file"
+    run.assert_records_match_catalog()
+
+    (tmp_path / "labels/2.csv").write_text(f"path,label\n{outside[0]},cat\n")
+    assert project.run(accept=True).files[outside[0]]["label"] == "cat"
+    project.data["labels"] = []
+    assert project.run(accept=True).files["cat/0.png"]["label"] == "cat"
+
+
+def test_a_record_is_corrected_by_its_number_and_files_join_records(project, outside, tmp_path):
+    examples = (
+        {"image/encoded": encoded(photo(n)), "image/class/text": b"ab"[n % 2 : n % 2 + 1]} for n in range(20)
+    )
+    (source := tmp_path / "all.tfrecord").write_bytes(
+        b"".join(record_files.frame(record_files.example(it)) for it in examples)
+    )
+    project.data["source"] = str(source)
+    (file := tmp_path / "labels/1.csv").write_text(
+        f"path,label\n{source}#4,b\n{outside[0]},a\n{source}#99,a\n"
+    )
+    files = (run := project.run()).files
+    assert [files[path]["label"] for path in (f"{source}#4", f"{source}#6", outside[0])] == ["b", "a", "a"]
+    assert "no such record" in files[f"{source}#99"]["reason"]
+    run.assert_records_match_catalog()
+    file.unlink()
+    assert project.run().files[f"{source}#4"]["label"] == "a"
+
+
+def annotation(*choices, **fields):
+    return {"result": [{"value": {"choices": list(choices)}}], **fields}
+
+
+def test_only_what_was_annotated_comes_back_from_label_studio(project, outside, tmp_path):
+    annotations = [
+        [annotation("cat"), annotation("dog", ground_truth=True)],
+        [annotation("cat", was_cancelled=True)],
+        [],
+    ]
+    tasks = [
+        {"data": {"path": path}, "annotations": it, "predictions": [annotation("cat")]}
+        for path, it in zip(outside, annotations, strict=True)
+    ]
+    (tmp_path / "labels/export.json").write_text(json.dumps(tasks))
+    files = project.run().files
+    assert [files.get(path, {}).get("label") for path in outside] == ["dog", None, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.csv", "path,label\nx.png,cat\nx.png,dog", "rows 2 and 3"),
+        ("a.csv", 'path,choice\nx.png,"{""choices"": [""cat"", ""dog""]}"', "several labels"),
+        (
+            "a.json",
+            json.dumps([{"data": {"path": "x.png"}, "annotations": [annotation("cat"), annotation("dog")]}]),
+            "cat, dog",
+        ),
+        ("a.json", json.dumps([{"data": {"path": "x.png"}, "annotations": [1]}]), "no task"),
+        ("a.xlsx", "PK\x03\x04", "Save it as CSV"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(project, outside, tmp_path, name, content, words):
+    (tmp_path / "labels" / name).write_text(content)
+    with pytest.raises(InvalidError, match=words):
+        project.survey()
+
+
+def test_suggested_images_are_held_out_only_for_a_class_that_has_no_others(project):
+    project.fill("cat", "dog")
+    project.run()
+    picked, unpicked, new_class = (
+        project.fill("cat", count=30),
+        project.fill("dog", count=30),
+        project.fill("cow"),
+    )
+    ids = [of_file((project.photos / path).read_bytes(), 256).id for path in (*picked, *new_class)]
+    suggested.record(project.root, ids)
+    files = project.run().files
+    splits = [{files[path]["split"] for path in paths} for paths in (picked, unpicked, new_class)]
+    assert splits == [{"train"}, *[{"train", "validation", "test"}] * 2]
