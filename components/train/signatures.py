@@ -111,6 +111,6 @@ def add_functions(
         return decide(forward(tf.reshape(image, [-1, *shape]) * 255.0))
 
     module.embed, module.answer_and_embed = embed, answer_and_embed
-    if shown.name in networks.BUILT_IN:
+    if shown.name in networks.BUILT_IN and isinstance(network.layers[-1], keras.layers.Dense):
         module.explain = explain
     return {"serving_default": serving_default, "classify": classify, "examples": from_examples}

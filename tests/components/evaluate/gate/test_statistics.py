@@ -10,7 +10,7 @@ from components.sampling import share_interval
 
 def score_from_the_likelihood(pairs, difference):
     """The score statistic, with the nuisance parameter found numerically and not by Tango's formula."""
-    images, lost, gained, _ = pairs
+    images, lost, gained = pairs[:3]
 
     def cost(share):
         cells = [share, share + difference, 1 - 2 * share - difference]
