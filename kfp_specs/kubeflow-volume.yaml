@@ -962,6 +962,11 @@ root:
                    "data": {
                     "source": "/data/photos",
                     "labels": [],
+                    "images": null,
+                    "columns": {},
+                    "label_pattern": null,
+                    "exclude": [],
+                    "bits": "auto",
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

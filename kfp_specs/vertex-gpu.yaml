@@ -940,6 +940,11 @@ root:
                    "data": {
                     "source": "gs://my-bucket/photos",
                     "labels": [],
+                    "images": null,
+                    "columns": {},
+                    "label_pattern": null,
+                    "exclude": [],
+                    "bits": "auto",
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

@@ -931,6 +931,11 @@ root:
                    "data": {
                     "source": "gs://my-bucket/imagenet",
                     "labels": [],
+                    "images": null,
+                    "columns": {},
+                    "label_pattern": null,
+                    "exclude": [],
+                    "bits": "auto",
                     "encoding": null,
                     "stored_size": "auto",
                     "test_share": "auto",

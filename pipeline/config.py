@@ -1,6 +1,7 @@
 """Reads `everlens.yaml` and `--set` overrides into Settings."""
 
 import difflib
+import itertools
 import os
 import pathlib
 import typing
@@ -20,12 +21,31 @@ from components.settings import DEFAULT_ROOT, Settings
 
 DEFAULT_FILE = "everlens.yaml"
 _NULLS = ("", "~", "null", "Null", "NULL")
+_MAX_FILE_BYTES = 256 << 10
+# Aliases multiply, so a short file could stand for gigabytes.
+_MAX_VALUES, _MAX_CHARACTERS = 100_000, 10_000_000
 
 
 def _text(value: str, folder: str) -> str:
     text = FileText(value)
     text.folder = folder
     return text
+
+
+def _composed(text: str) -> yaml.Node | None:
+    document = yaml.compose(text, yaml.BaseLoader)
+    waiting, values, characters = [document] if document else [], 0, 0
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
+        else:
+            values += len(node.value)
+            waiting += itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        if values > _MAX_VALUES or characters > _MAX_CHARACTERS:
+            problem = f"it expands past the limit of {_MAX_VALUES:,} values or {_MAX_CHARACTERS:,} characters"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return document
 
 
 def _plain_data(node: yaml.Node | None, folder: str) -> Any:
@@ -50,8 +70,12 @@ def _read_file(path: str) -> dict[str, Any]:
     folder = os.path.dirname(os.path.abspath(path))
     try:
         with open(path, "rb") as file:
-            text = TextDecoder().decode(file.read())
-        fields = _plain_data(yaml.compose(text, yaml.BaseLoader), folder) or {}
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise InvalidError(
+                f"{path} is larger than the limit of {_MAX_FILE_BYTES >> 10} KiB. Name a configuration."
+            )
+        fields = _plain_data(_composed(TextDecoder().decode(content)), folder) or {}
     except OSError as error:
         raise InvalidError(f"Cannot read {path}: {error.strerror}. `everlens init` writes one.") from None
     except yaml.MarkedYAMLError as error:
@@ -93,10 +117,11 @@ def _apply_override(fields: dict[str, Any], override: str) -> None:
     value: Any = None if text in _NULLS else text
     # Only lists and mappings are YAML, so that a path such as `[2024] photos #2` stays text.
     types = (field.annotation, *typing.get_args(field.annotation)) if field else ()
-    if {list, dict} & set(map(typing.get_origin, types)):
+    # A pattern such as `*_mask.png` would be an alias.
+    if {list, dict} & set(map(typing.get_origin, types)) and not text.startswith("*"):
         try:
-            value = _plain_data(yaml.compose(text, yaml.BaseLoader), "")
-        except yaml.YAMLError:
+            value = _plain_data(_composed(text), "")
+        except (yaml.YAMLError, RecursionError):
             raise InvalidError(f"{key}: write the value as [a, b] or {{a: b}}; got {text!r}.") from None
     *sections, last = key.split(".")
     for section in sections:

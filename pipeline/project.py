@@ -167,7 +167,7 @@ class Project:
 
         if not os.fspath(source).strip():
             raise InvalidError("The source is empty. Name a folder of class folders, or a manifest.")
-        data = self._settings.data.model_copy(update={"source": absolute(source)})
+        data = self._settings.data.for_source(absolute(source))
         settings = self._settings.model_copy(update={"data": data})
         for each in (self._settings, settings):
             location = None if report is None else output_location(report, "-o", each)

@@ -5,6 +5,7 @@ import itertools
 
 import pydantic
 
+from components.artifacts import ledger_entry
 from components.artifacts.model_card import ModelCard
 from components.artifacts.result import REFUSALS, RunResult
 from components.config import networks
@@ -106,6 +107,7 @@ def status_of(root: Root, max_age: datetime.timedelta | None) -> Status:
     served = serving.served_model(root)
     _, last = outcomes.run_history(root).head()
     status = Status(stale=max_age is not None, refused_in_a_row=_refused_in_a_row(root), last_run=last)
+    ledger_entry.newest_whole(root, ModelCard.of(served.model_dir).ledger if served else "")
     if served is None:
         return status
     record, card = VersionRecord.of(served.model_dir), ModelCard.of(served.model_dir)

@@ -14,15 +14,14 @@ class Acceptance(Document):
     time: datetime.datetime = pydantic.Field(default_factory=now)
 
 
-def _journal(root: Root) -> Journal[Acceptance]:
-    return Journal(root.state("acceptances"), Acceptance)
+def journal(root: Root) -> Journal[Acceptance]:
+    return Journal(root.state("acceptances"), Acceptance, is_vital=False)
 
 
 def latest(root: Root) -> Acceptance:
     never = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
-    return _journal(root).head()[1] or Acceptance(generation=0, time=never)
+    return journal(root).head()[1] or Acceptance(generation=0, time=never)
 
 
 def record(root: Root, generation: int) -> None:
-    journal = _journal(root)
-    journal.append(Acceptance(generation=generation), after=max(journal.numbers(), default=0))
+    journal(root).append(Acceptance(generation=generation), after=max(journal(root).numbers(), default=0))

@@ -5,16 +5,17 @@ ExampleGen only proposes a ledger. It counts once the data check has accepted it
 
 import dataclasses
 import datetime
+import posixpath
 
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import records
-from components.errors import EverlensError
+from components.artifacts import records, store
+from components.artifacts.ledger_entry import RELATED_FILE, TABLE_FILE, Entry, journal, unreadable
 from components.images.appearance import SKETCH_SIZE
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import storage, tables
-from components.io.documents import ConflictError, Document, Journal
+from components.io.documents import ConflictError, Document
 from components.io.root import Root
 
 # A retired picture was in the test set until a link to training appeared. It is used for nothing.
@@ -54,7 +55,6 @@ SCHEMA = pa.schema(
     }
 )
 STORED_NAMES = {"split": "side"}
-TABLE_FILE, RELATED_FILE = "ledger.parquet", "related.parquet"
 # These lie in a file of their own, so that a release which does not know them can still read the rest.
 _RELATED_COLUMNS = ["thumbnail", "related", "searched"]
 WAY_OUT = (
@@ -62,31 +62,10 @@ WAY_OUT = (
     "the images afresh, related ones together, and train anew: choose a new root, or move both `state` and "
     "`serving` out of this one."
 )
-_START_AFRESH = (
-    "Without it, an image that a model trained on could be used to test it. Restore {root}/state from a "
-    "backup. Or start afresh: choose a new root, or move both `state` and `serving` out of this one."
-)
+ENTRY_FILE = "entry.json"
 
 # From this size on, a class appears in every split.
 ENOUGH_IMAGES = 3
-
-
-class Entry(Document):
-    """One accepted state of the data."""
-
-    # The same from the first entry on.
-    ledger: str
-    generation: int
-    # Names this entry's files.
-    name: str
-    # Every class there ever was.
-    class_ids: dict[str, int]
-    # Files that were not ignored, and how many of them were rejected.
-    files: int
-    rejected: int
-
-    def file(self, root: Root, name: str) -> str:
-        return root.state("ledger", f"{self.generation:08d}-{self.name}-{name}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,12 +75,8 @@ class Ledger:
     pictures: pa.Table
 
 
-def _journal(root: Root) -> Journal[Entry]:
-    return Journal(root.state("data"), Entry)
-
-
 def exists(root: Root) -> bool:
-    return bool(_journal(root).numbers())
+    return bool(journal(root).numbers())
 
 
 def thumbnails(pictures: pa.Table) -> np.ndarray:
@@ -117,10 +92,10 @@ def _unsearched(ids: pa.ChunkedArray) -> pa.Table:
 def load(root: Root, generation: int | None = None) -> Ledger | None:
     """The last accepted ledger, or a given one. Generation 0 is none."""
     if generation is None:
-        generation = max(_journal(root).numbers(), default=0)
+        generation = max(journal(root).numbers(), default=0)
     if not generation:
         return None
-    entry = _journal(root).read(generation)
+    entry = journal(root).read(generation)
     location = entry.file(root, TABLE_FILE)
     try:
         pictures = tables.read(location, STORED_NAMES)
@@ -130,30 +105,38 @@ def load(root: Root, generation: int | None = None) -> Ledger | None:
         return Ledger(entry, tables.with_columns(pictures, **columns).cast(SCHEMA))
     except (OSError, ValueError, pa.ArrowException) as error:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
-        advice = _START_AFRESH.format(root=root.location)
-        raise EverlensError(f"The split ledger {location} {problem}. {advice}") from error
+        raise unreadable(root, location, problem) from error
 
 
 def rows_at(root: Root, accepted: Ledger, time: datetime.datetime) -> int:
     """About how many pictures the ledger had then, for a model whose card does not say."""
     earlier = (
-        it for it in _journal(root).newest_first() if int(it.name.partition("-")[0]) <= time.timestamp()
+        it for it in journal(root).newest_first() if int(it.name.partition("-")[0]) <= time.timestamp()
     )
     generation, added = next((it.generation for it in earlier), 1), tables.column(accepted.pictures, "added")
     # Rows are in the order of their first arrival, which `added` forgets when a picture comes back.
     return 1 + int(np.flatnonzero((added > 0) & (added <= generation)).max(initial=-1))
 
 
-def require_for_served_model(root: Root, accepted: Ledger | None, served_ledger: str) -> None:
-    """`served_ledger` is the ledger that the served model's card names."""
-    if accepted is None or served_ledger not in ("", accepted.entry.ledger):
-        advice = _START_AFRESH.format(root=root.location)
-        raise EverlensError(f"A model is served, but the split ledger it was trained under is gone. {advice}")
+def copy_of(root: Root, name: str) -> str:
+    """The newest ledger has a second copy, from which `everlens doctor --repair` restores it."""
+    return root.store(store.LEDGER_COPY, name)
+
+
+def _keep_copy(root: Root, entry: Entry) -> None:
+    names = {posixpath.basename(at): at for at in (entry.file(root, it) for it in (TABLE_FILE, RELATED_FILE))}
+    for name, location in names.items():
+        storage.copy_file(location, copy_of(root, name))
+    entry.save(copy_of(root, ENTRY_FILE))
+    for name in set(storage.list_names(root.store(store.LEDGER_COPY))) - {*names, ENTRY_FILE}:
+        storage.remove(copy_of(root, name))
 
 
 def is_committed(root: Root, entry: Entry) -> bool:
-    journal = _journal(root)
-    return entry.generation in journal.numbers() and journal.read(entry.generation).name == entry.name
+    return (
+        entry.generation in journal(root).numbers()
+        and journal(root).read(entry.generation).name == entry.name
+    )
 
 
 def commit(root: Root, proposed: Ledger, companions: dict[str, bytes] | None = None) -> None:
@@ -167,10 +150,11 @@ def commit(root: Root, proposed: Ledger, companions: dict[str, bytes] | None = N
         for name, content in (companions or {}).items():
             storage.write_bytes(entry.file(root, name), content)
         try:
-            _journal(root).append(entry, after=entry.generation - 1)
+            journal(root).append(entry, after=entry.generation - 1)
         except ConflictError:
             if not is_committed(root, entry):
                 raise
+        _keep_copy(root, entry)
     # Each table holds all of the earlier ones. The one before stays, for a run that is comparing with it.
     for name in storage.list_names(root.state("ledger")):
         if name[:8].isdigit() and int(name[:8]) < entry.generation - 1:

@@ -88,6 +88,8 @@ class ModelCard(Document):
     # Class names, in the order of the `probabilities` output.
     classes: list[str]
     temperature: float = 1.0
+    # How many bits of a 16-bit file count.
+    bits: int = 16
     # Whether the weights descend from pretrained ones.
     pretrained: bool = False
     # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.

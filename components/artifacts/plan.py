@@ -55,6 +55,12 @@ class RunPlan(Document):
     other_view: Architecture | None = None
     # The short side that ingest shrinks larger images to.
     stored_size: int
+    # How many bits of a 16-bit file count. None until the data has such files.
+    bits: int | None = None
+    # How the source was read, in one line.
+    reading: str = ""
+    # Whether the first release took other classes or images from such a source.
+    corrects_first_release: bool = False
     data_fingerprint: str
     # Where the source's listing lies, so that ingest reads the very files that the key covers.
     listing: str
@@ -79,7 +85,7 @@ class RunPlan(Document):
 
     def result(self, outcome: Outcome, reason: str, **fields: Any) -> RunResult:
         """This run's result. The pinned model stays served unless `fields` say otherwise."""
-        served = {"version": self.served_version, "model_dir": self.served_dir}
+        served = {"version": self.served_version, "model_dir": self.served_dir, "reading": self.reading}
         return RunResult(outcome=outcome, reason=reason, run=self.run, key=self.key, **(served | fields))
 
     @classmethod

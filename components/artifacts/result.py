@@ -34,6 +34,8 @@ class RunResult(Document):
     # The model that is served afterwards.
     version: int | None = None
     model_dir: str | None = None
+    # How the source was read, in one line.
+    reading: str | None = None
     # The candidate's.
     model: str | None = None
     accuracy: float | None = None

@@ -24,6 +24,9 @@ PREDICTIONS_FILE = "predictions.npz"
 VIEW_TRIAL_FILE = "view-trial.json"
 # What the last search for near-duplicates and related images found.
 TIES_FILE = "ties.npz"
+# The depth at which the known 16-bit files were decoded, unless it is 16.
+BITS_FILE = "bits.txt"
+LEDGER_COPY = "ledger-copy"
 
 
 class InUse(Document):

@@ -1,10 +1,12 @@
 """The pictures that `everlens suggest` has picked for being hard. They would bias a test set."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from components.artifacts.store import new_name
 from components.io import storage
-from components.io.documents import Document
+from components.io.documents import DamagedError, Document
 from components.io.root import Root
 
 
@@ -17,6 +19,21 @@ def record(root: Root, ids: list[int]) -> None:
         _Picks(ids=new).save(root.state("suggested", f"{new_name()}.json"))
 
 
+def _files(root: Root) -> list[str]:
+    return [
+        root.state("suggested", it)
+        for it in storage.list_names(root.state("suggested"))
+        if it.endswith(".json")
+    ]
+
+
 def picture_ids(root: Root) -> np.ndarray:
-    names = (name for name in storage.list_names(root.state("suggested")) if name.endswith(".json"))
-    return np.array([it for name in names for it in _Picks.load(root.state("suggested", name)).ids], np.int64)
+    return np.array([it for location in _files(root) for it in _Picks.load(location).ids], np.int64)
+
+
+def damaged_files(root: Root) -> Iterator[str]:
+    for location in _files(root):
+        try:
+            _Picks.load(location)
+        except DamagedError:
+            yield location

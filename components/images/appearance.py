@@ -1,16 +1,13 @@
 """What ingest learns from an image's one decoding: who it is, how it looks, and the bytes to store."""
 
-import functools
 import hashlib
-import struct
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops
 
-from components.images import decoding
+from components.images import decoding, depth, png
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import tables
 
@@ -45,33 +42,13 @@ def _id(size: tuple[int, int], parts: Iterable[bytes]) -> int:
     return int.from_bytes(digest.digest()[:8], "big") >> 1
 
 
-def _png_chunk(name: bytes, content: bytes) -> bytes:
-    return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
-
-
-@functools.lru_cache(64)
-def _png_frame(size: tuple[int, int], is_grey: bool) -> tuple[bytes, bytes]:
-    header = struct.pack(">IIBBBBB", *size, 8, 0 if is_grey else 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + _png_chunk(b"IHDR", header), _png_chunk(b"IEND", b"")
-
-
-def _tiny_pngs(pictures: np.ndarray) -> Iterator[bytes]:
-    """Uncompressed: at this size Pillow's encoder would be most of ingest's time, to save a few bytes."""
-    count, height, width = pictures.shape[:3]
-    start, end = _png_frame((width, height), pictures.ndim == 3)
-    # Each line starts with its filter, which is none.
-    lines = np.concatenate([np.zeros((count, height, 1), np.uint8), pictures.reshape(count, height, -1)], 2)
-    for picture in lines:
-        packer = zlib.compressobj(0, zlib.DEFLATED, 14, 5)
-        yield start + _png_chunk(b"IDAT", packer.compress(picture) + packer.flush()) + end
-
-
 def _stored(picture: decoding.Picture, image: Image.Image, content: bytes) -> bytes:
     """An image that needed no shrinking keeps its exact pixels."""
     pixels = image.width * image.height
     is_shrunk, is_jpeg = image.size != picture.size, picture.format in decoding.JPEG_FORMATS
     if pixels <= _TINY_PIXELS:
-        return next(_tiny_pngs(np.asarray(image)[None]))
+        # At this size Pillow's encoder would be most of ingest's time, to save a few bytes.
+        return next(png.uncompressed(np.asarray(image)[None]))
     if is_shrunk and max(image.size) <= _JPEG_MAX_LENGTH:
         return decoding.encode(image, "JPEG", quality=92, subsampling=2 if is_jpeg else 0)
     # Some files carry more metadata than picture.
@@ -83,36 +60,31 @@ def _stored(picture: decoding.Picture, image: Image.Image, content: bytes) -> by
 def _grey_if_colourless(image: Image.Image) -> Image.Image:
     if image.mode == "L" or len(set(image.getpixel((image.width // 2, image.height // 2)))) > 1:  # type: ignore[arg-type]
         return image
-    red, green, blue = image.split()
-    return image if any(ImageChops.difference(red, other).getbbox() for other in (green, blue)) else red
+    for _, strip in decoding.strips(image):
+        red, green, blue = strip.split()
+        if any(ImageChops.difference(red, other).getbbox() for other in (green, blue)):
+            return image
+    return image.getchannel("R")
 
 
-def _strips(image: Image.Image) -> Iterator[bytes]:
-    rows = max(1, 4_000_000 // image.width)
-    for top in range(0, image.height, rows):
-        bottom = min(top + rows, image.height)
-        yield (image if rows >= image.height else image.crop((0, top, image.width, bottom))).tobytes()
-
-
-def _is_large_jpeg(content: bytes) -> bool:
-    if not content.startswith(b"\xff\xd8"):
-        return False
-    with decoding.opened(content) as image:
-        return image.width * image.height > _FULL_DECODE_PIXELS
-
-
-def of_file(content: bytes, short_side: int) -> Appearance:
-    """Raises UnreadableImage. `short_side` is the short side to store; the id does not depend on it."""
-    if _is_large_jpeg(content):
-        picture = decoding.read(content, short_side)
-        image = picture.image
-        identity = _id(picture.size, [bytes([picture.orientation]), *decoding.jpeg_parts(content)])
-    else:
-        picture = decoding.read(content)
+def _identified(content: bytes, short_side: int, bits: int | None) -> tuple[int, decoding.Picture]:
+    """The picture comes shrunk, so that its full size is held no longer than it must be."""
+    with decoding.opened(content) as header, decoding.memory_turn(header):
+        if header.format in decoding.JPEG_FORMATS and header.width * header.height > _FULL_DECODE_PIXELS:
+            picture = decoding.read(content, short_side)
+            return _id(picture.size, [bytes([picture.orientation]), *decoding.jpeg_parts(content)]), picture
+        picture = decoding.read(content, bits=bits)
         image = _grey_if_colourless(picture.image)
-        identity = _id(picture.size, _strips(image))
+        identity = _id(picture.size, (strip.tobytes() for _, strip in decoding.strips(image)))
         if min(image.size) > short_side:
             image = decoding.shrink(image, decoding.shrunk_size(image.size, short_side))
+        return identity, picture._replace(image=image)
+
+
+def of_file(content: bytes, short_side: int, bits: int | None = depth.FULL) -> Appearance:
+    """Raises UnreadableImage. `short_side` is the short side to store; the id does not depend on it."""
+    identity, picture = _identified(content, short_side, bits)
+    image = picture.image
     moments = np.reshape(image.histogram(), (-1, 256)) @ _POWERS / (image.width * image.height)
     grey = image if image.mode == "L" else image.convert("L")
     return Appearance(
@@ -146,9 +118,9 @@ def of_grey_pixels(size: tuple[int, int], pictures: list[bytes], short_side: int
     origin = tables.key(f"{size} IDX".encode())
     return [
         Appearance(
-            _id(size, [pixels]), *size, origin, moment.tobytes(), sketch.tobytes(), small.tobytes(), png
+            _id(size, [pixels]), *size, origin, moment.tobytes(), sketch.tobytes(), small.tobytes(), stored
         )
-        for pixels, moment, sketch, small, png in zip(
-            pictures, moments, sketches, thumbnails, _tiny_pngs(stack), strict=True
+        for pixels, moment, sketch, small, stored in zip(
+            pictures, moments, sketches, thumbnails, png.uncompressed(stack), strict=True
         )
     ]

@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from components.errors import EverlensError
-from components.images.file_kinds import MAX_FILE_BYTES, TOO_LARGE
+from components.images import depth, png
+from components.images.file_kinds import DICOM, MAX_FILE_BYTES, TOO_LARGE, is_dicom
 
 # A 200-megapixel phone photo has 16,320 x 12,240 pixels.
 MAX_PIXELS = 256_000_000
@@ -22,7 +23,7 @@ JPEG_FORMATS = ("JPEG", "MPO")
 
 # Pillow knows more, but those run other programs or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
-_ORIENTATION_TAG, _TIFF_BITS_TAG = 0x0112, 258
+_ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,7 +35,8 @@ _TURNS = {
 }
 _COLOUR_SPACE_MARKER = b"\xee"
 _LARGE_PIXELS = 50_000_000
-_one_large_image = threading.Lock()
+_one_large_image = threading.RLock()
+NO_MEMORY = "there was not enough memory to decode it"
 
 
 class UnreadableImage(EverlensError):
@@ -67,6 +69,8 @@ def _formats() -> list[str]:
 def _why_unknown(content: bytes) -> str:
     if not content:
         return "the file is empty"
+    if is_dicom(content):
+        return DICOM
     if content[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         return "it holds a web page or other markup, not an image"
     return "it is damaged, or not in an image format that Everlens reads"
@@ -134,19 +138,38 @@ def _scale_transparent_colour(image: Image.Image, content: bytes) -> None:
         image.info["transparency"] = tuple(value >> 8 for value in colour)
 
 
+def strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Each with its top row. Work on a large picture then takes no further copy of all of it."""
+    rows = max(1, 4_000_000 // image.width)
+    for top in range(0, image.height, rows):
+        yield (
+            top,
+            image
+            if rows >= image.height
+            else image.crop((0, top, image.width, min(top + rows, image.height))),
+        )
+
+
+def memory_turn(image: Image.Image) -> contextlib.AbstractContextManager[Any]:
+    """Of a process's threads, one at a time holds a large picture."""
+    return _one_large_image if image.width * image.height > _LARGE_PIXELS else contextlib.nullcontext()
+
+
 def _opaque(image: Image.Image, content: bytes) -> Image.Image:
     if image.mode[0] in "IF":
-        [bits, *_] = getattr(image, "tag_v2", {}).get(_TIFF_BITS_TAG, [16])
+        bits = depth.tiff_bits(image)
         return _eight_bit(image, bits if bits > 8 else 16)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
         return image if image.mode == mode else image.convert(mode)
     if image.format == "PNG" and "transparency" in image.info:
         _scale_transparent_colour(image, content)
-    layer = image.convert("RGBA")
-    canvas = Image.new("RGB", image.size, "white")
-    canvas.paste(layer, mask=layer)
-    return canvas.convert(mode)
+    canvas = Image.new(mode, image.size, "white")
+    for top, strip in strips(image):
+        layer, white = strip.convert("RGBA"), Image.new("RGB", strip.size, "white")
+        white.paste(layer, mask=layer)
+        canvas.paste(white, (0, top))
+    return canvas
 
 
 def jpeg_parts(content: bytes) -> Iterator[bytes]:
@@ -176,8 +199,11 @@ def shrink(image: Image.Image, size: tuple[int, int], box: Any = None) -> Image.
     return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
 
 
-def read(content: bytes, short_side: int | None = None) -> Picture:
-    """Decodes the first frame. With `short_side`, shrinks it to that short side, a JPEG while decoding."""
+def read(content: bytes, short_side: int | None = None, bits: int | None = depth.FULL) -> Picture:
+    """Decodes the first frame. With `short_side`, shrinks it to that short side, a JPEG while decoding.
+
+    `bits` is the depth of a 16-bit file. None suits the picture itself, and is only for showing it.
+    """
     with opened(content) as image:
         size, box = image.size, None
         # A download that reserves its space first. The decoder would take the zeros for a picture.
@@ -187,11 +213,14 @@ def read(content: bytes, short_side: int | None = None) -> Picture:
             # A partial last block makes a whole pixel. The box leaves the excess out.
             _, box = image.draft(None, shrunk_size(size, short_side)) or (None, None)
         encoding = f"{image.format} {image.mode} {getattr(image, 'quantization', '')}"
-        with _one_large_image if image.width * image.height > _LARGE_PIXELS else contextlib.nullcontext():
+        is_deep = depth.is_open(image, content) and (bits != depth.FULL or image.mode != "RGB")
+        with memory_turn(image):
             image.load()
             size = size if box else image.size
             orientation = _orientation(image)
-            pixels = _opaque(image, content)
+            pixels = (
+                depth.eight_bit(depth.values(image, content), bits) if is_deep else _opaque(image, content)
+            )
             if short_side and min(size) > short_side:
                 pixels = shrink(pixels, shrunk_size(size, short_side), box)
         if orientation != 1:
@@ -216,6 +245,16 @@ def for_serving(content: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
     """Bytes that an exported model reads as a viewer shows them: the same ones, or else a PNG."""
     with opened(content, max_pixels) as image:
         is_jpeg = image.format in JPEG_FORMATS
+        if depth.is_open(image, content):
+            # The model knows its own depth, so it gets all 16 bits.
+            with memory_turn(image):
+                values, turn = depth.values(image, content), _TURNS.get(_orientation(image))
+                if turn is not None:
+                    planes = (
+                        Image.fromarray(it).transpose(turn) for it in np.atleast_3d(values).transpose(2, 0, 1)
+                    )
+                    values = np.dstack(list(map(np.asarray, planes))).squeeze(() if values.ndim == 3 else 2)
+                return next(png.uncompressed(values[None]))
     # A JPEG is only checked, and its smallest scale is enough for that.
     picture = read(content, 1 if is_jpeg else None)
     if is_jpeg and decodes_strictly(content):
@@ -239,7 +278,7 @@ def decodes_strictly(content: bytes) -> bool:
 
 def thumbnail(content: bytes, size: int = 144) -> str:
     """A JPEG that fits in a square of `size` pixels, as a data URL."""
-    image = read(content, size).image
+    image = read(content, size, bits=None).image
     image.thumbnail((size, size))
     return data_url(image)
 

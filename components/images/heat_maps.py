@@ -28,7 +28,9 @@ def on_image(heat: np.ndarray, size: tuple[int, int], frame: Frame) -> np.ndarra
     elif frame.aspect != 1 and width != height and (width > height) != (frame.aspect > 1):
         # The view had turned the strip.
         heat = np.rot90(heat, -1).copy()
-    seen = np.asarray(Image.fromarray(heat).resize((width, height), Image.Resampling.BICUBIC)).clip(0)
+    # Without a cold border, the peak of an outer cell would slide to the image's very edge.
+    bordered, inner = Image.fromarray(np.pad(heat, 1)), (1, 1, heat.shape[1] + 1, heat.shape[0] + 1)
+    seen = np.asarray(bordered.resize((width, height), Image.Resampling.BICUBIC, inner)).clip(0)
     spread, left, top = (
         np.full(whole[::-1], np.nan, np.float32),
         (whole[0] - width) // 2,
@@ -42,7 +44,7 @@ def overlay(
     content: bytes, heat: np.ndarray, frame: Frame, size: int
 ) -> tuple[Image.Image, tuple[float, float]]:
     """A picture with that long side, and the hottest point as shares of its width and height."""
-    image = decoding.read(content, size).image
+    image = decoding.read(content, size, bits=None).image
     fitted = [max(round(length * size / max(image.size)), 1) for length in image.size]
     image = image.convert("RGB").resize((fitted[0], fitted[1]), Image.Resampling.BICUBIC)
     spread = on_image(heat, image.size, frame)

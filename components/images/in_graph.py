@@ -3,11 +3,13 @@
 TensorFlow's decoders ignore EXIF orientation and drop transparency, so this module reads those itself.
 """
 
+import functools
 from collections.abc import Callable
 
 import tensorflow as tf
 
 _ORIENTATION_TAG = 0x0112
+_FULL_DEPTH = 16
 
 
 class FileBytes:
@@ -97,7 +99,12 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.reduce_all(tf.equal(image[..., 3:], 255)), lambda: image[..., :3], blend)
 
 
-def _decode_png(content: tf.Tensor) -> tf.Tensor:
+def _decode_deep_png(content: tf.Tensor, bits: int) -> tf.Tensor:
+    values = tf.cast(tf.io.decode_png(content, channels=3, dtype=tf.uint16), tf.int32)
+    return tf.cast(tf.minimum(values // 2 ** (bits - 8), 255), tf.uint8)
+
+
+def _decode_png(content: tf.Tensor, bits: int) -> tf.Tensor:
     """Asks for alpha only where there is some: below 8 bits, the decoder would invent a faint one."""
     file = FileBytes(content)
 
@@ -109,10 +116,17 @@ def _decode_png(content: tf.Tensor) -> tf.Tensor:
         lambda at: [tf.minimum(at + 12 + file.number(at, 4), file.length)],
         [tf.constant(8, tf.int64)],
     )
+
+    def opaque() -> tf.Tensor:
+        plain = functools.partial(tf.io.decode_png, content, channels=3)
+        if bits == _FULL_DEPTH:
+            return plain()
+        return tf.cond(tf.equal(file[24], _FULL_DEPTH), lambda: _decode_deep_png(content, bits), plain)
+
     return tf.cond(
         (file[25] >= 4) | is_chunk(position, b"tRNS"),
         lambda: _on_white(tf.io.decode_png(content, channels=4)),
-        lambda: tf.io.decode_png(content, channels=3),
+        opaque,
     )
 
 
@@ -163,14 +177,14 @@ def _decode_other(content: tf.Tensor) -> tf.Tensor:
     return tf.cond(shape[2] < 3, lambda: tf.tile(image[..., :1], [1, 1, 3]), lambda: _on_white(image))
 
 
-def decode_file(content: tf.Tensor) -> tf.Tensor:
+def decode_file(content: tf.Tensor, bits: int = _FULL_DEPTH) -> tf.Tensor:
     """A JPEG, PNG, GIF or WebP file as uint8 [height, width, 3]: its first frame, upright, on white."""
     content = tf.convert_to_tensor(content, tf.string)
     head = tf.strings.substr(content, 0, 3)
     image = tf.case(
         [
             (tf.equal(head, b"\xff\xd8\xff"), lambda: _decode_jpeg(content)),
-            (tf.equal(head, b"\x89PN"), lambda: _decode_png(content)),
+            (tf.equal(head, b"\x89PN"), lambda: _decode_png(content, bits)),
             (tf.equal(head, b"GIF"), lambda: _decode_gif(content)),
         ],
         default=lambda: _decode_other(content),

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.artifacts import changes, ledger, records, store, suggested
+from components.artifacts import changes, ledger, ledger_entry, records, store, suggested
 from components.artifacts.dataset import REJECTED, Dataset, Split
 from components.artifacts.ledger import SPLIT_CODES, Ledger
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
+from components.images import decoding, depth
 from components.ingest import accounting
 from components.ingest.accounting import Account
 from components.ingest.store import packs, shards, tie_cache
@@ -22,7 +23,8 @@ from components.ingest.store.index import Index, read_placed
 from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.wording import listed
-from components.sources import listing
+from components.sources import labels, listing
+from components.sources.containers import Containers
 from components.sources.survey import Survey, retry_next_time
 
 
@@ -72,15 +74,24 @@ def _leak_warnings(account: Account, accepted: Ledger | None) -> Iterator[str]:
         )
 
 
-def _warnings(account: Account, table: pa.Table, plan: RunPlan, encodings: list[str]) -> Iterator[str]:
-    if not plan.settings.data.encoding and (guesses := [it for it in encodings if not it.startswith("utf")]):
+def _warnings(account: Account, table: pa.Table, plan: RunPlan, surveyed: Survey) -> Iterator[str]:
+    yield from surveyed.warnings
+    if surveyed.bits and plan.bits and not plan.bits - 4 < surveyed.bits <= plan.bits:
+        effect = "their brightest parts become white" if surveyed.bits > plan.bits else "they come out dark"
+        yield (
+            f"The 16-bit files count as {plan.bits} bits, and a sample of them fills {surveyed.bits}, "
+            f"so {effect}. To change that, set data.bits to {surveyed.bits} in a new root."
+        )
+    if not plan.settings.data.encoding and (
+        guesses := [it for it in surveyed.encodings if not it.startswith("utf")]
+    ):
         names = [name for name in account.proposed.entry.class_ids if not name.isascii()]
         yield (
             f"Text that is not UTF-8 was read as {listed(guesses)}"
             + (f", which gives {listed(map(repr, names))}" if names else "")
             + ". If that is wrong, set data.encoding."
         )
-    for name in listing.unknown_names(account.files, plan.settings.data, account.proposed.entry.class_ids):
+    for name in labels.unknown_names(account.files, plan.settings.data, account.proposed.entry.class_ids):
         yield f"data.rename or data.retire names {name!r}, and no image has that label."
     if plan.settings.data.group_pattern and not tables.column(account.files, "group").any():
         yield "data.group_pattern matches no path."
@@ -101,10 +112,12 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     root, data = plan.root, plan.settings.data
     accepted = ledger.load(root)
     if plan.served_dir:
-        ledger.require_for_served_model(root, accepted, ModelCard.of(plan.served_dir).ledger)
+        ledger_entry.require_for_served_model(
+            root, accepted.entry if accepted else None, ModelCard.of(plan.served_dir).ledger
+        )
     try:
         surveyed = Survey.load(plan.listing).model_copy(update={"listing": plan.listing})
-        files = listing.labelled(tables.read(surveyed.table), data)
+        files = labels.labelled(tables.read(surveyed.table), data)
     except (OSError, pa.ArrowException) as error:
         # Without it the next run lists the source afresh.
         storage.remove(plan.listing)
@@ -113,15 +126,17 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
 
     index = Index.load(root)
     is_open = tables.equals(files, "status", "")
-    decoded = packs.decode_new(tables.where(files, is_open), surveyed, index, plan.stored_size, runner)
+    source, bits = Containers(surveyed.kind, surveyed.folder, data.columns), plan.bits or depth.FULL
+    decoded = packs.decode_new(tables.where(files, is_open), source, index, plan.stored_size, bits, runner)
     tie = functools.partial(tie_cache.tie, plan)
     account = accounting.account(
         files, index.usable_facts(plan.stored_size), accepted, data, tie, suggested.picture_ids(root)
     )
-    if tables.equals(account.files, "reason", accounting.CHANGED_MEANWHILE).any():
+    account.proposed.entry.reading, account.proposed.entry.bits = plan.reading, plan.bits
+    if {accounting.CHANGED_MEANWHILE, decoding.NO_MEMORY} & tables.counts(account.files["reason"]).keys():
         retry_next_time(root, plan.data_fingerprint)
     table = accounting.build_catalog(account, surveyed.folder)
-    warnings = [*_leak_warnings(account, accepted), *_warnings(account, table, plan, surveyed.encodings)]
+    warnings = [*_leak_warnings(account, accepted), *_warnings(account, table, plan, surveyed)]
     return Ingested(plan, index, accepted, account, table, decoded, surveyed.encodings, warnings)
 
 

@@ -1,5 +1,6 @@
 """Stored JSON files, each with the version of its format, and numbered journals of them."""
 
+import contextlib
 import datetime
 import json
 import re
@@ -18,6 +19,10 @@ _ENTRY_NAME = re.compile(r"(\d{8})\.json")
 
 class NewerFormatError(EverlensError):
     """A file was written by a later release."""
+
+
+class DamagedError(EverlensError):
+    """A stored file cannot be read."""
 
 
 class Document(pydantic.BaseModel):
@@ -49,7 +54,8 @@ class Document(pydantic.BaseModel):
             del fields["format"]
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
-            raise EverlensError(f"{location} is damaged. Restore it from a backup. ({error})") from error
+            advice = "Try `everlens doctor --repair`, or restore it from a backup."
+            raise DamagedError(f"{location} is damaged. {advice} ({error})") from error
 
 
 class ConflictError(EverlensError):
@@ -59,36 +65,43 @@ class ConflictError(EverlensError):
 class Journal(Generic[AnyDocument]):
     """Numbered, immutable entries under `state/`, changed by compare-and-swap."""
 
-    def __init__(self, folder: str, entry_type: type[AnyDocument]) -> None:
+    def __init__(self, folder: str, entry_type: type[AnyDocument], *, is_vital: bool = True) -> None:
+        """Where no entry is vital, readers pass over a damaged one."""
         self.folder = folder
-        self._entry_type = entry_type
+        self._entry_type, self._is_vital = entry_type, is_vital
 
     def numbers(self) -> list[int]:
         matches = map(_ENTRY_NAME.fullmatch, storage.list_names(self.folder))
         return [int(match[1]) for match in matches if match]
 
     def read(self, number: int) -> AnyDocument:
-        return self._entry_type.load(self._location(number))
+        return self._entry_type.load(self.location(number))
+
+    def read_if_whole(self, number: int) -> AnyDocument | None:
+        with contextlib.suppress(DamagedError):
+            return self.read(number)
+        return None
 
     def head(self) -> tuple[int, AnyDocument | None]:
         """The newest entry with its number, or (0, None)."""
         numbers = self.numbers()
-        return (numbers[-1], self.read(numbers[-1])) if numbers else (0, None)
+        return max(numbers, default=0), next(self.newest_first(numbers), None)
 
-    def newest_first(self) -> Iterator[AnyDocument]:
-        return map(self.read, reversed(self.numbers()))
+    def newest_first(self, numbers: list[int] | None = None) -> Iterator[AnyDocument]:
+        read = self.read if self._is_vital else self.read_if_whole
+        return filter(None, map(read, reversed(self.numbers() if numbers is None else numbers)))
 
     def append(self, entry: AnyDocument, *, after: int) -> int:
         """Adds an entry, provided that entry `after` is still the newest."""
         try:
-            storage.create_if_absent(self._location(after + 1), entry.to_bytes())
+            storage.create_if_absent(self.location(after + 1), entry.to_bytes())
         except FileExistsError:
             raise ConflictError(
                 f"Another run or command changed {self.folder} at the same moment. Try again."
             ) from None
         return after + 1
 
-    def _location(self, number: int) -> str:
+    def location(self, number: int) -> str:
         return storage.join(self.folder, f"{number:08d}.json")
 
 

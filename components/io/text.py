@@ -12,6 +12,11 @@ _GUESSES = "cp1252 cp1251 cp1253 cp932 gb18030 cp949 big5 utf-16 utf-16-le utf-1
 # Western text hardly has such words, and without them chardet takes "café" for another script.
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3}[@-\xff]*")
 _LATIN_WORD = re.compile(rb"[A-Za-z]{2}[\xc0-\xff]{1,2}(?![\x80-\xff])|[A-Za-z][\xc0-\xff]{1,3}[A-Za-z]{3}")
+# Joiners shape Persian, Indic scripts and emoji, so only those beside ASCII or at an end are dropped.
+_INVISIBLE = re.compile(
+    r"[\xad\u200b\u200e\u200f\u202a-\u202c\u2060\ufeff]|(?<![^ -~])[\u200c\u200d]+|[\u200c\u200d]+(?![^ -~])"
+)
+_SPACES = re.compile(r"[ \t\u2000-\u200a\u202f\u3000]{2,}|[\u2000-\u200a\u202f]")
 
 
 class UndecodableText(ValueError):
@@ -70,6 +75,11 @@ def readable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def class_name(text: str) -> str:
-    """macOS decomposes accents and other systems do not. Either way it is one class."""
+def composed(text: str) -> str:
+    """macOS decomposes accents and other systems do not."""
     return unicodedata.normalize("NFC", readable(text)).replace("\xa0", " ").strip()
+
+
+def class_name(text: str) -> str:
+    """Names that look the same on a screen are the same."""
+    return _SPACES.sub(" ", composed(_INVISIBLE.sub("", text)))

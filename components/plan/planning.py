@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable
 
-from components.artifacts import acceptance
+from components.artifacts import acceptance, ledger_entry
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, TRAINING_VERSION, RunPlan
 from components.artifacts.result import REFUSALS
@@ -15,6 +15,7 @@ from components.io.documents import now
 from components.io.root import Root
 from components.io.wording import listed
 from components.plan.architecture import other_view
+from components.plan.bits import settled_bits
 from components.plan.run_key import run_key, training_key
 from components.plan.search_space import plan_network
 from components.registry.publishing import finish_interrupted
@@ -80,7 +81,9 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         finish_interrupted(root)
     served = served_model(root)
     card = ModelCard.of(served.model_dir) if served else None
+    accepted = ledger_entry.newest_whole(root, card.ledger if card else "")
     source = survey(settings.data, root, read_only=read_only)
+    bits = settled_bits(settings.data, source, accepted)
     architecture, search = plan_network(settings, card, source)
     other = other_view(settings, architecture, source.typical_aspect)
 
@@ -116,6 +119,9 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         search=search,
         other_view=other,
         stored_size=stored_size,
+        bits=bits,
+        reading=source.reading + f" Its 16-bit files count as {bits} bits." * bool(source.bits),
+        corrects_first_release=source.corrects_first_release,
         data_fingerprint=source.fingerprint,
         listing=source.listing,
         served_version=served.version if served else None,

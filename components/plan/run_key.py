@@ -6,6 +6,7 @@ import json
 
 from components.artifacts.model_card import Architecture
 from components.artifacts.plan import TRAINING_VERSION, weights_digest
+from components.config.data import READING_KEYS
 from components.config.train import OPERATIONAL_KEYS
 from components.errors import InvalidError
 from components.io import storage
@@ -46,7 +47,7 @@ def training_key(settings: Settings, architecture: Architecture | None, data_fin
     model = settings.model
     parts = {
         "data": data_fingerprint,
-        "data settings": settings.data.model_dump(mode="json", exclude={"source", "labels"}),
+        "data settings": settings.data.model_dump(mode="json", exclude=READING_KEYS),
         # The view follows from the rest, and a run that changed it must not look like a change itself.
         "architecture": architecture.model_dump(exclude={"view", "aspect", "pooling"})
         if architecture

@@ -73,7 +73,8 @@ def _publish(
     **fields: Any,
 ) -> Event:
     """Serves a copy of `source` under a new number, provided that version `replaces` is still served."""
-    version = max([replaces or 0, *serving.stored_versions(root)]) + 1
+    _, newest = history(root).head()
+    version = max([replaces or 0, newest.version if newest else 0, *serving.stored_versions(root)]) + 1
     name = f".incoming-{version}-{secrets.token_hex(4)}"
     incoming = storage.join(root.serving(), name)
     accuracy = record.metrics.get("accuracy")
@@ -139,6 +140,8 @@ def rollback(root: Root, to: int | None, reason: str) -> Event:
         raise InvalidError(f"Nothing is served from {root.serving()}, so there is nothing to roll back.")
     others = [str(version) for version in serving.stored_versions(root) if version != served.version]
     choices = f"Choose one of {', '.join(others)} with --to." if others else "No other version is stored."
+    if not others and damage(served.model_dir):
+        choices += " `everlens doctor --repair` lets the next run train a new one."
     target = _fallback(root, served.version) if to is None else to
     if target is None:
         raise InvalidError(f"No model was served before the one in version {served.version}. {choices}")
@@ -171,3 +174,21 @@ def release(root: Root, reason: str) -> Event | None:
     event = Event(action="release", reason=reason, **kept)
     history(root).append(event, after=number)
     return event
+
+
+def hold(root: Root, reason: str) -> None:
+    """Keeps the served model, and lets no run publish."""
+    number, served = serving.current(root)
+    if served:
+        event = Event(action="hold", reason=reason, version=served.version, anchor=served.anchor, held=True)
+        history(root).append(event, after=number)
+
+
+def withdraw(root: Root, reason: str) -> None:
+    """Says that nothing is served any more. The version's number is never given out again."""
+    number, served = serving.current(root)
+    if served:
+        history(root).append(
+            Event(action="withdraw", reason=reason, version=served.version, anchor=served.anchor),
+            after=number,
+        )

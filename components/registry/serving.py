@@ -19,8 +19,9 @@ from components.io.root import Root
 from components.io.wording import listed
 from components.registry.versions import damage, has_graph
 
-# `publish` is a run's own promotion. The others are the commands of those names.
-Action = Literal["publish", "promote", "rollback", "release"]
+# `publish` is a run's own promotion. A repair may `hold` publishing, or `withdraw` the last version when no
+# whole one is left. The others are the commands of those names.
+Action = Literal["publish", "promote", "rollback", "release", "hold", "withdraw"]
 
 
 class Event(Document):
@@ -48,7 +49,7 @@ def history(root: Root) -> Journal[Event]:
 def publication(root: Root, version: int) -> Event | None:
     """The entry that gave out a version number."""
     for event in history(root).newest_first():
-        if event.version == version and event.action != "release":
+        if event.version == version and event.action not in ("release", "hold", "withdraw"):
             return event
     return None
 
@@ -94,7 +95,7 @@ def current(root: Root) -> tuple[int, Served | None]:
     for version in reversed(stored):
         if version > (event.version if event else 0) and has_graph(root.serving(version)):
             return number, Served(version, root.serving(version), bool(event and event.held), version)
-    if event is None:
+    if event is None or event.action == "withdraw":
         return number, None
     model_dir = waiting_folder(root, event) or root.serving(event.version)
     return number, Served(event.version, model_dir, event.held, event.anchor)
@@ -103,13 +104,13 @@ def current(root: Root) -> tuple[int, Served | None]:
 def require_whole(model_dir: str, *, read_content: bool = False) -> None:
     if problem := damage(model_dir, read_content=read_content):
         raise EverlensError(
-            f"The served model {model_dir} cannot be read: {problem}. Restore it from a backup, "
-            "or serve an earlier version with `everlens rollback`."
+            f"The served model {model_dir} cannot be read: {problem}. Restore it from a backup, or run "
+            "`everlens doctor --repair`, which does an `everlens rollback` if a whole version is left."
         )
 
 
 def served_model(root: Root) -> Served | None:
-    """None only if nothing was ever published. A served model that is missing or damaged is an error."""
+    """None if nothing is published. A served model that is missing or damaged is an error."""
     _, served = current(root)
     if served and damage(served.model_dir):
         # A publisher may have moved it just now.

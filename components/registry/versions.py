@@ -7,7 +7,7 @@ import pydantic
 
 from components.artifacts.model_card import EXTRA_ASSETS, WARM_UP_FILE, ModelCard
 from components.io import storage
-from components.io.documents import Document, now
+from components.io.documents import DamagedError, Document, now
 
 GRAPH_FILE = "saved_model.pb"
 RECORD_FILE = f"{EXTRA_ASSETS}/version.json"
@@ -53,13 +53,20 @@ def damage(model_dir: str, *, read_content: bool = False) -> str | None:
         return "the folder is missing"
     if RECORD_FILE not in sizes:
         return f"{RECORD_FILE} is missing"
-    for name, recorded in VersionRecord.of(model_dir).files.items():
+    try:
+        record = VersionRecord.of(model_dir)
+    except DamagedError:
+        return f"{RECORD_FILE} is damaged"
+    for name, recorded in record.files.items():
         if name not in sizes:
             return f"{name} is missing"
         location = storage.join(model_dir, name)
         if sizes[name] != recorded.size or (read_content and storage.sha256(location) != recorded.sha256):
             return f"{name} has changed"
-    ModelCard.of(model_dir)
+    try:
+        ModelCard.of(model_dir)
+    except DamagedError:
+        return "its model card is damaged"
     return None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from components.artifacts import store
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, RunPlan
-from components.artifacts.result import RESULT_FILE, RunResult
+from components.artifacts.result import RunResult
 from components.errors import EverlensError
 from components.io import progress, storage
 from components.io.documents import now
@@ -67,8 +67,7 @@ def _runs(root: Root, dead_run: str | None) -> list[_Run]:
     """The newest first. A folder with neither a plan nor a result is not ours to judge."""
     runs = []
     for name in storage.list_names(root.runs()):
-        ended, planned = root.runs(name, RESULT_FILE), root.runs(name, PLAN_FILE)
-        ending = RunResult.load(ended) if storage.exists(ended) else None
+        ending, planned = outcomes.stored_result(root, name), root.runs(name, PLAN_FILE)
         try:
             plan = RunPlan.load(planned) if storage.exists(planned) else None
         except EverlensError:
@@ -191,6 +190,7 @@ def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
         store.PREDICTIONS_FILE,
         store.VIEW_TRIAL_FILE,
         store.TIES_FILE,
+        store.BITS_FILE,
         store.LABELLING_KEY_FILE,
     )
     needed = set(map(root.store, (*names, *store.InUse.of(root).record_files)))
@@ -199,6 +199,8 @@ def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
     for name in storage.list_names(root.store(store.ACTIVATIONS)):
         if root.store(store.SHARDS, name.rpartition(".")[0]) in needed:
             needed.add(root.store(store.ACTIVATIONS, name))
-    spared = tuple(f"{location}/" for location in (*spare, *_embeddings_in_use(root)))
+    spared = tuple(
+        f"{location}/" for location in (*spare, root.store(store.LEDGER_COPY), *_embeddings_in_use(root))
+    )
     locations = map(root.store, storage.list_files(root.store()))
     return [it for it in locations if it not in needed and not f"{it}/".startswith(spared)]

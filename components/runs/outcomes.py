@@ -5,7 +5,7 @@ import contextlib
 from components.artifacts.plan import PLAN_FILE, RunPlan
 from components.artifacts.result import RESULT_FILE, Outcome, RunResult
 from components.errors import EverlensError
-from components.io.documents import ConflictError, Journal
+from components.io.documents import ConflictError, DamagedError, Journal
 from components.io.root import Root
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import own_publication, served_model
@@ -14,7 +14,7 @@ from components.runs import webhook
 
 def run_history(root: Root) -> Journal[RunResult]:
     """Every run's result. It lies under `state/`, so it outlives the run folders."""
-    return Journal(root.state("runs"), RunResult)
+    return Journal(root.state("runs"), RunResult, is_vital=False)
 
 
 def _record(root: Root, result: RunResult) -> bool:
@@ -23,7 +23,7 @@ def _record(root: Root, result: RunResult) -> bool:
     while True:
         numbers = journal.numbers()
         # Other runs may have ended between a node's two tries.
-        recent = map(journal.read, reversed(numbers[-10:]))
+        recent = journal.newest_first(numbers[-10:])
         if next((entry.outcome for entry in recent if entry.run == result.run), None) == result.outcome:
             return False
         try:
@@ -65,7 +65,7 @@ def unfinished_result(root: Root, run: str, outcome: Outcome, reason: str) -> Ru
 
 def stored_result(root: Root, run: str) -> RunResult | None:
     """The one in the run's own folder."""
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, DamagedError):
         return RunResult.load(root.runs(run, RESULT_FILE))
     return None
 

@@ -4,12 +4,10 @@ import contextlib
 import gzip
 import hashlib
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple, cast
 
-from components.artifacts import records
 from components.errors import InvalidError
 from components.io import storage
 from components.io.record_files import DamagedRecords
@@ -17,11 +15,6 @@ from components.io.storage.backend import File
 from components.io.text import readable
 
 NOT_AN_IMAGE = "not an image"
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), records.TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), records.VALIDATION),
-    **dict.fromkeys(("test", "testing"), records.TEST),
-}
 WHOLE_FILE = -1
 
 
@@ -69,10 +62,3 @@ def open_container(location: str) -> Iterator[IO[bytes]]:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_zipped else file
     except (DamagedRecords, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InvalidError(f"{location} cannot be read: {error}. Copy it again, or remove it.") from None
-
-
-def split_in(path: str) -> str:
-    """The split that a name such as `train-00003-of-01024` or `t10k-images` speaks of, if any."""
-    names = SPLIT_NAMES | {"t10k": records.TEST}
-    words = re.findall(r"t10k|[a-z]+", path.lower())
-    return next((names[word] for word in reversed(words) if word in names), "")

@@ -1,78 +1,157 @@
-"""Class folders, with or without split folders above them."""
+"""Class folders, with the split folders and wrapper folders that an archive unpacks around them."""
 
 import collections
 import functools
 import itertools
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from components.artifacts import records
-from components.artifacts.dataset import IGNORED, REJECTED
 from components.errors import InvalidError
-from components.images import file_kinds
-from components.io.storage import disk
-from components.io.storage.backend import File
-from components.io.text import TextDecoder, class_name
-from components.sources.entry import NOT_AN_IMAGE, SPLIT_NAMES, Entry
+from components.io.wording import listed, printable
+from components.sources.reading import Reading
+from components.sources.split_names import split_and_affix, split_named, splits_among
+
+# Each folder that has images below it, with its own subfolders.
+Tree = dict[str, "Tree"]
+_CONTAINERS = frozenset(["images", "image", "imgs", "img", "data", "photos", "pictures"])
+_DOCUMENTATION = frozenset(["doc", "docs", "assets", "figures"])
 
 
-def _split_folders(source: str, files: list[File]) -> dict[str, str]:
-    """The top folders that are splits. `train` beside `bus` and `car` is a class."""
-    inside: dict[str, set[str]] = collections.defaultdict(set)
-    for file in files:
-        parts = file.path.split("/", 2)
-        may_be_image = file_kinds.has_image_name(file.path) or "." not in file.path.rpartition("/")[2]
-        if len(parts) > 1 and may_be_image and not file_kinds.why_ignored(file.path):
-            inside[parts[0]].update(parts[1:-1])
-    named = {folder: SPLIT_NAMES[folder.lower()] for folder in inside if folder.lower() in SPLIT_NAMES}
-    nested = [folder for folder in named if inside[folder]]
-    if named and len(named) == len(inside):
-        if not nested:
+class Place(NamedTuple):
+    """What a folder says about all images below it."""
+
+    label: str
+    split: str = ""
+
+
+def _tree(folders: Iterable[str]) -> Tree:
+    top: Tree = {}
+    for folder in folders:
+        node = top
+        for name in filter(None, folder.split("/")):
+            node = node.setdefault(name, {})
+    return top
+
+
+def _split_folders(where: str, tree: Tree) -> dict[str, str]:
+    """The folders that are splits. `train` beside `bus` and `car` is a class."""
+    named = splits_among(tree)
+    nested = [folder for folder in named if tree[folder]]
+    if named and len(named) == len(tree):
+        if len({split_and_affix(folder)[1] for folder in named} - {""}) > 1:
             raise InvalidError(
-                f"The images in {source} lie directly in {' and '.join(named)}, so they have no labels. "
-                "Add one folder for each class inside, or set data.source to a manifest."
+                f"In {where}, folders such as {listed(named, 3)} name both a split and something else. "
+                "If that is the class, capture it with data.label_pattern, as in '^([^/_]+)_[a-z]+/'."
             )
         return named
-    seen = collections.Counter(name for folder in nested for name in inside[folder])
-    repeats_classes = any(count > 1 or name in inside for name, count in seen.items())
+    seen = collections.Counter(name for folder in nested for name in tree[folder])
+    repeats_classes = any(count > 1 or name in tree for name, count in seen.items())
     if repeats_classes or (nested and len(named) > 1):
         return named
-    others = [folder for folder in inside if folder not in named]
+    others = [folder for folder in tree if folder not in named]
     for folder, other in itertools.product(nested, others):
-        if named[folder] == records.TRAIN and len(inside[folder]) > 1 and inside[other] == inside[folder]:
+        if (
+            named[folder] == records.TRAIN
+            and len(tree[folder]) > 1
+            and tree[other].keys() == tree[folder].keys()
+        ):
             raise InvalidError(
-                f"In {source}, {folder} and {other} hold the same folders, so they may be splits or classes. "
+                f"In {where}, {folder} and {other} hold the same folders, so they may be splits or classes. "
                 f"If they are splits, rename {other} to val or test. "
-                f"If they are classes, rename {folder}, and name it back in data.rename."
+                f"If they are classes, set data.label_pattern to '^([^/]+)/'."
             )
-    if any(len(inside[folder]) > 1 for folder in nested) and not any(inside[folder] for folder in others):
+    if any(len(tree[folder]) > 1 for folder in nested) and not any(tree[folder] for folder in others):
         raise InvalidError(
-            f"In {source}, {nested[0]} may be a split that holds classes, or a class beside {others[0]}. "
-            f"If it is a split, move {others[0]} away. "
-            "If it is a class, rename it, and name it back in data.rename."
+            f"In {where}, {nested[0]} may be a split that holds classes, or a class beside {others[0]}. "
+            f"If it is a split, add {others[0]} to data.exclude. "
+            "If it is a class, set data.label_pattern to '^([^/]+)/'."
         )
     return {}
 
 
-def entries(source: str, files: list[File], decoder: TextDecoder) -> Iterator[Entry]:
-    splits = _split_folders(source, files)
-    has_train = records.TRAIN in splits.values()
-    name_of = functools.cache(lambda folder: class_name(decoder.name(folder)))
-    for file in files:
-        ignored = file_kinds.why_ignored(file.path)
-        if ignored or file.problem in (disk.NOT_A_FILE, disk.LOOPING_FOLDER):
-            yield Entry(file, status=IGNORED, reason=ignored or file.problem)
-            continue
-        folders = file.path.split("/", 2)[:-1]
-        split = splits.get(folders[0], "") if folders else ""
-        if split:
-            del folders[0]
-        label = name_of(folders[0]) if folders and (split or not has_train) else ""
-        if file.problem:
-            yield Entry(file, label, split, status=REJECTED, reason=file.problem)
-        elif label:
-            yield Entry(file, label, split)
-        elif file_kinds.has_image_name(file.path):
-            place = "outside the split folders" if folders and has_train else "in no class folder"
-            yield Entry(file, status=REJECTED, reason=f"it lies {place}, so it has no label")
-        else:
-            yield Entry(file, status=IGNORED, reason=NOT_AN_IMAGE)
+class _Layout:
+    def __init__(self, source: str, reading: Reading) -> None:
+        self.source, self.reading = source, reading
+        self.class_parents: list[str] = []
+
+    def _unwrapped(self, path: str, tree: Tree, classes: set[str]) -> tuple[str, Tree]:
+        """Goes down through lone folders. One that is a class in another split is a class here too."""
+        while len(names := [name for name in tree if name.lower() not in _DOCUMENTATION]) == 1:
+            [name] = names
+            is_container = (
+                not tree[name]
+                and len(tree) == 1
+                and (name.lower() in _CONTAINERS or split_and_affix(name)[0])
+            )
+            if name in classes or not (tree[name] or is_container):
+                break
+            if not (split_named(name) and not path):
+                self.reading.correct()
+            path, tree = posixpath.join(path, name), tree[name]
+        return path, tree
+
+    def _classes(self, path: str, tree: Tree, split: str) -> Iterator[tuple[str, Place]]:
+        self.class_parents += [path] * bool(tree)
+        inner = {name: splits_among(below) for name, below in tree.items()}
+        has_splits_inside = not split and all(
+            inner[name].keys() == below.keys() for name, below in tree.items()
+        )
+        has_splits_inside &= len({it for splits in inner.values() for it in splits.values()}) > 1
+        layouts = {frozenset(below) for below in tree.values()}
+        if len(tree) > 1 and len(layouts) == 1 and len(shared := layouts.pop()) > 1 and not has_splits_inside:
+            self.reading.warnings.append(
+                f"Every class folder holds the same folders: {listed(sorted(shared))}. "
+                "If those are the classes, set data.label_pattern to '([^/]+)/[^/]+$'."
+            )
+        for name, below in tree.items():
+            folder = posixpath.join(path, name)
+            # Some archives hold all of themselves a second time.
+            if len(below) > 1 and below.keys() == tree.keys() - {name}:
+                self.reading.correct()
+                yield from self._classes(folder, below, split)
+                continue
+            yield folder, Place(name, split)
+            if has_splits_inside:
+                yield from ((f"{folder}/{it}", Place(name, named)) for it, named in inner[name].items())
+
+    def places(self, tree: Tree) -> Iterator[tuple[str, Place]]:
+        path, tree = self._unwrapped("", tree, set())
+        splits = _split_folders(printable(posixpath.join(self.source, path).rstrip("/")), tree)
+        if any(not name.isalpha() or split_named(name) != split for name, split in splits.items()):
+            self.reading.correct()
+        classes = {name for folder in splits if len(tree[folder]) > 1 for name in tree[folder]}
+        # The training split shows best which names are classes.
+        for folder in sorted(splits, key=lambda name: splits[name] != records.TRAIN):
+            inner_path, inner = self._unwrapped(posixpath.join(path, folder), tree[folder], classes)
+            classes.update(inner)
+            yield posixpath.join(path, folder), Place("", splits[folder])
+            yield from self._classes(inner_path, inner, splits[folder])
+        if records.TRAIN not in splits.values():
+            others = {name: below for name, below in tree.items() if name not in splits}
+            yield from self._classes(path, others, split_named(posixpath.basename(path)))
+
+
+def places(source: str, folders: set[str], reading: Reading) -> Callable[[str], Place]:
+    """Gives any folder's class and split. The `folders` hold images. Names are not yet decoded."""
+    layout = _Layout(source, reading)
+    known = dict(layout.places(_tree(sorted(folders))))
+    parents = [f"{parent}/" for parent in layout.class_parents if parent]
+    reading.words = "class folders" + f" in {listed(parents, 3)}" * bool(parents)
+
+    @functools.cache
+    def place(folder: str) -> Place:
+        while folder and folder not in known:
+            folder = posixpath.dirname(folder)
+        return known.get(folder, Place(""))
+
+    return place
+
+
+def given_splits(paths: Iterable[str]) -> dict[str, str]:
+    """The split of each folder, where something else gives the labels. One split alone says nothing."""
+    folders = {posixpath.dirname(path) for path in paths}
+    named = splits_among({name for folder in folders for name in folder.split("/")})
+    splits = {it: next((named[name] for name in it.split("/")[::-1] if name in named), "") for it in folders}
+    return splits if len(set(splits.values()) - {""}) > 1 else dict.fromkeys(folders, "")

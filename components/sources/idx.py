@@ -14,6 +14,7 @@ from components.io.record_files import DamagedRecords, read_up_to
 from components.io.storage.backend import File
 from components.sources import entry
 from components.sources.entry import Entry, content_digest
+from components.sources.split_names import split_in
 
 _IMAGES_NAME = re.compile(r"(.*)images[-._]idx3[-._]ubyte(\.gz)?", re.IGNORECASE)
 _LABELS_NAME = re.compile(r"(.*)labels[-._]idx1[-._]ubyte(\.gz)?", re.IGNORECASE)
@@ -74,7 +75,7 @@ def entries(folder: str, files: list[File]) -> Iterator[Entry]:
         location = storage.locate(folder, file.path)
         if prefix not in labels:
             raise InvalidError(f"{location} has no labels. Put {prefix}labels-idx1-ubyte beside it.")
-        names, split = read_labels(storage.locate(folder, labels[prefix].path)), entry.split_in(prefix)
+        names, split = read_labels(storage.locate(folder, labels[prefix].path)), split_in(prefix)
         count = 0
         for count, (size, pixels) in enumerate(read_images(location), 1):
             if count > len(names):

@@ -1,5 +1,7 @@
 """`data.labels`: manifests that add images to a source, or correct its labels, and leave its files alone."""
 
+import dataclasses
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,9 +11,10 @@ from components.io import storage
 from components.io.spreadsheets import as_typed
 from components.io.storage.backend import File
 from components.io.text import TextDecoder
-from components.io.wording import printable
-from components.sources import manifest
+from components.io.wording import listed, printable
+from components.sources import cells, manifest
 from components.sources.entry import Entry
+from components.sources.manifest import paths
 
 # As the catalog names an image inside a file of records.
 _RECORD = re.compile(r"(.+)#([0-9]{1,15})", re.DOTALL)
@@ -28,7 +31,10 @@ def locations(given: Sequence[str]) -> Iterator[str]:
                 if not (file_kinds.why_ignored(it) or it.startswith("~$"))
             )
             for name in names:
-                if name.lower().endswith((*manifest.EXTENSIONS, ".xlsx", ".xls", ".ods")):
+                # An XML file here is the labelling configuration that `suggest` wrote beside its tasks.
+                if name.lower().endswith((*manifest.EXTENSIONS, *manifest.WORKBOOKS)) and not name.endswith(
+                    ".xml"
+                ):
                     yield storage.join(location, name)
         elif storage.exists(location):
             yield location
@@ -39,9 +45,16 @@ def locations(given: Sequence[str]) -> Iterator[str]:
 
 
 def _entries(location: str, decoder: TextDecoder) -> Iterator[Entry]:
-    rows = [row._replace(label=as_typed(row.label)) for row in manifest.read(location, decoder) if row.label]
+    found = manifest.read(location, decoder)
+    rows = [row._replace(label=as_typed(row.label)) for row in found.rows if row.label]
+    if several := next((row for row in rows if len(cells.members(row.label) or ()) > 1), None):
+        raise InvalidError(
+            f"data.labels: row {several.number} of {printable(location)} has several labels: "
+            f"{listed(cells.members(several.label) or ())}. Keep one, or mark one as ground truth."
+        )
+    files = paths.as_written(dataclasses.replace(found, rows=rows), posixpath.dirname(location))
     first: dict[str, Entry] = {}
-    for entry in manifest.entries(location, rows):
+    for entry in paths.entries(rows, files):
         if (other := first.setdefault(entry.file.path, entry)).label.casefold() != entry.label.casefold():
             raise InvalidError(
                 f"data.labels: rows {other.row} and {entry.row} of {printable(location)} "

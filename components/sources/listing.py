@@ -1,7 +1,6 @@
 """The listing: one row for each file or record of a source, with a digest of its content."""
 
 import base64
-import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -11,17 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.artifacts import records
-from components.artifacts.changes import classes_of
 from components.artifacts.dataset import IGNORED, REJECTED
 from components.config.data import DataSettings
-from components.errors import InvalidError
 from components.images import file_kinds
 from components.io import storage, tables
 from components.io.storage import disk
 from components.io.storage.backend import File
-from components.io.text import TextDecoder, class_name
-from components.sources import entry, folders, idx, tfds, tfrecords
+from components.io.text import TextDecoder, composed
+from components.sources import containers, entry, exclusion, idx, loose_files
 from components.sources.detect import Source
 from components.sources.entry import NOT_AN_IMAGE, Entry
 
@@ -77,6 +73,8 @@ def _inspect(folder: str, file: File) -> tuple[int, str]:
     try:
         with storage.open_binary(storage.locate(folder, file.path)) as reader:
             head = reader.read(file_kinds.HEAD_BYTES)
+            if file_kinds.is_dicom(head):
+                return 0, file_kinds.DICOM
             if not is_named_image and not file_kinds.starts_like_image(head):
                 return 0, NOT_AN_IMAGE
             digest = entry.new_hash(head)
@@ -91,8 +89,9 @@ def _inspect(folder: str, file: File) -> tuple[int, str]:
     return entry.digest_from(digest.digest()), ""
 
 
-def _with_digests(source: Source, table: pa.Table, previous: pa.Table) -> pa.Table:
-    """Reads the files whose stamp is new. The table has a row for each of the source's files."""
+def _with_digests(folder: str, entries: list[Entry], previous: pa.Table) -> pa.Table:
+    """The entries' table. It reads the files whose stamp is new."""
+    table = _table(folder, entries)
     previous = previous.filter(
         (tables.column(previous, "stamp") != 0) & (tables.column(previous, "digest") != 0)
     )
@@ -103,12 +102,12 @@ def _with_digests(source: Source, table: pa.Table, previous: pa.Table) -> pa.Tab
 
     def inspect(rows: np.ndarray) -> None:
         for row in rows.tolist():
-            digests[row], problem = _inspect(source.folder, source.files[row])
+            digests[row], problem = _inspect(folder, entries[row].file)
             if problem:
                 problems[row] = problem
 
     unread = np.flatnonzero(wanted & (place < 0))
-    threads = storage.thread_count(source.folder, tables.column(table, "size")[unread])
+    threads = storage.thread_count(folder, tables.column(table, "size")[unread])
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(inspect, np.array_split(unread, threads * 8)))
 
@@ -116,7 +115,10 @@ def _with_digests(source: Source, table: pa.Table, previous: pa.Table) -> pa.Tab
     failed[list(problems)] = True
     reasons = [problems[row] for row in sorted(problems)]
     # A manifest says that its files are images.
-    statuses = [IGNORED if why == NOT_AN_IMAGE and source.kind == "folders" else REJECTED for why in reasons]
+    statuses = [
+        IGNORED if problems[row] == NOT_AN_IMAGE and not entries[row].row else REJECTED
+        for row in sorted(problems)
+    ]
     return tables.with_columns(
         table,
         digest=digests,
@@ -130,12 +132,7 @@ def is_settled(listing: pa.Table) -> bool:
     return not any(why.startswith((disk.UNREADABLE, _VANISHED)) for why in tables.counts(listing["reason"]))
 
 
-def records_layout(kind: str, folder: str) -> tfrecords.Layout:
-    return tfds.layout(folder) if kind == "tfds" else tfrecords.Layout()
-
-
-def _record_tables(source: Source, previous: pa.Table) -> Iterator[pa.Table]:
-    layout = records_layout(source.kind, source.folder)
+def _record_tables(source: Source, holders: containers.Containers, previous: pa.Table) -> Iterator[pa.Table]:
     stamps, starts, counts = np.unique(
         tables.column(previous, "stamp"), return_index=True, return_counts=True
     )
@@ -144,8 +141,9 @@ def _record_tables(source: Source, previous: pa.Table) -> Iterator[pa.Table]:
     }
     for file in source.files:
         ignored = file_kinds.why_ignored(file.path)
-        if ignored or not tfrecords.is_records_file(file.path) or ".array_record" in file.path:
-            yield _table(source.folder, [Entry(file, status=IGNORED, reason=ignored or "no TFRecord file")])
+        if ignored or not holders.is_one(file.path):
+            reason = ignored or f"no {containers.KINDS[source.kind]} file"
+            yield _table(source.folder, [Entry(file, status=IGNORED, reason=reason)])
         elif file.problem or not file.size:
             yield _table(
                 source.folder, [Entry(file, status=REJECTED, reason=file.problem or "the file is empty")]
@@ -153,20 +151,23 @@ def _record_tables(source: Source, previous: pa.Table) -> Iterator[pa.Table]:
         elif (stamp := _stamp(source.folder, file)) in known:
             yield known[stamp]
         else:
-            yield _table(source.folder, tfrecords.entries(source.folder, file, layout, source.decoder))
+            yield _table(source.folder, holders.entries(file, source.decoder))
 
 
-def _own_listing(source: Source, previous: pa.Table) -> pa.Table:
+def _own_listing(source: Source, data: DataSettings, previous: pa.Table) -> pa.Table:
     if source.kind == "idx":
+        source.reading.words = "IDX files"
         return _table(source.folder, idx.entries(source.folder, source.files))
-    if source.kind in ("tfrecords", "tfds"):
-        return pa.concat_tables(_record_tables(source, previous))
+    if source.kind in containers.KINDS:
+        holders = containers.Containers(source.kind, source.folder, data.columns)
+        table = pa.concat_tables(_record_tables(source, holders, previous))
+        for (path,) in tables.rows(table.filter(tables.equals(table, "status", "")).slice(0, 1), "path"):
+            source.reading.words = holders.describe(storage.locate(source.folder, os.fsdecode(path)))
+        return table
     entries = (
-        source.entries
-        if source.kind == "manifest"
-        else folders.entries(source.folder, source.files, source.decoder)
+        source.entries if source.kind == "manifest" else loose_files.entries(source, data, source.reading)
     )
-    return _with_digests(source, _table(source.folder, entries), previous)
+    return _with_digests(source.folder, entries, previous)
 
 
 def _labels_listing(source: Source, own: pa.Table, previous: pa.Table) -> pa.Table:
@@ -187,11 +188,12 @@ def _labels_listing(source: Source, own: pa.Table, previous: pa.Table) -> pa.Tab
             digest = digests.get((os.fsencode(item.file.path), item.record), 0)
             item = item._replace(digest=digest, status=REJECTED, reason="the source has no such record")
         entries.append(item)
-    listed = _table(source.folder, entries)
-    as_manifest = dataclasses.replace(source, kind="manifest", files=[item.file for item in entries])
-    read = _with_digests(as_manifest, listed, previous)
+    read = _with_digests(source.folder, entries, previous)
     return tables.with_columns(
-        read, digest=np.maximum(tables.column(read, "digest"), tables.column(listed, "digest"))
+        read,
+        digest=np.maximum(
+            tables.column(read, "digest"), np.array([item.digest for item in entries], np.int64)
+        ),
     )
 
 
@@ -218,9 +220,10 @@ def _corrected(source: Source, own: pa.Table, labels: pa.Table) -> pa.Table:
     return pa.concat_tables([own.filter(is_kept), added, unusable])
 
 
-def build(source: Source, previous: pa.Table) -> pa.Table:
+def build(source: Source, data: DataSettings, previous: pa.Table) -> pa.Table:
     """Lists a source. What `previous` says about an untouched file is not read again."""
-    own = _own_listing(source, previous)
+    excluded = (Entry(file, status=IGNORED, reason=exclusion.REASON) for file in source.excluded)
+    own = pa.concat_tables([_own_listing(source, data, previous), _table(source.folder, excluded)])
     return _corrected(source, own, _labels_listing(source, own, previous)) if source.labels else own
 
 
@@ -233,7 +236,7 @@ def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:
 
         def from_path(path: bytes) -> str:
             names = os.fsdecode(path).removeprefix(prefix).split("/")
-            match = pattern.search(class_name("/".join(map(decoder.name, names))))
+            match = pattern.search(composed("/".join(map(decoder.name, names))))
             return "/".join(filter(None, match.groups() or [match[0]])) if match else ""
 
         matched = pa.array((from_path(path) for (path,) in tables.rows(listing, "path")), pa.string())
@@ -243,38 +246,3 @@ def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:
 
 def with_group_numbers(listing: pa.Table, folder: str, data: DataSettings) -> pa.Table:
     return listing.drop_columns("group").append_column("group", pa.array(groups(listing, folder, data)))
-
-
-def _refuse_case_clashes(names: list[str]) -> None:
-    first_spelling: dict[str, str] = {}
-    for name in names:
-        other = first_spelling.setdefault(name.casefold(), name)
-        if other != name:
-            raise InvalidError(
-                f"The classes {other!r} and {name!r} differ only in letter case. To merge them, spell them "
-                f"alike in the source, or set data.rename to {{{other!r}: {name!r}}}."
-            )
-
-
-def labelled(listing: pa.Table, data: DataSettings) -> pa.Table:
-    """Adds `label`, sets retired classes aside, and makes a lone held-out split the test set."""
-    listing = tables.with_columns(listing, label=classes_of(listing["given"], data))
-    retired = tables.equals(listing, "label", "") & ~tables.equals(listing, "given", "")
-    retired &= ~tables.equals(listing, "status", IGNORED)
-    listing = tables.with_columns(
-        listing,
-        status=tables.replaced(listing["status"], retired, IGNORED),
-        reason=tables.replaced(listing["reason"], retired, "its class is in data.retire"),
-    )
-    usable = listing.select(["label", "split"]).filter(tables.equals(listing, "status", ""))
-    _refuse_case_clashes(list(tables.counts(usable["label"])))
-    if records.TEST in tables.counts(usable["split"]):
-        return listing
-    splits = pc.replace_substring(listing["split"], records.VALIDATION, records.TEST)
-    return tables.with_columns(listing, split=splits)
-
-
-def unknown_names(listing: pa.Table, data: DataSettings, former: Iterable[str]) -> list[str]:
-    """Names in `rename` and `retire` that no image has and no class had. They may be mistyped."""
-    present = {*tables.counts(listing["given"]), *tables.counts(listing["label"]), *former}
-    return [name for name in (*data.rename, *data.retire) if name not in present]

@@ -4,22 +4,23 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import os
 
 import pydantic
 
+from components.artifacts.ledger_entry import ends_as_parquet
 from components.artifacts.store import new_name
 from components.config.data import DataSettings
 from components.errors import EverlensError, InvalidError
 from components.io import storage
 from components.io.documents import Document
 from components.io.root import Root
-from components.io.text import TextDecoder, UndecodableText
+from components.io.text import UndecodableText
 from components.sources import label_files
 from components.sources.detect import Kind, find_source
 
 LATEST_FILE, RETRIES = "latest.json", "retries"
-_PARQUET_END = b"PAR1"
+# Raise it when the same files would give other entries.
+_READER_VERSION = 2
 
 
 class Survey(Document):
@@ -42,6 +43,13 @@ class Survey(Document):
     encodings: list[str] = []
     # Whether `data.labels` had a part in it.
     has_labels: bool = False
+    # How it was read: as a key for what is cached, in one line for people, and what they should check.
+    reader: str = ""
+    reading: str = ""
+    warnings: list[str] = []
+    corrects_first_release: bool = False
+    # How many bits the values of a sample of its 16-bit files fill, if it has such files.
+    bits: int | None = None
 
     @property
     def table(self) -> str:
@@ -60,15 +68,17 @@ def _latest(root: Root) -> tuple[Survey | None, str | None]:
         latest = _Latest.load(root.store(LATEST_FILE))
         location = root.store("listings", f"{latest.name}.json")
         found = Survey.load(location).model_copy(update={"listing": location})
-        with storage.open_binary(found.table) as table:
-            table.seek(max(table.seek(0, os.SEEK_END) - len(_PARQUET_END), 0))
-            if table.read() == _PARQUET_END:
-                return found, latest.stamp
+        if ends_as_parquet(found.table):
+            return found, latest.stamp
     return None, None
 
 
 def latest_survey(root: Root) -> Survey | None:
     return _latest(root)[0]
+
+
+def reader_key(data: DataSettings) -> str:
+    return json.dumps([_READER_VERSION, data.columns], sort_keys=True)
 
 
 def _retry_note(root: Root, fingerprint: str) -> str:
@@ -82,12 +92,16 @@ def retry_next_time(root: Root, fingerprint: str) -> None:
 
 def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey:
     """Raises InvalidError for a source that is missing, is empty, or has a single class."""
-    source = find_source(data.source, root.location, TextDecoder(data.encoding))
+    source = find_source(data, root.location)
     source = dataclasses.replace(source, labels=label_files.entries(data.labels, source.decoder))
     stamp = source.stamp()
     if stamp is not None:
-        labelling = data.model_dump(include={"rename", "retire", "group_pattern", "encoding"})
-        stamp = hashlib.sha256(json.dumps([stamp, labelling]).encode()).hexdigest()
+        labelling = data.model_dump(
+            include={"rename", "retire", "group_pattern", "encoding", "label_pattern", "exclude"}
+        )
+        stamp = hashlib.sha256(
+            json.dumps([stamp, labelling, data.labels, reader_key(data)]).encode()
+        ).hexdigest()
     found, latest_stamp = _latest(root)
     if found is None or stamp is None or stamp != latest_stamp:
         # Loads NumPy, Arrow and Pillow, which take longer than all the rest when nothing has changed.

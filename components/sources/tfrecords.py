@@ -12,6 +12,7 @@ from components.io.storage.backend import File
 from components.io.text import TextDecoder, class_name
 from components.sources import entry
 from components.sources.entry import Entry, content_digest
+from components.sources.split_names import split_in
 
 _NAME = re.compile(r"(\.tfrec(ords?)?|\.records?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE)
 
@@ -61,7 +62,7 @@ def read_images(location: str, layout: Layout) -> Iterator[tuple[bytes, bytes]]:
 
 
 def entries(folder: str, file: File, layout: Layout, decoder: TextDecoder) -> Iterator[Entry]:
-    split = entry.split_in(file.path)
+    split = split_in(file.path)
     for number, (content, given) in enumerate(read_images(storage.locate(folder, file.path), layout)):
         label = class_name(decoder.name(given))
         listed = Entry(file, label, split, record=number, size=len(content), digest=content_digest(content))

@@ -76,7 +76,7 @@ def add_functions(
 
     @function(tf.TensorSpec([None], tf.string))
     def from_files(files: tf.Tensor) -> Outputs:
-        outputs = forward(pixels := viewed(files, decode_file))
+        outputs = forward(pixels := viewed(files, lambda content: decode_file(content, card.bits)))
         return {"features": normalised(pixels), **outputs}
 
     @function(tf.TensorSpec([None], tf.string))

@@ -10,6 +10,7 @@ from components.artifacts.plan import RunPlan
 from components.artifacts.result import RESULT_FILE
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
+from components.images import depth
 from components.io import processes, progress, storage
 from components.io.arrays import load_arrays
 from components.train import job_spec
@@ -77,6 +78,7 @@ def _card(
         classes=list(job.class_ids),
         temperature=outcome.temperature,
         origin="none" if outcome.choice and not choice.pretrained else origin,
+        bits=plan.bits or depth.FULL,
         ledger=dataset.ledger,
         ledger_rows=dataset.ledger_rows,
         renamed=plan.settings.data.rename,

@@ -3,11 +3,12 @@
 from typing import TypeAlias
 
 import tensorflow_data_validation as tfdv
+from google.protobuf.message import DecodeError
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_pb2
 
 from components.artifacts import records
 from components.artifacts.dataset import Split
-from components.artifacts.ledger import Entry
+from components.artifacts.ledger_entry import Entry
 from components.errors import EverlensError
 from components.io import storage
 from components.io.root import Root
@@ -25,11 +26,12 @@ _DRIFTS = {
 
 
 def accepted_before(root: Root, entry: Entry) -> tuple[schema_pb2.Schema, Statistics] | None:
-    """None after `everlens check --accept`, which computes neither."""
+    """None after `everlens check --accept`, which computes neither, and if either is damaged."""
     try:
         schema = schema_pb2.Schema.FromString(storage.read_bytes(entry.file(root, SCHEMA_FILE)))
-        return schema, Statistics.FromString(storage.read_bytes(entry.file(root, STATISTICS_FILE)))
-    except FileNotFoundError:
+        statistics = Statistics.FromString(storage.read_bytes(entry.file(root, STATISTICS_FILE)))
+        return (schema, statistics) if schema.feature and statistics.datasets else None
+    except (FileNotFoundError, DecodeError):
         return None
 
 

@@ -11,7 +11,8 @@ from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import ImageReader
 from components.io import tables
-from components.io.wording import listed, printable
+from components.io.text import class_name
+from components.io.wording import counted, listed, printable
 from components.validate import count_rules, image_rules
 from components.validate.contradictions import CONTRADICTED, contradictions, trusted_generation
 from components.validate.findings import Evidence, Finding
@@ -53,15 +54,32 @@ def _without_mended_images(comparison: Comparison, pictures: pa.Table, plan: Run
     return dataclasses.replace(comparison, before=np.where(is_untrusted, comparison.after, comparison.before))
 
 
+def _read_otherwise(plan: RunPlan, accepted: Ledger, comparison: Comparison) -> list[Finding]:
+    """The source may be untouched, so its owner would not expect other classes."""
+    is_changed = (comparison.before >= 0) & (comparison.before != comparison.after)
+    changed = [comparison.names[place] for place in np.unique(comparison.before[is_changed])]
+    is_respelled = any(class_name(name) != name for name in changed)
+    if accepted.entry.reading or not changed or not (plan.corrects_first_release or is_respelled):
+        return []
+    now = (repr(comparison.names[place]) for place in np.flatnonzero(comparison.sizes(comparison.after)))
+    text = (
+        f"An earlier release misread this source. {plan.reading} That relabels or leaves out "
+        f"{counted(int(is_changed.sum()), 'image')} of {listed(map(repr, changed))}, "
+        f"and the classes are now {listed(now, 10)}."
+    )
+    return [Finding("read-otherwise", text)]
+
+
 def judge(
     plan: RunPlan, accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, read_images: ImageReader
 ) -> list[Finding]:
-    findings = []
+    findings: list[Finding] = []
     if accepted:
         comparison = changes.compare(accepted, proposed, plan.settings.data)
+        findings += _read_otherwise(plan, accepted, comparison)
         comparison = _without_mended_images(comparison, proposed.pictures, plan)
         evidence = Evidence(accepted, proposed, catalog, comparison)
-        findings = [finding for rule in _COMPARING_RULES for finding in rule(evidence)]
+        findings += [finding for rule in _COMPARING_RULES for finding in rule(evidence)]
         findings += contradictions(plan, catalog, read_images)
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 

@@ -13,6 +13,8 @@ class CheckResult(pydantic.BaseModel):
 
     outcome: Literal["ok", "accepted", "bad-data"]
     reason: str
+    # How the source was read, in one line.
+    reading: str
     # Counts of files.
     seen: int
     used: int

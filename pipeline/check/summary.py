@@ -122,6 +122,7 @@ def check_data(
     summary = {
         "outcome": outcome,
         "reason": reason,
+        "reading": ingested.plan.reading,
         **counts,
         "groups": _groups(ingested),
         "encodings": ingested.encodings,

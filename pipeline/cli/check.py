@@ -22,6 +22,7 @@ def _text(summary: dict[str, Any]) -> str:
     counts = ("used", "duplicates", "ignored", "rejected")
     lines = [
         f"{summary['outcome']}: {summary['reason']}",
+        f"Source   {summary['reading']}",
         f"Files    {summary['seen']:,}: " + ", ".join(f"{summary[name]:,} {name}" for name in counts),
         f"Classes  {len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}",
         "Splits   " + ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items()),

@@ -1,5 +1,6 @@
 """`everlens doctor` and `everlens setup`."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import json
@@ -7,9 +8,17 @@ import os
 import platform
 import subprocess
 import sys
+from typing import Annotated
 
+import typer
+
+from components.errors import InvalidError
+from components.io import storage
+from components.io.root import Root
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
+from pipeline.cli.demo import invocation_to_read
+from pipeline.engines.local.lock import exclusive_use
 
 _PACKAGES = (
     "everlens",
@@ -63,8 +72,37 @@ def _missing_problems(missing: list[str]) -> list[str]:
     return problems
 
 
-def doctor(invocation: Invocation) -> Reply:
-    """Show versions, devices and what is missing."""
+def _root_problems(invocation: Invocation, *, repair: bool) -> tuple[str | None, list[str], list[str]]:
+    """The root if there is one, what is wrong with it, and what was mended."""
+    try:
+        root = Root(invocation_to_read(invocation).project().root)
+    except InvalidError as error:
+        return None, [str(error)], []
+    if not (storage.exists(root.state()) or storage.exists(root.serving())):
+        return None, [], []
+    try:
+        from pipeline.repair import faults
+    except ImportError as error:
+        return root.location, [f"The root was not checked: {error}."], []
+
+    problems, repaired = [], []
+    with exclusive_use(root) if repair else contextlib.nullcontext():
+        for fault in faults(root):
+            if fault.mend and repair:
+                fault.mend()
+                repaired.append(f"{fault.text} {fault.remedy}")
+            else:
+                problems.append(
+                    fault.text + f" With `everlens doctor --repair`: {fault.remedy}" * bool(fault.mend)
+                )
+    return root.location, problems, repaired
+
+
+def doctor(
+    invocation: Invocation,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend the root. Nothing is deleted.")] = False,
+) -> Reply:
+    """Show versions, devices and what is missing, and check the root."""
     versions = {package: _version(package) for package in _PACKAGES}
     missing = [package for package, version in versions.items() if version is None]
     unsupported = install.platform_problem()
@@ -73,6 +111,8 @@ def doctor(invocation: Invocation) -> Reply:
     if versions["tensorflow"] and not unsupported:
         devices, problem = _devices()
         problems += [problem] if problem else []
+    root, in_root, repaired = _root_problems(invocation, repair=repair)
+    problems += in_root
     advice = []
     if folder := _uncompiled_folder():
         advice.append(f"Imports are slow without bytecode. Run: {sys.executable} -m compileall -q {folder}")
@@ -86,7 +126,9 @@ def doctor(invocation: Invocation) -> Reply:
         "devices": devices,
         "versions": versions,
         "missing": missing,
+        "root": root,
         "problems": problems,
+        "repaired": repaired,
         "advice": advice,
     }
     rows = {
@@ -94,9 +136,14 @@ def doctor(invocation: Invocation) -> Reply:
         "python": f"{platform.python_version()} ({sys.executable})",
         "devices": ", ".join(devices) or "unknown",
         **{package: version or "missing" for package, version in versions.items()},
+        "root": root or "none here",
     }
-    lines = [f"{name:<27} {value}" for name, value in rows.items()]
-    return Reply(document, "\n".join([*lines, "", *(problems or ["Ready."]), *advice]), 1 if problems else 0)
+    lines = [
+        *(f"{name:<27} {value}" for name, value in rows.items()),
+        "",
+        *(f"Repaired: {it}" for it in repaired),
+    ]
+    return Reply(document, "\n".join([*lines, *(problems or ["Ready."]), *advice]), 1 if problems else 0)
 
 
 def setup(invocation: Invocation) -> Reply:

@@ -12,6 +12,7 @@ from components.config.section import absolute
 from components.errors import InvalidError
 from components.io import storage
 from components.io.root import Root
+from components.io.wording import printable
 from components.settings import DEFAULT_ROOT, Settings
 from pipeline.cli.command import Invocation, Reply
 from pipeline.config import DEFAULT_FILE, load_settings
@@ -79,6 +80,8 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
     fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
     fields["root"] = _portable(settings.root, folder)
     fields["data"]["source"] = _portable(settings.data.source, folder)
+    if settings.data.images:
+        fields["data"]["images"] = _portable(settings.data.images, folder)
     comments = {
         "root": "all that Everlens writes; models are served from serving/<N>/",
         "data.source": f"{found.images:,} images in {len(found.class_counts):,} classes today",
@@ -91,6 +94,8 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
     facts = {
         "images": found.images,
         "classes": dict(found.class_counts),
+        "reading": found.reading,
+        "warnings": found.warnings,
         "model": network.name,
         "image_size": network.image_size,
         "view": network.view,
@@ -129,8 +134,9 @@ def init(
     summary = (
         f"Wrote {file}: {facts['images']:,} images in {len(facts['classes']):,} classes, "
         f"for {network}.\n"
-        f"About {facts['test_images']:,} will be test images. The smallest gate margin that they support is "
-        f"{facts['smallest_margin']:g}; the file sets {facts['margin']:g}.\n"
+        + "".join(f"{printable(line)}\n" for line in (facts["reading"], *facts["warnings"]))
+        + f"About {facts['test_images']:,} will be test images. The smallest gate margin that they "
+        f"support is {facts['smallest_margin']:g}; the file sets {facts['margin']:g}.\n"
         f"Next: everlens check{options}, then everlens run{options}"
     )
     return Reply({"config": os.path.abspath(file), **facts}, summary)

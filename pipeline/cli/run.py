@@ -31,7 +31,7 @@ def _next_commands(result: RunResult) -> list[list[str]]:
 
 def result_reply(result: RunResult, options: Sequence[str] = (), *, sample: str = "IMAGE") -> Reply:
     """The verdict first. `options` are what the next command needs to find the same root."""
-    rows = [("Network", result.model)] if result.model else []
+    rows = [(title, text) for title, text in (("Source", result.reading), ("Network", result.model)) if text]
     if result.accuracy is not None and result.test_images:
         rows.append(("Accuracy", f"{result.accuracy:.2%} on {result.test_images:,} test images"))
         if result.far_accuracy is not None:
@@ -69,6 +69,7 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
         "dry_run": True,
         "decision": plan.decision,
         "reason": plan.reason,
+        "reading": plan.reading,
         "architecture": plan.architecture.model_dump(),
         "candidates": [shown.model_dump() for shown in plan.search.candidates] if plan.search else [],
         "version": plan.served_version,
@@ -81,7 +82,10 @@ def _dry_run_reply(settings: Settings, *, force: bool) -> Reply:
             document, f"A run would give version {plan.served_version} new decisions, and train nothing."
         )
     baseline = "" if plan.served_version is None else f", and compare it with version {plan.served_version}"
-    return Reply(document, f"A run would train {plan.describe_network()} on {plan.reason}{baseline}.")
+    return Reply(
+        document,
+        f"A run would train {plan.describe_network()} on {plan.reason}{baseline}.\n{printable(plan.reading)}",
+    )
 
 
 def run(

@@ -67,7 +67,7 @@ def status(
                 ("Waiting", "model servers will see it when its publisher, or the next run, moves it")
             )
     if event and event.held:
-        since = f"since the rollback of {event.time:%Y-%m-%d} ({_first_line(event.reason)})"
+        since = f"since the {event.action} of {event.time:%Y-%m-%d} ({_first_line(event.reason)})"
         rows.append(("Held", f"{since}. `everlens release` lets runs publish again."))
     if last := found.last_run:
         rows.append(("Last run", f"{last.run}, {last.finished:%Y-%m-%d %H:%M} UTC: {last.outcome}"))
@@ -84,11 +84,15 @@ def models(invocation: Invocation) -> Reply:
     project = invocation_to_read(invocation).project()
     root, events = Root(project.root), project.models()
     _, served = serving.current(root)
-    if not events or not served:
+    if not events:
         return Reply([], f"Nothing has been published to {root.serving()} yet.")
     rows: list[tuple[str, ...]] = [("Version", "Time (UTC)", "Action", "Accuracy", "Run", "Reason")]
     for event in events:
-        marks = {"served": event.version == served.version, "anchor": event.version == served.anchor}
+        marks = (
+            {"served": event.version == served.version, "anchor": event.version == served.anchor}
+            if served
+            else {}
+        )
         mark = next((name for name, holds in marks.items() if holds), "" if event.model_dir else "removed")
         rows.append(
             (

@@ -179,6 +179,7 @@ def evaluate(
             accepted,
             max(_ledger_rows(root, accepted, folder) for _, folder in models) if accepted else 0,
             short_side=max(_SMALLEST_STORED_SIZE, *sizes),
+            bits=cards[0].bits,
             scratch=scratch,
             runner=runner,
         )
@@ -189,7 +190,7 @@ def evaluate(
             seen_in_training=found.seen if accepted else None,
             related_to_training=found.related if accepted else None,
             rejected=len(found.rejected),
-            warnings=list(_warnings(found, accepted is not None)),
+            warnings=[*found.warnings, *_warnings(found, accepted is not None)],
         )
         if not found.entries:
             if not found.seen:

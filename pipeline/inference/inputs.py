@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from components.errors import InvalidError
-from components.images.decoding import MAX_PIXELS, UnreadableImage, for_serving
+from components.images.decoding import MAX_PIXELS, NO_MEMORY, UnreadableImage, for_serving
 from components.images.file_kinds import MAX_FILE_BYTES, TOO_LARGE, why_ignored
 from components.io import storage
 from components.io.storage import disk
@@ -28,7 +28,7 @@ class Upload(NamedTuple):
 
 def _counts(file: File) -> bool:
     # Reading a pipe or a device could take for ever.
-    return not why_ignored(file.path) and file.problem not in (disk.NOT_A_FILE, disk.LOOPING_FOLDER)
+    return not why_ignored(file.path) and file.problem not in disk.PASSED_OVER
 
 
 def files_under(paths: Iterable[str]) -> Iterator[str]:
@@ -45,6 +45,8 @@ def from_bytes(path: str | None, content: bytes, max_pixels: int = MAX_PIXELS) -
         return Upload(path, for_serving(content, max_pixels))
     except UnreadableImage as error:
         return Upload(path, error=str(error))
+    except MemoryError:
+        return Upload(path, error=NO_MEMORY)
 
 
 def from_file(path: str) -> Upload:
@@ -63,10 +65,11 @@ def _is_one_image(pixels: np.ndarray) -> bool:
 def _from_pixels(image: Image.Image | np.ndarray) -> Upload:
     if isinstance(image, np.ndarray):
         # Floats may run to 1 or to 255, or be normalised, and a wrong guess would go unnoticed.
-        if image.dtype != np.uint8 or not _is_one_image(image) or not image.size:
+        is_deep = image.dtype == np.uint16 and image.shape[2:] in ((), (1,))
+        if not (image.dtype == np.uint8 or is_deep) or not _is_one_image(image) or not image.size:
             raise InvalidError(
                 f"An array of {image.dtype} with the shape {image.shape} is no image. Give uint8 in 0..255, "
-                "as [height, width] or [height, width, 3] in RGB."
+                "as [height, width] or [height, width, 3] in RGB, or a camera's grey uint16."
             )
         image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
     path, buffer = getattr(image, "filename", None) or None, io.BytesIO()

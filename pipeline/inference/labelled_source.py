@@ -18,8 +18,9 @@ from components.ingest.store.index import Index
 from components.ingest.tasks import Runner
 from components.io import tables
 from components.io.root import Root
-from components.io.text import TextDecoder, UndecodableText
-from components.sources import listing
+from components.io.text import UndecodableText
+from components.sources import labels, listing
+from components.sources.containers import Containers
 from components.sources.detect import find_source
 from components.sources.rescan import rescan
 
@@ -35,24 +36,33 @@ class LabelledImages:
     # Each file's path, and why.
     rejected: list[tuple[str, str]]
     index: Index
+    # About how the source was read.
+    warnings: list[str]
 
 
 def _account(
-    data: DataSettings, root: Root, accepted: Ledger | None, index: Index, short_side: int, runner: Runner
-) -> tuple[accounting.Account, pa.Table]:
+    data: DataSettings,
+    root: Root,
+    accepted: Ledger | None,
+    index: Index,
+    short_side: int,
+    bits: int,
+    runner: Runner,
+) -> tuple[accounting.Account, pa.Table, list[str]]:
     try:
-        source = find_source(data.source, root.location, TextDecoder(data.encoding))
+        source = find_source(data, root.location)
         surveyed, files = rescan(source, data, root, None, "")
     except (InvalidError, UndecodableText) as error:
         raise InvalidError(
             str(error).replace("data.source: ", "").replace("set data.source to", "name")
         ) from None
-    files = listing.with_group_numbers(listing.labelled(files, data), surveyed.folder, data)
+    files = listing.with_group_numbers(labels.labelled(files, data), surveyed.folder, data)
+    holders = Containers(surveyed.kind, surveyed.folder, data.columns)
     packs.decode_new(
-        tables.where(files, tables.equals(files, "status", "")), surveyed, index, short_side, runner
+        tables.where(files, tables.equals(files, "status", "")), holders, index, short_side, bits, runner
     )
     account = accounting.account(files, index.usable_facts(short_side), accepted, data)
-    return account, accounting.build_catalog(account, surveyed.folder)
+    return account, accounting.build_catalog(account, surveyed.folder), surveyed.warnings
 
 
 def read_labelled(
@@ -62,12 +72,13 @@ def read_labelled(
     ledger_rows: int,
     *,
     short_side: int,
+    bits: int,
     scratch: str,
     runner: Runner,
 ) -> LabelledImages:
     """The model was trained when the `accepted` ledger had that many rows. The root is only read."""
     index = Index.load(Root(scratch))
-    account, catalog = _account(data, root, accepted, index, short_side, runner)
+    account, catalog, warnings = _account(data, root, accepted, index, short_side, bits, runner)
     pictures, clusters = account.proposed.pictures, account.ties.clusters
     is_rejected, picture = tables.equals(catalog, "status", REJECTED), tables.column(catalog, "picture")
     rows = np.flatnonzero((picture >= 0) & ~is_rejected)
@@ -92,4 +103,5 @@ def read_labelled(
         related=int(np.isin(clusters[is_scored], clusters[learnt]).sum()),
         rejected=list(tables.rows(catalog.filter(is_rejected), "path", "reason")),
         index=index,
+        warnings=warnings,
     )

@@ -56,10 +56,11 @@ def _by_model(model_dir: str) -> Embed:
 class Encoder:
     """A frozen backbone, where one suits the images: it has learnt no label, and outlasts each version."""
 
-    def __init__(self, root: Root, stored_size: int) -> None:
+    def __init__(self, root: Root, stored_size: int, bits: int | None = None) -> None:
+        """Until a root has settled its `bits`, each 16-bit file is scaled by its own values."""
         served = served_model(root)
         card = ModelCard.of(served.model_dir) if served else None
-        self.root, self.stored_size, self.shown = root, stored_size, _DEFAULT
+        self.root, self.stored_size, self.bits, self.shown = root, stored_size, bits, _DEFAULT
         is_published = card and card.origin == "imagenet" and BACKBONES[card.architecture.name].sizes
         if card and is_published:
             self.shown = card.architecture

@@ -14,7 +14,8 @@ from components.io import pages, storage
 from components.io.spreadsheets import write_csv
 from components.io.text import TextDecoder, readable
 from components.settings import Settings
-from components.sources import label_studio, manifest
+from components.sources import manifest
+from components.sources.manifest import label_studio
 from pipeline.config import output_location
 
 
@@ -30,7 +31,7 @@ class Item(NamedTuple):
 
 def _holds_labels(location: str) -> bool:
     with contextlib.suppress(OSError, InvalidError):
-        return any(row.label for row in manifest.read(location, TextDecoder()))
+        return any(row.label for row in manifest.read(location, TextDecoder()).rows)
     return False
 
 

@@ -31,10 +31,10 @@ class Pool:
     unreadable: int
 
 
-def appearance_of(path: str, short_side: int) -> Appearance | None:
+def appearance_of(path: str, short_side: int, bits: int | None) -> Appearance | None:
     try:
-        return appearance.of_file(storage.read_bytes(path), short_side)
-    except (OSError, UnreadableImage):
+        return appearance.of_file(storage.read_bytes(path), short_side, bits)
+    except (OSError, MemoryError, UnreadableImage):
         return None
 
 
@@ -51,16 +51,18 @@ def _listed(folder: str, left_out: Collection[str], encoder: Encoder) -> tuple[l
         if is_usable and file.size <= file_kinds.MAX_FILE_BYTES and path not in left_out and not is_own:
             stamp = secrets.token_hex() if file.stamp == disk.UNSETTLED else file.stamp
             paths.append(path)
-            keys.append(tables.key(os.fsencode(f"{file.path}\0{file.size} {stamp}")))
+            keys.append(tables.key(os.fsencode(f"{file.path}\0{file.size} {stamp} {encoder.bits}")))
             size += file.size
     return paths, np.array(keys, np.int64), storage.thread_count(folder, [size / max(len(paths), 1)])
 
 
-def _decoded(files: Iterable[tuple[int, str]], short_side: int, threads: int) -> Iterator[StoredImage]:
+def _decoded(files: Iterable[tuple[int, str]], encoder: Encoder, threads: int) -> Iterator[StoredImage]:
     waiting = iter(files)
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         while some := list(itertools.islice(waiting, _DECODED_AT_ONCE)):
-            found = (pool.map if threads > 1 else map)(lambda file: appearance_of(file[1], short_side), some)
+            found = (pool.map if threads > 1 else map)(
+                lambda file: appearance_of(file[1], encoder.stored_size, encoder.bits), some
+            )
             yield from (
                 StoredImage(key, "", it.stored) for (key, _), it in zip(some, found, strict=True) if it
             )
@@ -82,7 +84,7 @@ def read_pool(folder: str, labelled_paths: Collection[str], encoder: Encoder) ->
     for numbers, values in stored.read(wanted := set(keys.tolist()), wanted):
         take(numbers, values)
     new = np.flatnonzero(~is_known)
-    images = _decoded(((int(keys[row]), paths[row]) for row in new), encoder.stored_size, threads)
+    images = _decoded(((int(keys[row]), paths[row]) for row in new), encoder, threads)
     for numbers, by_pooling in encoder.embedded(images, len(new)):
         stored.add(numbers, by_pooling["mean"])
         take(numbers, by_pooling["mean"])

@@ -13,7 +13,10 @@ from pipeline.labelling.encoder import Encoder
 
 class ProjectImages:
     def __init__(self, ingested: Ingested) -> None:
-        self.ingested, self.encoder = ingested, Encoder(ingested.plan.root, ingested.plan.stored_size)
+        self.ingested, self.encoder = (
+            ingested,
+            Encoder(ingested.plan.root, ingested.plan.stored_size, ingested.plan.bits),
+        )
         self.read_images = functools.partial(ingestion.stored_images, ingested)
         self.by_split = {split: list(catalog.entries_in(ingested.catalog, split)) for split in records.SPLITS}
         self.entries = {entry.id: entry for entries in self.by_split.values() for entry in entries}

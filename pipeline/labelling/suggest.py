@@ -84,7 +84,7 @@ def _chosen(
     count: int,
     known: pa.Table,
     settings: Settings,
-    short_side: int,
+    encoder: Encoder,
 ) -> list[tuple[selection.Pick, Appearance]]:
     tried: list[tuple[selection.Pick, Appearance]] = []
     chosen = tried
@@ -92,7 +92,9 @@ def _chosen(
         more := list(itertools.islice(ranked, max(len(tried), count + count // 2 + 8)))
     ):
         tried += [
-            (pick, found) for pick in more if (found := appearance_of(pool.paths[pick.row], short_side))
+            (pick, found)
+            for pick in more
+            if (found := appearance_of(pool.paths[pick.row], encoder.stored_size, encoder.bits))
         ]
         usable = _usable(
             known,
@@ -123,9 +125,7 @@ def suggest(
     encoder = images.encoder if images else Encoder(root, _STORED_SIZE)
     pool = read_pool(folder, {entry.path for entry in images.entries.values()} if images else (), encoder)
     known = images.ingested.account.proposed.pictures if images else ledger.SCHEMA.empty_table()
-    chosen = _chosen(
-        pool, selection.picks(pool.embeddings, labelled, count), count, known, settings, encoder.stored_size
-    )
+    chosen = _chosen(pool, selection.picks(pool.embeddings, labelled, count), count, known, settings, encoder)
     if pool.unreadable:
         warnings.warn(
             f"Passed over, as they cannot be read: {counted(pool.unreadable, 'file')}.", stacklevel=2

@@ -10,6 +10,7 @@ from components.artifacts import store
 from components.artifacts.ledger import APPEARANCE_COLUMNS
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError
+from components.images import decoding, depth
 from components.io import record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
@@ -67,7 +68,18 @@ class Index:
         facts = tables.read_cache(root.store(store.FACTS_FILE), FACTS)
         index = cls(root, facts, tables.read_cache(root.store(store.PLACES_FILE), PLACES, _STORED_NAMES))
         index.absorb_decoded()
+        # There may be more memory this time.
+        index.facts = tables.where(index.facts, ~tables.equals(index.facts, "error", decoding.NO_MEMORY))
         return index
+
+    def use_depth(self, bits: int) -> None:
+        """Forgets what the files' contents are, if they were decoded at another depth."""
+        note = self.root.store(store.BITS_FILE)
+        if (storage.read_bytes(note) if storage.exists(note) else b"%d" % depth.FULL) != b"%d" % bits:
+            for location in (self.root.store(store.FACTS_FILE), *self.absorbed):
+                storage.remove(location)
+            self.facts, self.absorbed = FACTS.empty_table(), []
+            storage.write_bytes(note, b"%d" % bits)
 
     def absorb_decoded(self) -> None:
         folder = self.root.store(store.DECODED)

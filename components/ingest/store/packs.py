@@ -20,8 +20,8 @@ from components.io import record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
 from components.io.text import readable
-from components.sources import entry, idx, listing, tfrecords
-from components.sources.survey import Survey
+from components.sources import entry, idx
+from components.sources.containers import Containers
 
 _PACK_BYTES = 16 << 20
 _PACK_IMAGES = 8192
@@ -59,27 +59,27 @@ def _record(image: Appearance, short_side: int) -> bytes:
 @dataclasses.dataclass(frozen=True)
 class _Decoder:
     root: Root
-    kind: str
-    folder: str
+    source: Containers
     short_side: int
+    bits: int
 
     def __call__(self, batch: pa.Table) -> None:
         sizes = tables.column(batch, "size")
-        threads = storage.thread_count(self.folder, sizes)
+        threads = storage.thread_count(self.source.folder, sizes)
         with ThreadPoolExecutor(threads) as pool:
             each: Callable[..., Iterable[Outcome]] = pool.map if threads > 1 else map
             digests = tables.column(batch, "digest").tolist()
             if batch["record"][0].as_py() == entry.WHOLE_FILE:
                 self._save(digests, each(self._from_file, batch["path"].to_pylist(), digests))
                 return
-            location = storage.locate(self.folder, os.fsdecode(batch["path"][0].as_py()))
+            location = storage.locate(self.source.folder, os.fsdecode(batch["path"][0].as_py()))
             wanted = dict(zip(tables.column(batch, "record").tolist(), digests, strict=True))
             length = int(np.clip(4 * _PACK_BYTES // max(1, sizes.mean()), 1, _PACK_IMAGES))
-            if self.kind == "idx":
+            if self.source.kind == "idx":
                 self._from_idx(location, wanted, length)
                 return
-            found = enumerate(tfrecords.read_images(location, listing.records_layout(self.kind, self.folder)))
-            for some in _in_lists(((item[0], wanted[at]) for at, item in found if at in wanted), length):
+            found = enumerate(self.source.images(location))
+            for some in _in_lists(((item, wanted[at]) for at, item in found if at in wanted), length):
                 contents, listed = zip(*some, strict=True)
                 self._save(listed, each(self._from_content, contents, listed))
 
@@ -92,7 +92,7 @@ class _Decoder:
 
     def _from_file(self, path: bytes, digest: int) -> Outcome:
         try:
-            content = storage.read_bytes(storage.locate(self.folder, os.fsdecode(path)))
+            content = storage.read_bytes(storage.locate(self.source.folder, os.fsdecode(path)))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
             return None
         return self._from_content(content, digest)
@@ -101,7 +101,9 @@ class _Decoder:
         if entry.content_digest(content) != digest:
             return None
         try:
-            return appearance.of_file(content, self.short_side)
+            return appearance.of_file(content, self.short_side, self.bits)
+        except MemoryError:
+            return decoding.NO_MEMORY
         except decoding.UnreadableImage as error:
             return readable(str(error))
 
@@ -128,8 +130,11 @@ def _undecoded(files: pa.Table, index: Index, short_side: int) -> pa.Table:
     return files.filter(tables.positions(files["digest"], files["digest"]) == np.arange(len(files)))
 
 
-def decode_new(files: pa.Table, surveyed: Survey, index: Index, short_side: int, runner: Runner) -> int:
+def decode_new(
+    files: pa.Table, source: Containers, index: Index, short_side: int, bits: int, runner: Runner
+) -> int:
     """Brings the index up to date with the listed files, and says how many it took decoding."""
+    index.use_depth(bits)
     new = _undecoded(files.select(["path", "record", "size", "digest"]), index, short_side)
     if not len(new):
         return 0
@@ -140,6 +145,6 @@ def decode_new(files: pa.Table, surveyed: Survey, index: Index, short_side: int,
     if len(files):
         length = min(_pack_length(tables.column(files, "size"), short_side), 2048)
         batches += [files.slice(start, length) for start in range(0, len(files), length)]
-    run_batches(index.root, runner, _Decoder(index.root, surveyed.kind, surveyed.folder, short_side), batches)
+    run_batches(index.root, runner, _Decoder(index.root, source, short_side, bits), batches)
     index.absorb_decoded()
     return len(new)

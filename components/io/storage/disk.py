@@ -1,5 +1,6 @@
 """A local disk, where a file appears whole by a rename, and links may lead anywhere."""
 
+import collections
 import contextlib
 import errno
 import itertools
@@ -18,6 +19,11 @@ UNSETTLED = "unsettled"
 UNREADABLE = "cannot be read"
 NOT_A_FILE = "not a regular file"
 LOOPING_FOLDER = "a link back to a folder above it"
+_DEEPEST, _MOST_VISITS = 100, 8
+# Links that double at each level would otherwise never end.
+LISTED_ALREADY = f"a link to a folder that was listed {_MOST_VISITS} times already"
+# These are no files that could be mended.
+PASSED_OVER = (NOT_A_FILE, LOOPING_FOLDER, LISTED_ALREADY)
 _SORTED_AT_ONCE = 50_000
 
 
@@ -82,13 +88,23 @@ def _entries(listing: Iterator[os.DirEntry[str]], sorted_at_once: int | None) ->
 
 
 def _walk(
-    folder: str, prefix: str, above: set[str], skip: str, sorted_at_once: int | None = None
+    folder: str,
+    prefix: str,
+    above: set[str],
+    visits: collections.Counter[str],
+    skip: str,
+    sorted_at_once: int | None = None,
 ) -> Iterator[File]:
     real = os.path.realpath(folder)
     if real == skip:
         return
     if any(f"{ancestor}/".startswith(os.path.join(real, "")) for ancestor in above):
         yield File(prefix.rstrip("/"), problem=LOOPING_FOLDER)
+        return
+    visits[real] += 1
+    if visits[real] > _MOST_VISITS or len(above) > _DEEPEST:
+        too_deep = f"it lies deeper than the limit of {_DEEPEST} folders"
+        yield File(prefix.rstrip("/"), problem=too_deep if len(above) > _DEEPEST else LISTED_ALREADY)
         return
     try:
         with os.scandir(folder) as listing:
@@ -100,7 +116,7 @@ def _walk(
                     yield _unreadable(path, entry.path, error)
                     continue
                 if stat.S_ISDIR(details.st_mode):
-                    yield from _walk(entry.path, f"{path}/", above | {real}, skip, sorted_at_once)
+                    yield from _walk(entry.path, f"{path}/", above | {real}, visits, skip, sorted_at_once)
                 else:
                     yield _described(path, details)
     except OSError as error:
@@ -131,10 +147,10 @@ class Disk(Backend):
         return sorted(os.path.relpath(path, folder) for path in paths)
 
     def walk(self, folder: str, skip: str) -> list[File]:
-        return list(_walk(folder, "", set(), skip and os.path.realpath(skip)))
+        return list(_walk(folder, "", set(), collections.Counter(), skip and os.path.realpath(skip)))
 
     def stream(self, folder: str) -> Iterator[File]:
-        return _walk(folder, "", set(), "", _SORTED_AT_ONCE)
+        return _walk(folder, "", set(), collections.Counter(), "", _SORTED_AT_ONCE)
 
     def open_binary(self, location: str) -> IO[bytes]:
         return open(location, "rb")

@@ -27,6 +27,9 @@ def _locations(settings: Settings) -> dict[str, str]:
             "Prepare the data set in a bucket or on the volume, and name its version's folder."
         )
     locations = {"root": settings.root, "data.source": settings.data.source}
+    if settings.data.images:
+        locations["data.images"] = settings.data.images
+    locations |= {f"data.labels[{place}]": location for place, location in enumerate(settings.data.labels)}
     if settings.model.weights not in WEIGHTS_BY_NAME:
         locations["model.weights"] = settings.model.weights
     if settings.gate.must_pass:
@@ -48,7 +51,7 @@ def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
             raise InvalidError(
                 f"root: the Vertex AI training job cannot reach {location}. Use a gs:// address."
             )
-        if key in ("root", "data.source") and "dataflow" in settings.beam_runner:
+        if key.startswith(("root", "data.")) and "dataflow" in settings.beam_runner:
             raise InvalidError(f"{key}: Dataflow's workers cannot reach {location}. Use a gs:// address.")
         if not cloud.volume or not f"{location}/".startswith(f"{mount}/"):
             volume = "" if cloud.volume else ", with a ReadWriteMany claim in cloud.volume"

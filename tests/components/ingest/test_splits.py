@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from components.artifacts import ledger
+from components.artifacts import ledger, ledger_entry
 from components.errors import EverlensError
 from components.ingest.splits.shares import expected_test_images
 from components.io.documents import ConflictError
@@ -230,10 +230,10 @@ def test_a_lost_ledger_says_how_to_start_afresh(project, tmp_path):
     project.fill("cat", "dog")
     name = project.run().dataset.ledger
     assert project.run().dataset.ledger == name
-    ledger.require_for_served_model(project.root, ledger.load(project.root), name)
+    ledger_entry.require_for_served_model(project.root, ledger.load(project.root).entry, name)
     for accepted in (None, ledger.load(project.root)):
         with pytest.raises(EverlensError, match="start afresh"):
-            ledger.require_for_served_model(project.root, accepted, "another")
+            ledger_entry.require_for_served_model(project.root, accepted and accepted.entry, "another")
     shutil.rmtree(project.root.state("ledger"))
     with pytest.raises(EverlensError, match="is missing.*start afresh"):
         project.run()

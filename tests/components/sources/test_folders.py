@@ -168,11 +168,9 @@ def test_files_that_vanish_or_grow_during_a_run_are_picked_up_next_time(project)
 
 def test_nearly_flat_images_warn(project):
     project.fill("cat", "dog")
-    project.put(
-        "cat/twelve.png", Image.fromarray(np.linspace(0, 4095, 1024).astype(np.uint16).reshape(32, 32))
-    )
+    project.put("cat/dark.png", Image.fromarray(np.linspace(0, 15, 1024).astype(np.uint8).reshape(32, 32)))
     run = project.run()
-    assert "nearly flat" in run.warnings and "cat/twelve.png" in run.warnings and not run.stops
+    assert "nearly flat" in run.warnings and "cat/dark.png" in run.warnings and not run.stops
 
 
 @pytest.mark.parametrize(
@@ -182,7 +180,7 @@ def test_nearly_flat_images_warn(project):
         ([], "no labelled images"),
         (["."], "one folder for each class"),
         (["cat"], "single class, 'cat'"),
-        (["train", "test"], "have no labels"),
+        (["train", "test"], "so it has no label"),
     ],
 )
 def test_sources_that_cannot_work(project, folders, message):

@@ -37,6 +37,8 @@ FORMS = {
     "blank rows": CLEAN.replace("\n", "\n,,\n\n"),
     "title": "Inspection photos; March, 2024\n\n" + CLEAN,
     "headers": CLEAN.replace("path,label,split", " File Name ,CLASS,Split,,"),
+    "unknown headers": CLEAN.replace("path,label,split", "Bild,Fehlerklasse label,Teil"),
+    "another split header": CLEAN.replace("split", "Data split").replace("train", "Training set"),
     "two files joined": CLEAN.replace("c/é", "\ufeffpath,label,split\nc/é"),
     "vertex": "".join(f'{VERTEX_USE[split]},"{path}",{label}\n' for path, label, split in ROWS),
     "json lines": "\n".join(json.dumps({"Path": a, "label": b, "split": c or None}) for a, b, c in ROWS),
@@ -47,7 +49,7 @@ FORMS = {
 def read(tmp_path, content):
     file = tmp_path / "list.csv"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(row.path, row.label, row.split) for row in manifest.read(str(file), TextDecoder())]
+    return [(row.path, row.label, row.split) for row in manifest.read(str(file), TextDecoder()).rows]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -70,16 +72,22 @@ def test_json_numbers_keep_their_spelling(tmp_path):
     ("content", "message"),
     [
         ("", "no header row"),
-        ("photo of,kind\na.jpg,cat\n", "no header row"),
+        (
+            "photo of,kind,colour\n" + "a.jpg,cat,red\nb.jpg,cat,blue\nc.jpg,dog,red\n" * 2,
+            "`kind`, `colour` could",
+        ),
+        ("path,label,class\na.jpg,cat,pet\nb.jpg,dog,pet\n", "`label`, `class` could.*data.columns.label"),
+        ("path,label,Partition\na.jpg,cat,0\n", "data.columns.split to null"),
+        ("path,label,a,b\na.jpg,cat,train,test\n", "`a`, `b` give different splits"),
+        ("before,after,label\na.jpg,b.jpg,cat\n", "data.columns.path"),
         ("path,label,label\n", "two columns"),
         ("path,label,split\n\na.jpg,cat,holdout\n", "row 3 has the split 'holdout'"),
         ("path,label\na.jpg,cat, big\n", "row 2 has 3 cells"),
         ('path,label\na.jpg,"cat\nb.jpg,dog\n', "row 2 runs over"),
         ('path,label,note\na.jpg,cat,"open\nb.jpg,dog,\n', "quote"),
         ('path,label,note\na.jpg,cat,"open\nb.jpg,dog,\nc.jpg,dog,5"\n', "row 2 runs over"),
-        ("gs://b/1.jpg,cat,dog\n", "row 1 has more than"),
+        ("gs://b/1.jpg,cat,dog\ngs://b/2.jpg,cat,cow\n", "`2`, `3` could each be the label"),
         ('{"path": "a.jpg", "label": "cat"}\n{"path": oops}\n', "row 2 is not valid JSON"),
-        ('\n{"path": "a.jpg", "label": ["cat", "dog"]}\n', "row 2 has several"),
         (b"PK\x03\x04", "workbook"),
     ],
 )

@@ -28,6 +28,13 @@ def test_the_heat_lies_on_the_part_of_the_image_that_the_network_saw(size, frame
     assert found == pytest.approx(peak, abs=0.015) and picture.size == (size[0] // 2, size[1] // 2)
 
 
+def test_the_peak_of_an_outer_cell_is_its_centre():
+    heat = np.zeros((4, 4))
+    heat[3, 0] = 1
+    _, found = overlay(encoded(Image.new("L", (200, 200))), heat, Frame(None, 1), 200)
+    assert found == pytest.approx((1 / 8, 7 / 8), abs=0.01)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pooling"),

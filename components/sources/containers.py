@@ -1,0 +1,43 @@
+"""Files that hold many images with their labels: TFRecords, TensorFlow Datasets' and Parquet."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from components.io.storage.backend import File
+from components.io.text import TextDecoder
+from components.sources import parquet, tfds, tfrecords
+from components.sources.entry import Entry
+
+KINDS = {"tfrecords": "TFRecord", "tfds": "TFRecord", "parquet": "Parquet"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Containers:
+    kind: str
+    folder: str
+    # `data.columns`.
+    columns: Mapping[Any, str | None]
+
+    def _layout(self) -> tfrecords.Layout:
+        return tfds.layout(self.folder) if self.kind == "tfds" else tfrecords.Layout()
+
+    def is_one(self, path: str) -> bool:
+        if self.kind == "parquet":
+            return path.lower().endswith(".parquet")
+        return tfrecords.is_records_file(path) and ".array_record" not in path
+
+    def entries(self, file: File, decoder: TextDecoder) -> Iterator[Entry]:
+        if self.kind == "parquet":
+            return parquet.entries(self.folder, file, self.columns)
+        return tfrecords.entries(self.folder, file, self._layout(), decoder)
+
+    def images(self, location: str) -> Iterator[bytes]:
+        if self.kind == "parquet":
+            return parquet.read_images(location, self.columns.get("path"))
+        return (content for content, _ in tfrecords.read_images(location, self._layout()))
+
+    def describe(self, first: str) -> str:
+        if self.kind == "parquet":
+            return parquet.describe(first, self.columns)
+        return "a data set of TensorFlow Datasets" if self.kind == "tfds" else "TFRecord files"

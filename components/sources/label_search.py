@@ -1,0 +1,167 @@
+"""Label files that lie inside a folder of images. Each is used, or named in a message."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from components.config.data import DataSettings
+from components.errors import InvalidError
+from components.io import storage
+from components.io.storage.backend import File
+from components.io.text import TextDecoder
+from components.io.wording import listed, printable
+from components.sources import folders, manifest
+from components.sources.entry import Entry
+from components.sources.manifest import Manifest, paths
+from components.sources.manifest.table import plain
+from components.sources.reading import Reading
+from components.sources.split_names import split_and_affix
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", *manifest.WORKBOOKS)
+_SPEAKS_OF_LABELS = re.compile(r"label|annot|class|meta|truth|train|val|test", re.IGNORECASE)
+_NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|requirements|submission|^synsets|^~\$", re.IGNORECASE)
+# Their tools' documents say that these give the labels, whatever the folders are called.
+_TOOLS_NAMES = (
+    manifest.ONE_HOT_FILE,
+    "annotations.xml",
+    "metadata.csv",
+    "metadata.jsonl",
+    "metadata.parquet",
+)
+# What `predict`, `check --list`, `suggest` and `review` write.
+_OWN_COLUMNS = ({"confidence", "needsreview"}, {"status", "reason"}, {"suggested"})
+_MOST_PROBED = 200
+
+
+class _Found(NamedTuple):
+    file: File
+    manifest: Manifest
+    entries: list[Entry]
+    encodings: set[str]
+
+
+def _is_telling(file: File) -> bool:
+    return file.path.lower().endswith(_TABLES) or bool(
+        _SPEAKS_OF_LABELS.search(posixpath.basename(file.path))
+    )
+
+
+def _candidates(
+    source: str, others: Sequence[File], images: Sequence[File], data: DataSettings
+) -> list[File]:
+    given = tuple(storage.join(location, "") for location in data.labels)
+    files = [
+        file
+        for file in others
+        if file.path.lower().endswith((*manifest.EXTENSIONS, *_TABLES, ".mat"))
+        and not (file.problem or _NO_LABEL_FILE.search(posixpath.basename(file.path)))
+        and not storage.join(source, file.path, "").startswith(given)
+    ]
+    # A file with an image's name holds that image's boxes, caption or camera settings.
+    names = {posixpath.basename(it.path) for it in images} if files else set()
+    names |= {posixpath.splitext(name)[0] for name in names}
+    files = [it for it in files if posixpath.splitext(posixpath.basename(it.path))[0] not in names]
+    return files if len(files) <= _MOST_PROBED else list(filter(_is_telling, files))
+
+
+def _probed(
+    source: str, files: list[File], images: Sequence[File], data: DataSettings, reading: Reading
+) -> Iterator[_Found]:
+    known = {file.path: file for file in paths.in_full(source, images)}
+    index, unread = None, []
+    for file in files:
+        location, decoder = storage.join(source, file.path), TextDecoder(data.encoding)
+        try:
+            found = manifest.probe(location, decoder, data.columns)
+        except (InvalidError, PermissionError) as error:
+            unread += [str(error)] * _is_telling(file)
+            continue
+        if any(own <= set(map(plain, found.header)) for own in _OWN_COLUMNS):
+            continue
+        named = paths.as_written(found, posixpath.dirname(location), known)
+        if paths.mostly_missing(named):
+            index = index or paths.NameIndex(known.values())
+            named = paths.by_name(found, named, index)
+        if all(it.problem for it in named):
+            unread += [f"{printable(location)} names none of these images."] * _is_telling(file)
+            continue
+        inside = [it._replace(path=it.path.removeprefix(f"{source}/")) for it in named]
+        yield _Found(file, found, list(paths.entries(found.rows, inside)), decoder.used)
+    if unread:
+        more = f" Nor were {len(unread) - 3:,} more such files." * (len(unread) > 3)
+        reading.warnings.append(
+            f"No labels were taken from a file in the source. {' '.join(unread[:3])}{more}"
+        )
+
+
+def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: float, reading: Reading) -> bool:
+    """`share` is that of the images in class folders which some label file lists."""
+    name, rows = printable(found.file.path), [it for it in found.entries if it.file.path in in_folders]
+    has_classes = len(set(in_folders.values())) > 1 and rows
+    is_one_folder = len({in_folders[it.file.path] for it in rows}) == 1 and share >= 0.8
+    is_unsure = found.manifest.is_label_inferred or found.manifest.problem
+    is_tools = posixpath.basename(found.file.path) in _TOOLS_NAMES and not is_unsure
+    if not has_classes or is_one_folder or is_tools:
+        return True
+    pairs = {(in_folders[it.file.path], it.label) for it in rows if it.label}
+    if is_unsure or len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
+        reading.warnings.append(
+            f"The folders give the labels. To take them from {name}, set data.source to it."
+        )
+        return False
+    raise InvalidError(
+        f"{name} and the folders give different labels. To use the file, set data.source to it. "
+        "To use the folders, add the file to data.exclude."
+    )
+
+
+def _merged(used: list[_Found]) -> Iterator[Entry]:
+    by_folder = folders.given_splits(it.file.path for found in used for it in found.entries if it.label)
+    by_file = {
+        it.file: split_and_affix(posixpath.splitext(posixpath.basename(it.file.path))[0])[0] for it in used
+    }
+    has_splits = len(set(by_file.values()) - {""}) > 1
+    first: dict[str, tuple[_Found, Entry]] = {}
+    for found in sorted(used, key=lambda it: not (by_file[it.file] or any(row.split for row in it.entries))):
+        for entry in found.entries:
+            other, earlier = first.setdefault(entry.file.path, (found, entry))
+            if other is found or (entry.label and not earlier.label):
+                folder = posixpath.dirname(entry.file.path)
+                yield entry._replace(
+                    split=entry.split or by_file[found.file] * has_splits or by_folder.get(folder, "")
+                )
+            elif entry.label not in ("", earlier.label):
+                raise InvalidError(
+                    f"{listed([other.file.path, found.file.path])} give {printable(entry.file.path)} "
+                    "different labels. Set data.source to one of them, or add the other to data.exclude."
+                )
+
+
+def entries(
+    source: str,
+    images: Sequence[File],
+    others: Sequence[File],
+    in_folders: Mapping[str, str],
+    data: DataSettings,
+    decoder: TextDecoder,
+    reading: Reading,
+) -> list[Entry]:
+    """The rows of the label files, or none if the folders' labels hold. `in_folders` has those by path."""
+    candidates = _candidates(source, others, images, data)
+    found = list(_probed(source, candidates, images, data, reading)) if candidates else []
+    named = {entry.file.path for it in found for entry in it.entries}
+    share = len(named & in_folders.keys()) / max(len(in_folders), 1)
+    used = [it for it in found if _overrules_folders(it, in_folders, share, reading)]
+    # A competition lists its test images too, with no labels.
+    labelled = [it for it in used if any(entry.label for entry in it.entries)]
+    if problem := next((it.manifest.problem for it in used if it.manifest.problem), ""):
+        if not labelled:
+            raise InvalidError(problem)
+        reading.warnings.append(f"No labels were taken from a file in the source. {problem}")
+    if not labelled:
+        return []
+    reading.words = f"{listed((it.file.path for it in labelled), 3)}, as {labelled[0].manifest.words}"
+    reading.correct()
+    decoder.used.update(*(it.encodings for it in labelled))
+    return list(_merged(labelled))

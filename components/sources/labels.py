@@ -1,0 +1,124 @@
+"""From labels as people type them to classes."""
+
+import collections
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from components.artifacts import records
+from components.artifacts.changes import classes_of
+from components.artifacts.dataset import IGNORED, REJECTED
+from components.config.data import DataSettings
+from components.errors import InvalidError
+from components.io import tables
+from components.io.wording import listed
+from components.sources import cells
+from components.sources.reading import Reading
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0+")
+
+
+def _whole(name: str) -> str:
+    return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name
+
+
+def _clashes(names: Iterable[str], fold: Callable[[str], str]) -> list[list[str]]:
+    alike = collections.defaultdict(list)
+    for name in sorted(names):
+        alike[fold(name)].append(name)
+    return [spellings for spellings in alike.values() if len(spellings) > 1]
+
+
+def _in_pairs(clashes: list[list[str]]) -> str:
+    return listed((" and ".join(map(repr, spellings)) for spellings in clashes), 50)
+
+
+def _respelled(texts: pa.ChunkedArray, spelling: dict[str, str]) -> pa.Array:
+    places, names = tables.codes(texts)
+    return pa.array([spelling.get(name, name) for name in names], pa.string()).take(places)
+
+
+def _with_single_labels(listing: pa.Table, data: DataSettings, reading: Reading) -> pa.Table:
+    """Rejects the cells that hold no label or several. A label in `data.rename` is meant as it stands."""
+    is_cell = (tables.column(listing, "row") > 0) & tables.equals(listing, "status", "")
+    typed = set(tables.counts(listing["given"].filter(is_cell))) - {*data.rename, *data.retire}
+    unwrapped = {it: found[0] for it in typed if len(found := cells.members(it) or []) == 1}
+    known = {unwrapped.get(it, it) for it in tables.counts(listing["given"])}
+    problems = {it: f"it has several labels: {it}" for it in typed if cells.has_several(it, known)}
+    problems |= {it: f"{it} is no label" for it in typed if cells.has_none(it)}
+    if problems:
+        reading.correct(
+            f"Rows with no label or with several were rejected: {listed(map(repr, sorted(problems)), 50)}. "
+            "To make one of these a class, name it in data.rename."
+        )
+    elif unwrapped:
+        reading.correct()
+    else:
+        return listing
+    is_bad = is_cell & tables.contains(listing["given"], pa.array(list(problems), pa.string()))
+    return tables.with_columns(
+        listing,
+        status=tables.replaced(listing["status"], is_bad, REJECTED),
+        reason=tables.replaced(
+            listing["reason"], is_bad, [problems[it] for it in listing["given"].filter(is_bad).to_pylist()]
+        ),
+        given=_respelled(listing["given"], unwrapped),
+    )
+
+
+def _with_one_spelling(listing: pa.Table, data: DataSettings, reading: Reading) -> pa.Table:
+    """Only where two spellings meet, so that a class which is always `1.0` keeps its name."""
+    numbers = _clashes(set(tables.counts(listing["given"])) - set(data.rename), _whole)
+    groups = _clashes(tables.counts(listing["group"]), lambda name: _whole(name).casefold())
+    if numbers:
+        reading.correct(f"Labels that spell one number are one class: {_in_pairs(numbers)}.")
+    if groups:
+        reading.warnings.append(f"Groups that differ only in spelling are one group: {_in_pairs(groups)}.")
+    if not (numbers or groups):
+        return listing
+    return tables.with_columns(
+        listing,
+        given=_respelled(listing["given"], {name: some[0] for some in numbers for name in some}),
+        group=_respelled(listing["group"], {name: some[0] for some in groups for name in some}),
+    )
+
+
+def _check_classes(names: list[str], reading: Reading) -> None:
+    if clashes := _clashes(names, str.casefold):
+        merges = ", ".join(f"{name!r}: {some[-1]!r}" for some in clashes for name in some[:-1])
+        raise InvalidError(
+            f"The classes {_in_pairs(clashes)} differ only in letter case. To merge them, spell them "
+            f"alike in the source, or set data.rename to {{{merges}}}."
+        )
+    if alike := _clashes(names, lambda name: re.sub(r"[ _-]|^0+(?=[0-9])", "", name.casefold())):
+        reading.warnings.append(
+            f"These classes may be the same: {_in_pairs(alike)}. data.rename merges them."
+        )
+
+
+def labelled(listing: pa.Table, data: DataSettings, reading: Reading | None = None) -> pa.Table:
+    """Adds `label`, sets retired classes aside, and makes a lone held-out split the test set."""
+    reading = reading or Reading()
+    listing = _with_one_spelling(_with_single_labels(listing, data, reading), data, reading)
+    listing = tables.with_columns(listing, label=classes_of(listing["given"], data))
+    retired = tables.equals(listing, "label", "") & ~tables.equals(listing, "given", "")
+    retired &= ~tables.equals(listing, "status", IGNORED)
+    listing = tables.with_columns(
+        listing,
+        status=tables.replaced(listing["status"], retired, IGNORED),
+        reason=tables.replaced(listing["reason"], retired, "its class is in data.retire"),
+    )
+    usable = listing.select(["label", "split"]).filter(tables.equals(listing, "status", ""))
+    _check_classes(list(tables.counts(usable["label"])), reading)
+    if records.TEST in tables.counts(usable["split"]):
+        return listing
+    splits = pc.replace_substring(listing["split"], records.VALIDATION, records.TEST)
+    return tables.with_columns(listing, split=splits)
+
+
+def unknown_names(listing: pa.Table, data: DataSettings, former: Iterable[str]) -> Iterator[str]:
+    """Names in `rename` and `retire` that no image has and no class had. They may be mistyped."""
+    present = {*tables.counts(listing["given"]), *tables.counts(listing["label"]), *former}
+    return (name for name in (*data.rename, *data.retire) if name not in present)

@@ -1,0 +1,100 @@
+"""A folder of image files: sets the clutter aside, and finds what gives the labels."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from components.artifacts.dataset import IGNORED, REJECTED
+from components.config.data import DataSettings
+from components.errors import InvalidError
+from components.images import file_kinds
+from components.io.storage import disk
+from components.io.storage.backend import File
+from components.io.text import TextDecoder, class_name
+from components.io.wording import counted, printable
+from components.sources import file_names, folders, label_search, masks
+from components.sources.detect import Source
+from components.sources.entry import NOT_AN_IMAGE, Entry
+from components.sources.reading import Reading
+
+# CVAT's, Roboflow's and FiftyOne's.
+_UNLABELLED_FOLDER = re.compile(r"(^|/)(no[ _-]?labels?|_?unlabell?ed)/", re.IGNORECASE)
+_UNLABELLED, _UNLISTED = "its folder is for images without a label", "no label file lists it"
+
+
+def _may_be_image(file: File) -> bool:
+    name = posixpath.basename(file.path)
+    return file_kinds.has_image_name(name) or ("." not in name and not name.isupper())
+
+
+def _set_aside(source: Source, reading: Reading) -> dict[str, str]:
+    """Why files are ignored, by path."""
+    reasons = {}
+    for file in source.files:
+        if why := file_kinds.why_ignored(file.path) or file.problem * (file.problem in disk.PASSED_OVER):
+            reasons[file.path] = why
+    images = [it for it in source.files if it.path not in reasons and file_kinds.has_image_name(it.path)]
+    return reasons | dict.fromkeys(masks.find(source.folder, images, reading), masks.REASON)
+
+
+def _by_folders(
+    source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading
+) -> Iterator[Entry]:
+    unlabelled = {file.path for file in files if _UNLABELLED_FOLDER.search(file.path)}
+    if unlabelled:
+        reading.correct(f"Left out, as {_UNLABELLED}: {printable(min(unlabelled))} and any beside it.")
+    holding = {posixpath.dirname(it.path) for it in files if _may_be_image(it) and it.path not in unlabelled}
+    # An image is known by its content, so a class may hold only files with other extensions.
+    places = folders.places(source, holding or {posixpath.dirname(it.path) for it in files}, reading)
+    name_of = functools.cache(lambda folder: class_name(decoder.name(folder)))
+    for file in files:
+        label, split = places(posixpath.dirname(file.path))
+        if file.path in unlabelled:
+            yield Entry(file, status=IGNORED, reason=_UNLABELLED)
+        elif file.problem:
+            yield Entry(file, name_of(label), split, status=REJECTED, reason=file.problem)
+        elif label:
+            yield Entry(file, name_of(label), split)
+        elif file_kinds.has_image_name(file.path):
+            yield Entry(file, status=REJECTED, reason="it lies in no class folder, so it has no label")
+        else:
+            yield Entry(file, status=IGNORED, reason=NOT_AN_IMAGE)
+
+
+def _labelled(source: Source, files: list[File], data: DataSettings, reading: Reading) -> list[Entry]:
+    images, others = [it for it in files if _may_be_image(it)], [it for it in files if not _may_be_image(it)]
+    no_images = [Entry(file, status=IGNORED, reason=NOT_AN_IMAGE) for file in others]
+    if data.label_pattern:
+        reading.words = "files whose names give the labels, by data.label_pattern"
+        return [*file_names.entries(images, data.label_pattern, source.decoder), *no_images]
+
+    of_folders, unclear = Reading(), None
+    try:
+        by_folders = list(_by_folders(source.folder, files, source.decoder, of_folders))
+    except InvalidError as error:
+        by_folders, unclear = [], error
+    in_folders = {it.file.path: it.label for it in by_folders if it.label and _may_be_image(it.file)}
+    if rows := label_search.entries(source.folder, images, others, in_folders, data, source.decoder, reading):
+        named = {entry.file.path for entry in rows}
+        unlisted = [Entry(it, status=IGNORED, reason=_UNLISTED) for it in images if it.path not in named]
+        if unlisted:
+            example = printable(unlisted[0].file.path)
+            reading.warnings.append(
+                f"No label file lists {counted(len(unlisted), 'image')}, such as {example}."
+            )
+        return [*rows, *unlisted, *no_images]
+    if unclear:
+        raise unclear
+    reading.words = of_folders.words
+    reading.warnings += of_folders.warnings
+    reading.corrects_first_release |= of_folders.corrects_first_release
+    return by_folders
+
+
+def entries(source: Source, data: DataSettings, reading: Reading) -> list[Entry]:
+    reasons = _set_aside(source, reading)
+    labelled = _labelled(source, [it for it in source.files if it.path not in reasons], data, reading)
+    return labelled + [
+        Entry(it, status=IGNORED, reason=reasons[it.path]) for it in source.files if it.path in reasons
+    ]

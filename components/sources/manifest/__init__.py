@@ -1,0 +1,125 @@
+"""Files that list images with their labels, as people and labelling tools save them."""
+
+import csv
+import dataclasses
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from components.errors import InvalidError
+from components.io import storage
+from components.io.text import TextDecoder, UndecodableText, class_name
+from components.io.wording import printable
+from components.sources.manifest import columns, cvat, delimited, json_lines, label_studio
+from components.sources.manifest.table import Table, Unreadable
+
+EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xml")
+WORKBOOKS = (".xlsx", ".xls", ".ods")
+MAX_BYTES = 1 << 30
+# Roboflow's table with one column a class, and the class names beside CVAT's numbered lists.
+ONE_HOT_FILE, CLASS_NAMES_FILE = "_classes.csv", "synsets.txt"
+
+
+class Row(NamedTuple):
+    number: int
+    path: str
+    label: str
+    split: str
+    group: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    location: str
+    rows: list[Row]
+    header: list[str]
+    # Its kind, and the columns that were used and ignored.
+    words: str
+    is_label_inferred: bool
+    # Why the rows have no labels, if the column is unclear.
+    problem: str
+
+
+def _class_names(location: str, decoder: TextDecoder) -> list[str]:
+    beside = storage.join(posixpath.dirname(location), CLASS_NAMES_FILE)
+    return decoder.decode(storage.read_bytes(beside)).splitlines() if storage.exists(beside) else []
+
+
+def _table(location: str, decoder: TextDecoder, chosen: columns.Chosen) -> Table:
+    name = location.lower()
+    if name.endswith(".parquet"):
+        from components.sources import parquet
+
+        return parquet.table(location)
+    with storage.open_binary(location) as file:
+        if file.seek(0, os.SEEK_END) > MAX_BYTES:
+            raise Unreadable(f"it is larger than the limit of {MAX_BYTES >> 30} GiB. Drop unused columns.")
+    content = storage.read_bytes(location)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise Unreadable("it is a workbook. Save it as CSV.")
+    if name.endswith(".xml"):
+        return cvat.table(content)
+    text = decoder.decode(content).replace("\ufeff", "").rstrip("\x1a\0")
+    if "\0" in text:
+        raise Unreadable("it is not a text file. Save it as CSV.")
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', text) or name.endswith((".jsonl", ".ndjson")):
+        return json_lines.table(text)
+    return delimited.table(text, chosen, _class_names(location, decoder) if name.endswith(".txt") else ())
+
+
+def describe(table: Table, used: dict[str, columns.Column]) -> str:
+    taken = {place for column in used.values() for place in column.places}
+    parts = [
+        f"the {role} from column{'s' * (len(it.places) > 1)} {columns.names_of(table, it.places, 3)}"
+        for role, it in used.items()
+        if it.places
+    ]
+    ignored = [place for place, name in enumerate(table.header) if name and place not in taken]
+    return f"{table.kind}, with {', '.join(parts)}" + f", ignoring {columns.names_of(table, ignored)}" * bool(
+        ignored
+    )
+
+
+def _cannot_be_read(location: str, why: object) -> str:
+    return f"The manifest {printable(location)} cannot be read: {why}"
+
+
+def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
+    path, group = columns.path(table, chosen), columns.group(table, chosen)
+    split, problem = columns.split(table, chosen, {*path.places, *group.places}), ""
+    try:
+        taken = {*path.places, *group.places, *split.places}
+        label = columns.label(table, chosen, taken, expects_one_hot=location.endswith(ONE_HOT_FILE))
+    except columns.UnclearLabel as error:
+        label, problem = columns.Column([], [""] * len(table.rows)), _cannot_be_read(location, error)
+    rows = []
+    cells = zip(table.rows, path.values, label.values, split.values, group.values, strict=True)
+    for (number, _), address, name, part, tie in cells:
+        if re.search("[\r\n]", address + name):
+            raise Unreadable(f"row {number} runs over several lines. Close its open quote.")
+        rows.append(Row(number, label_studio.file_path(address), class_name(name), part, class_name(tie)))
+    words = describe(table, {"path": path, "label": label, "split": split, "group": group})
+    return Manifest(location, rows, table.header, words, label.is_inferred, problem)
+
+
+def probe(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] = {}) -> Manifest:
+    """As `read`, except that an unclear label column is the manifest's `problem`."""
+    try:
+        return _manifest(location, _table(location, decoder, chosen), chosen)
+    except Unreadable as error:
+        why = str(error)
+    except UndecodableText as error:
+        why = f"{error}. Save it as UTF-8, or set data.encoding."
+    except (csv.Error, RecursionError) as error:
+        why = f"{error}. Close any open quote."
+    raise InvalidError(_cannot_be_read(location, why))
+
+
+def read(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] = {}) -> Manifest:
+    """`chosen` is `data.columns`."""
+    found = probe(location, decoder, chosen)
+    if found.problem:
+        raise InvalidError(found.problem)
+    return found

@@ -1,0 +1,81 @@
+"""Recognises segmentation masks among photos. Names make the suspects, and a sample of pixels decides."""
+
+import collections
+import posixpath
+import re
+from collections.abc import Iterator
+
+from PIL import Image
+
+from components.images import decoding, file_kinds
+from components.io import storage
+from components.io.storage.backend import File
+from components.io.wording import printable
+from components.sources.reading import Reading
+
+REASON = "it is a mask of another image"
+_WORDS = r"(?:masks?|gt|ground[ _-]?truths?|seg|segmentations?|labels?|annotations?|trimaps?)"
+_AFFIX = re.compile(rf"[ ._-]{_WORDS}([ _-]?[0-9]+)?$|^{_WORDS}[ ._-]|(?<=[0-9])mask$", re.IGNORECASE)
+_FOLDER = re.compile(rf"(?:^|[/ _-])({_WORDS})(?:[ _-][^/]*)?/", re.IGNORECASE)
+_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm")
+_SAMPLE = 16
+# A mask's few values cover nearly all of it, even with soft edges. A photo has noise.
+_FEW_COLOURS, _COVERED = 8, 0.8
+
+
+def _stem(file: File) -> str:
+    return posixpath.splitext(posixpath.basename(file.path))[0]
+
+
+def _suspects(images: list[File]) -> Iterator[tuple[str, File, File | None]]:
+    """Each with the kind of name that it has, and the photo that it would belong to."""
+    by_stem = collections.defaultdict(list)
+    for file in images:
+        if not _FOLDER.search(file.path):
+            by_stem[_stem(file)].append(file)
+    beside = {posixpath.splitext(it.path)[0]: it for it in images if not it.path.lower().endswith(_LOSSLESS)}
+    for file in images:
+        bare, extension = posixpath.splitext(file.path)
+        photos = by_stem.get(_AFFIX.sub("", stem := _stem(file)), [None])
+        if folder := _FOLDER.search(file.path):
+            yield f"folder {folder[1].lower()}", file, photos[0]
+        elif affix := _AFFIX.search(stem):
+            yield f"affix {affix[0].lower().strip(' ._-0123456789')}", file, photos[0]
+        elif beside.get(bare, file) is not file:
+            yield f"extension {extension.lower()}", file, beside[bare]
+
+
+def _has_few_colours(folder: str, file: File) -> bool | None:
+    try:
+        if file.size > file_kinds.MAX_FILE_BYTES:
+            return None
+        image = decoding.read(storage.read_bytes(storage.locate(folder, file.path)), bits=None).image
+    except (OSError, decoding.UnreadableImage):
+        return None
+    colours = image.resize((64, 64), Image.Resampling.NEAREST).getcolors(64 * 64) or []
+    return sum(sorted(count for count, _ in colours)[-_FEW_COLOURS:]) >= _COVERED * 64 * 64
+
+
+def find(folder: str, images: list[File], reading: Reading) -> set[str]:
+    """The masks' paths."""
+    by_kind = collections.defaultdict(list)
+    for kind, mask, photo in _suspects(images):
+        by_kind[kind].append((mask, photo))
+    masks: set[str] = set()
+    for kind, suspects in by_kind.items():
+        pairs = [(mask, photo) for mask, photo in suspects if photo]
+        sample = pairs[:: max(1, len(pairs) // _SAMPLE)][:_SAMPLE]
+        flat = [(mask, photo) for mask, photo in sample if _has_few_colours(folder, mask)]
+        if 2 * len(flat) <= len(sample):
+            continue
+        example = printable(flat[0][0].path)
+        if 2 * sum(_has_few_colours(folder, photo) is False for _, photo in flat) < len(flat):
+            reading.warnings.append(
+                f"Files such as {example} may be masks, and were used. "
+                "If they are, list them in data.exclude."
+            )
+            continue
+        # A mask whose photo is gone is still a mask.
+        masks.update(mask.path for mask, _ in (suspects if 2 * len(pairs) > len(suspects) else pairs))
+        reading.correct(f"Masks were left out, such as {example}, by their {kind.split()[0]}.")
+    return masks
