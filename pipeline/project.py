@@ -195,7 +195,6 @@ class Project:
         from pipeline.labelling.suggest import suggest
 
         handover = Handover.of("suggest", output, self._settings)
-        handover.require_unlabelled()
         folder = absolute(pool) if os.fspath(pool).strip() else ""
         return suggest(self._settings, folder, count, handover, has_source=self._no_source is None)
 

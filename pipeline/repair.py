@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import posixpath
 from collections.abc import Callable, Iterator
@@ -83,6 +84,13 @@ def _torn_history(root: Root) -> Iterator[Fault]:
         yield _torn(root, location, functools.partial(replace_newest, location), more)
 
 
+def _rolled_back_from(root: Root) -> set[int | None]:
+    history = serving.history(root)
+    events = list(filter(None, map(history.read_if_whole, history.numbers())))
+    left = {old.version for old, new in itertools.pairwise(events) if new.action == "rollback"}
+    return left | {it.restored for it in events if it.version in left}
+
+
 def _broken_model(root: Root) -> Iterator[Fault]:
     _, served = serving.current(root)
     if served is None or not (problem := damage(served.model_dir, read_content=True)):
@@ -90,9 +98,9 @@ def _broken_model(root: Root) -> Iterator[Fault]:
     text = f"The served model {served.model_dir} cannot be read: {problem}."
     stored = serving.stored_versions(root)[::-1]
     event = serving.publication(root, served.version)
-    # A version that was rolled back from is no place to go back to.
     earlier = [event.restored, event.fallback] if event else []
-    choices = (it for it in (*earlier, *stored) if it and not damage(root.serving(it), read_content=True))
+    others = (it for it in stored if it not in _rolled_back_from(root))
+    choices = (it for it in (*earlier, *others) if it and not damage(root.serving(it), read_content=True))
 
     def roll_back(version: int) -> None:
         publishing.rollback(root, version, f"{_REASON}: {problem}.")
@@ -108,7 +116,7 @@ def _broken_model(root: Root) -> Iterator[Fault]:
     else:
         yield Fault(
             text,
-            "No whole version is left, so the next run trains a first model, on the same splits.",
+            "No version is left to go back to, so the next run trains a first model, on the same splits.",
             withdraw,
         )
 

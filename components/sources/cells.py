@@ -38,7 +38,9 @@ def has_several(label: str, known: Collection[str] = ()) -> bool:
     """`tench, Tinca tinca` is one class, since its parts are not among the `known` labels."""
     if (found := members(label)) is not None:
         return len(found) > 1
-    for separator, enough in ((r"[|;]", any), (r",|\+|&|/| and ", all), (" ", all)):
+    if re.search(r"\S *\| *\S", label):
+        return True
+    for separator, enough in ((";", any), (r",|\+|&|/| and ", all), (" ", all)):
         parts = [part.strip() for part in re.split(separator, label)]
         if len(parts) > 1 and all(parts) and enough(part in known for part in parts):
             return True

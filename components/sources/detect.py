@@ -1,5 +1,6 @@
 """Recognises the kind of a source, and lists its files."""
 
+import contextlib
 import dataclasses
 import hashlib
 import posixpath
@@ -70,8 +71,10 @@ def _folder_kind(folder: str, files: list[File]) -> Kind:
         return "folders"
     names = [file.path for file in files if not file_kinds.why_ignored(file.path)]
     tables = (storage.join(folder, path) for path in names if path.lower().endswith(".parquet"))
-    if images <= _PREVIEWS and any(map(_has_images_inside, tables)):
-        return "parquet"
+    # Beside images, a damaged table is only clutter.
+    with contextlib.suppress(*[InvalidError] * is_mostly_images):
+        if images <= _PREVIEWS and any(map(_has_images_inside, tables)):
+            return "parquet"
     if is_mostly_images:
         return "folders"
     if tfds.FEATURES_FILE in names and "dataset_info.json" in names:

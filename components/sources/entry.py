@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple, cast
 
 from components.errors import InvalidError
+from components.images import file_kinds
 from components.io import storage
 from components.io.record_files import DamagedRecords
 from components.io.storage.backend import File
@@ -50,6 +51,13 @@ def content_digest(content: bytes) -> int:
 def display_path(path: bytes, record: int = WHOLE_FILE) -> str:
     text = readable(os.fsdecode(path))
     return text if record == WHOLE_FILE else f"{text}#{record}"
+
+
+def is_image(folder: str, path: str) -> bool:
+    if file_kinds.has_image_name(path):
+        return True
+    with storage.open_binary(storage.join(folder, path)) as file:
+        return file_kinds.starts_like_image(file.read(file_kinds.HEAD_BYTES))
 
 
 @contextlib.contextmanager

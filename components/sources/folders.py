@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from components.artifacts import records
@@ -17,6 +17,8 @@ from components.sources.split_names import split_and_affix, split_named, splits_
 Tree = dict[str, "Tree"]
 _CONTAINERS = frozenset(["images", "image", "imgs", "img", "data", "photos", "pictures"])
 _DOCUMENTATION = frozenset(["doc", "docs", "assets", "figures"])
+# A folder of that name with more of the images is a class.
+_DOCUMENTATION_SHARE = 0.1
 
 
 class Place(NamedTuple):
@@ -39,6 +41,8 @@ def _split_folders(where: str, tree: Tree) -> dict[str, str]:
     """The folders that are splits. `train` beside `bus` and `car` is a class."""
     named = splits_among(tree)
     nested = [folder for folder in named if tree[folder]]
+    if len(named) > 1 and len(set(named.values())) == 1 and not nested:
+        return {}
     if named and len(named) == len(tree):
         if len({split_and_affix(folder)[1] for folder in named} - {""}) > 1:
             raise InvalidError(
@@ -72,13 +76,18 @@ def _split_folders(where: str, tree: Tree) -> dict[str, str]:
 
 
 class _Layout:
-    def __init__(self, source: str, reading: Reading) -> None:
-        self.source, self.reading = source, reading
+    def __init__(self, source: str, images: Mapping[str, int], reading: Reading) -> None:
+        self.source, self.images, self.reading = source, images, reading
         self.class_parents: list[str] = []
+
+    def _is_documentation(self, path: str) -> bool:
+        below = (count for folder, count in self.images.items() if f"{folder}/".startswith(f"{path}/"))
+        is_so_named = posixpath.basename(path).lower() in _DOCUMENTATION
+        return is_so_named and sum(below) < _DOCUMENTATION_SHARE * sum(self.images.values())
 
     def _unwrapped(self, path: str, tree: Tree, classes: set[str]) -> tuple[str, Tree]:
         """Goes down through lone folders. One that is a class in another split is a class here too."""
-        while len(names := [name for name in tree if name.lower() not in _DOCUMENTATION]) == 1:
+        while len(names := [it for it in tree if not self._is_documentation(posixpath.join(path, it))]) == 1:
             [name] = names
             is_container = (
                 not tree[name]
@@ -95,6 +104,13 @@ class _Layout:
     def _classes(self, path: str, tree: Tree, split: str) -> Iterator[tuple[str, Place]]:
         self.class_parents += [path] * bool(tree)
         inner = {name: splits_among(below) for name, below in tree.items()}
+        for name, splits in inner.items():
+            if len(set(splits.values())) > 1 and any(len(tree[name][it]) > 1 for it in splits):
+                raise InvalidError(
+                    f"{printable(posixpath.join(self.source, path, name))} holds splits with subfolders, "
+                    "so it may be a whole data set or a class. If it is a data set, set data.source to it. "
+                    "If it is a class, capture its name with data.label_pattern, as in '^([^/]+)/'."
+                )
         has_splits_inside = not split and all(
             inner[name].keys() == below.keys() for name, below in tree.items()
         )
@@ -133,10 +149,10 @@ class _Layout:
             yield from self._classes(path, others, split_named(posixpath.basename(path)))
 
 
-def places(source: str, folders: set[str], reading: Reading) -> Callable[[str], Place]:
-    """Gives any folder's class and split. The `folders` hold images. Names are not yet decoded."""
-    layout = _Layout(source, reading)
-    known = dict(layout.places(_tree(sorted(folders))))
+def places(source: str, images: Mapping[str, int], reading: Reading) -> Callable[[str], Place]:
+    """Gives any folder's class and split. `images` counts them by folder. Names are not yet decoded."""
+    layout = _Layout(source, images, reading)
+    known = dict(layout.places(_tree(sorted(images))))
     parents = [f"{parent}/" for parent in layout.class_parents if parent]
     reading.words = "class folders" + f" in {listed(parents, 3)}" * bool(parents)
 

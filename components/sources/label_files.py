@@ -11,11 +11,15 @@ from components.io import storage
 from components.io.spreadsheets import as_typed
 from components.io.storage.backend import File
 from components.io.text import TextDecoder
-from components.io.wording import listed, printable
+from components.io.wording import counted, listed, printable
 from components.sources import cells, manifest
-from components.sources.entry import Entry
+from components.sources.entry import WHOLE_FILE, Entry
 from components.sources.manifest import paths
+from components.sources.manifest.table import plain
+from components.sources.reading import Reading
 
+# The column in which `review` keeps the label that it doubted.
+FILED_AS = "filed_as"
 # As the catalog names an image inside a file of records.
 _RECORD = re.compile(r"(.+)#([0-9]{1,15})", re.DOTALL)
 
@@ -44,9 +48,26 @@ def locations(given: Sequence[str]) -> Iterator[str]:
             )
 
 
-def _entries(location: str, decoder: TextDecoder) -> Iterator[Entry]:
-    found = manifest.read(location, decoder)
-    rows = [row._replace(label=as_typed(row.label)) for row in found.rows if row.label]
+def typed_rows(found: manifest.Manifest, decoder: TextDecoder) -> list[manifest.Row]:
+    """Without the rows that are still as Everlens wrote them: empty, or with the label that was doubted."""
+    rows = [row._replace(label=as_typed(row.label)) for row in found.rows]
+    if _is_review(found):
+        before = manifest.read(found.location, decoder, {"label": FILED_AS}).rows
+        rows = [row for row, old in zip(rows, before, strict=True) if row.label != as_typed(old.label)]
+    return [row for row in rows if row.label]
+
+
+def _is_review(found: manifest.Manifest) -> bool:
+    return plain(FILED_AS) in map(plain, found.header)
+
+
+def _entries(found: manifest.Manifest, decoder: TextDecoder) -> Iterator[Entry]:
+    location, rows = found.location, typed_rows(found, decoder)
+    if found.is_label_inferred and "suggested" in map(plain, found.header):
+        raise InvalidError(
+            f"data.labels: {printable(location)} has no column called `label`. "
+            "Put your answers under that name."
+        )
     if several := next((row for row in rows if len(cells.members(row.label) or ()) > 1), None):
         raise InvalidError(
             f"data.labels: row {several.number} of {printable(location)} has several labels: "
@@ -64,6 +85,19 @@ def _entries(location: str, decoder: TextDecoder) -> Iterator[Entry]:
         yield Entry(File(inside[1]), entry.label, record=int(inside[2]), row=entry.row) if inside else entry
 
 
-def entries(given: Sequence[str], decoder: TextDecoder) -> list[Entry]:
-    """In order, so that a later one can overrule an earlier one. A row without a label is yet to be done."""
-    return [entry for location in locations(given) for entry in _entries(location, decoder)]
+def entries(given: Sequence[str], decoder: TextDecoder, reading: Reading) -> list[Entry]:
+    """In order, so that a later one can overrule an earlier one. Corrections from `review` come last."""
+    found, newest, overruled = [], dict[str, Entry](), []
+    for file in sorted((manifest.read(it, decoder) for it in locations(given)), key=_is_review):
+        for entry in _entries(file, decoder):
+            if newest.get(entry.file.path, entry).label != entry.label and entry.record == WHOLE_FILE:
+                overruled.append(
+                    f"{printable(file.location)} makes {printable(entry.file.path)} {entry.label!r}"
+                )
+            newest[entry.file.path] = entry
+            found.append(entry)
+    if overruled:
+        reading.warnings.append(
+            f"Files in data.labels disagree on {counted(len(overruled), 'image')}. For one, {overruled[-1]}."
+        )
+    return found

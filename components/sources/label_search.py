@@ -1,5 +1,6 @@
 """Label files that lie inside a folder of images. Each is used, or named in a message."""
 
+import collections
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -101,14 +102,17 @@ def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: floa
     has_classes = len(set(in_folders.values())) > 1 and rows
     is_one_folder = len({in_folders[it.file.path] for it in rows}) == 1 and share >= 0.8
     is_unsure = found.manifest.is_label_inferred or found.manifest.problem
-    is_tools = posixpath.basename(found.file.path) in _TOOLS_NAMES and not is_unsure
-    if not has_classes or is_one_folder or is_tools:
+    file_name = posixpath.basename(found.file.path)
+    # Hugging Face's metadata may hold anything, and only `label` is its name for the class.
+    is_tools = file_name in _TOOLS_NAMES and not is_unsure
+    is_tools &= "label" in map(plain, found.manifest.header) or not file_name.startswith("metadata")
+    if not has_classes or is_tools or (is_one_folder and not found.manifest.is_label_inferred):
         return True
     pairs = {(in_folders[it.file.path], it.label) for it in rows if it.label}
-    if is_unsure or len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
-        reading.warnings.append(
-            f"The folders give the labels. To take them from {name}, set data.source to it."
-        )
+    if (is_unsure and not is_one_folder) or len(pairs) == len(dict(pairs)) == len(
+        {label for _, label in pairs}
+    ):
+        reading.warnings.append(f"The folders give the labels, and {name} does not.")
         return False
     raise InvalidError(
         f"{name} and the folders give different labels. To use the file, set data.source to it. "
@@ -116,21 +120,39 @@ def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: floa
     )
 
 
+def _splits_by_name(found: list[_Found]) -> dict[File, str]:
+    """As `train.txt` and `test.txt` give them. One such name alone says nothing."""
+    splits = {
+        it.file: split_and_affix(posixpath.splitext(posixpath.basename(it.file.path))[0])[0] for it in found
+    }
+    return splits if len(set(splits.values()) - {""}) > 1 else dict.fromkeys(splits, "")
+
+
+def _listed_splits(found: list[_Found], reading: Reading) -> dict[str, str]:
+    by_file, given = _splits_by_name(found), collections.defaultdict(set)
+    for file, _, rows, _ in found:
+        for row in rows:
+            if split := row.split or by_file[file]:
+                given[row.file.path].add(split)
+    if torn := next((path for path, splits in given.items() if len(splits) > 1), None):
+        reading.warnings.append(
+            f"No splits were taken from the source's lists, since they put {printable(torn)} in several. "
+            "Add all but one set of them to data.exclude."
+        )
+        return {}
+    return {path: splits.pop() for path, splits in given.items()}
+
+
 def _merged(used: list[_Found]) -> Iterator[Entry]:
     by_folder = folders.given_splits(it.file.path for found in used for it in found.entries if it.label)
-    by_file = {
-        it.file: split_and_affix(posixpath.splitext(posixpath.basename(it.file.path))[0])[0] for it in used
-    }
-    has_splits = len(set(by_file.values()) - {""}) > 1
+    by_file = _splits_by_name(used)
     first: dict[str, tuple[_Found, Entry]] = {}
     for found in sorted(used, key=lambda it: not (by_file[it.file] or any(row.split for row in it.entries))):
         for entry in found.entries:
             other, earlier = first.setdefault(entry.file.path, (found, entry))
             if other is found or (entry.label and not earlier.label):
                 folder = posixpath.dirname(entry.file.path)
-                yield entry._replace(
-                    split=entry.split or by_file[found.file] * has_splits or by_folder.get(folder, "")
-                )
+                yield entry._replace(split=entry.split or by_file[found.file] or by_folder.get(folder, ""))
             elif entry.label not in ("", earlier.label):
                 raise InvalidError(
                     f"{listed([other.file.path, found.file.path])} give {printable(entry.file.path)} "
@@ -138,7 +160,7 @@ def _merged(used: list[_Found]) -> Iterator[Entry]:
                 )
 
 
-def entries(
+def search(
     source: str,
     images: Sequence[File],
     others: Sequence[File],
@@ -146,8 +168,8 @@ def entries(
     data: DataSettings,
     decoder: TextDecoder,
     reading: Reading,
-) -> list[Entry]:
-    """The rows of the label files, or none if the folders' labels hold. `in_folders` has those by path."""
+) -> tuple[list[Entry], dict[str, str]]:
+    """The label files' rows. Or, if the labels `in_folders` hold, only the files' splits. Both go by path."""
     candidates = _candidates(source, others, images, data)
     found = list(_probed(source, candidates, images, data, reading)) if candidates else []
     named = {entry.file.path for it in found for entry in it.entries}
@@ -160,8 +182,8 @@ def entries(
             raise InvalidError(problem)
         reading.warnings.append(f"No labels were taken from a file in the source. {problem}")
     if not labelled:
-        return []
+        return [], _listed_splits(found, reading)
     reading.words = f"{listed((it.file.path for it in labelled), 3)}, as {labelled[0].manifest.words}"
     reading.correct()
     decoder.used.update(*(it.encodings for it in labelled))
-    return list(_merged(labelled))
+    return list(_merged(labelled)), {}

@@ -85,12 +85,36 @@ def _with_one_spelling(listing: pa.Table, data: DataSettings, reading: Reading) 
     )
 
 
+def _without_placeholder(listing: pa.Table, reading: Reading) -> pa.Table:
+    """A competition gives all its test images one label, such as `unknown` or `-1`."""
+    is_usable, is_test = tables.equals(listing, "status", ""), tables.equals(listing, "split", records.TEST)
+    tested, learnt = (
+        list(tables.counts(listing["label"].filter(is_usable & it))) for it in (is_test, ~is_test)
+    )
+    if len(tested) != 1 or len(learnt) < 2 or tested[0].casefold() in map(str.casefold, learnt):
+        return listing
+    reading.correct(
+        f"The test images were left out, since all are called {tested[0]!r}, and no other image is."
+    )
+    return tables.with_columns(
+        listing,
+        status=tables.replaced(listing["status"], is_usable & is_test, IGNORED),
+        reason=tables.replaced(listing["reason"], is_usable & is_test, "its label is a placeholder"),
+    )
+
+
 def _check_classes(names: list[str], reading: Reading) -> None:
     if clashes := _clashes(names, str.casefold):
         merges = ", ".join(f"{name!r}: {some[-1]!r}" for some in clashes for name in some[:-1])
         raise InvalidError(
             f"The classes {_in_pairs(clashes)} differ only in letter case. To merge them, spell them "
             f"alike in the source, or set data.rename to {{{merges}}}."
+        )
+    words = [name.split() for name in names]
+    if len(names) > len({word for some in words for word in some}) and len(set(map(len, words))) > 1:
+        reading.warnings.append(
+            f"The classes are combinations of a few words, as in {max(names, key=len)!r}. "
+            "If those are several labels, keep one for each image."
         )
     if alike := _clashes(names, lambda name: re.sub(r"[ _-]|^0+(?=[0-9])", "", name.casefold())):
         reading.warnings.append(
@@ -110,6 +134,7 @@ def labelled(listing: pa.Table, data: DataSettings, reading: Reading | None = No
         status=tables.replaced(listing["status"], retired, IGNORED),
         reason=tables.replaced(listing["reason"], retired, "its class is in data.retire"),
     )
+    listing = _without_placeholder(listing, reading)
     usable = listing.select(["label", "split"]).filter(tables.equals(listing, "status", ""))
     _check_classes(list(tables.counts(usable["label"])), reading)
     if records.TEST in tables.counts(usable["split"]):

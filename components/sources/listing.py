@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,7 +170,15 @@ def _own_listing(source: Source, data: DataSettings, previous: pa.Table) -> pa.T
     return _with_digests(source.folder, entries, previous)
 
 
-def _labels_listing(source: Source, own: pa.Table, previous: pa.Table) -> pa.Table:
+def _spellings(names: Collection[str], data: DataSettings) -> dict[str, str]:
+    """From a class as it may come back, in lower case, to the source's name for it."""
+    # A spreadsheet saves `007` as `7`.
+    spellings = {str(int(it)): it for it in names if it.isdecimal()} | {it.casefold(): it for it in names}
+    # What Everlens shows has been renamed already, and must not be renamed again.
+    return spellings | {new.casefold(): old for old, new in data.rename.items() if new in data.rename}
+
+
+def _labels_listing(source: Source, data: DataSettings, own: pa.Table, previous: pa.Table) -> pa.Table:
     """The rows of `data.labels`, with digests, and spelled as the source spells its classes."""
     in_records = {
         (os.fsencode(it.file.path), it.record) for it in source.labels if it.record != entry.WHOLE_FILE
@@ -181,7 +189,7 @@ def _labels_listing(source: Source, own: pa.Table, previous: pa.Table) -> pa.Tab
         digests = {
             key: digest for path, record, digest in rows if (key := (folder + path, record)) in in_records
         }
-    spelling, entries = {name.casefold(): name for name in tables.counts(own["given"])}, []
+    spelling, entries = _spellings(tables.counts(own["given"]), data), []
     for item in source.labels:
         item = item._replace(label=spelling.setdefault(item.label.casefold(), item.label))
         if item.record != entry.WHOLE_FILE:
@@ -209,22 +217,28 @@ def _corrected(source: Source, own: pa.Table, labels: pa.Table) -> pa.Table:
     )
     is_newest = tables.positions(usable["digest"], usable["digest"]) == np.arange(len(usable))
     added = usable.filter(is_newest & ~tables.contains(usable["digest"], own["digest"]))
-    # The source may hold these very files, set aside for having no label.
-    paths, aside = set(added["path"].to_pylist()), np.flatnonzero(~tables.equals(own, "status", ""))
-    full = (
-        os.fsencode(storage.locate(source.folder, os.fsdecode(path)))
-        for (path,) in tables.rows(own.take(aside), "path")
-    )
-    is_kept = np.ones(len(own), bool)
-    is_kept[aside] = [path not in paths for path in full]
-    return pa.concat_tables([own.filter(is_kept), added, unusable])
+    # The source may hold these very files, set aside for having no label, or by data.exclude.
+    aside = np.flatnonzero(~tables.equals(own, "status", ""))
+    row_of = {
+        os.fsencode(storage.locate(source.folder, os.fsdecode(path))): row
+        for row, (path,) in zip(aside, tables.rows(own.take(aside), "path"), strict=True)
+    }
+    rows = np.array([row_of.get(path, -1) for path in added["path"].to_pylist()], int)
+    for name in ("split", "group"):
+        inherited = own[name].take(rows[rows >= 0]).to_pylist()
+        is_given = np.asarray(pc.not_equal(added[name], ""), dtype=bool)
+        merged = pc.if_else(is_given, added[name], tables.replaced(added[name], rows >= 0, inherited))
+        added = tables.with_columns(added, **{name: merged})
+    is_excluded = np.append(tables.equals(own, "reason", exclusion.REASON), False)[rows]
+    is_kept = ~np.isin(np.arange(len(own)), rows[~is_excluded])
+    return pa.concat_tables([own.filter(is_kept), added.filter(~is_excluded), unusable])
 
 
 def build(source: Source, data: DataSettings, previous: pa.Table) -> pa.Table:
     """Lists a source. What `previous` says about an untouched file is not read again."""
     excluded = (Entry(file, status=IGNORED, reason=exclusion.REASON) for file in source.excluded)
     own = pa.concat_tables([_own_listing(source, data, previous), _table(source.folder, excluded)])
-    return _corrected(source, own, _labels_listing(source, own, previous)) if source.labels else own
+    return _corrected(source, own, _labels_listing(source, data, own, previous)) if source.labels else own
 
 
 def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A folder of image files: sets the clutter aside, and finds what gives the labels."""
 
+import collections
+import contextlib
 import functools
 import posixpath
 import re
@@ -15,12 +17,13 @@ from components.io.text import TextDecoder, class_name
 from components.io.wording import counted, printable
 from components.sources import file_names, folders, label_search, masks
 from components.sources.detect import Source
-from components.sources.entry import NOT_AN_IMAGE, Entry
+from components.sources.entry import NOT_AN_IMAGE, Entry, is_image
 from components.sources.reading import Reading
 
 # CVAT's, Roboflow's and FiftyOne's.
 _UNLABELLED_FOLDER = re.compile(r"(^|/)(no[ _-]?labels?|_?unlabell?ed)/", re.IGNORECASE)
 _UNLABELLED, _UNLISTED = "its folder is for images without a label", "no label file lists it"
+_PROBED_FILES = 3
 
 
 def _may_be_image(file: File) -> bool:
@@ -38,15 +41,28 @@ def _set_aside(source: Source, reading: Reading) -> dict[str, str]:
     return reasons | dict.fromkeys(masks.find(source.folder, images, reading), masks.REASON)
 
 
+def _images_by_folder(source: str, files: Sequence[File]) -> dict[str, int]:
+    """An image is known by its content, so a class may hold only files with other extensions."""
+    counts = collections.Counter(posixpath.dirname(it.path) for it in files if _may_be_image(it))
+    others = collections.defaultdict(list)
+    for file in files:
+        if (folder := posixpath.dirname(file.path)) not in counts and not file.problem:
+            others[folder].append(file.path)
+    for folder, paths in others.items():
+        with contextlib.suppress(OSError):
+            if any(is_image(source, path) for path in paths[:_PROBED_FILES]):
+                counts[folder] = len(paths)
+    return counts or collections.Counter(posixpath.dirname(it.path) for it in files)
+
+
 def _by_folders(
     source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading
 ) -> Iterator[Entry]:
     unlabelled = {file.path for file in files if _UNLABELLED_FOLDER.search(file.path)}
     if unlabelled:
         reading.correct(f"Left out, as {_UNLABELLED}: {printable(min(unlabelled))} and any beside it.")
-    holding = {posixpath.dirname(it.path) for it in files if _may_be_image(it) and it.path not in unlabelled}
-    # An image is known by its content, so a class may hold only files with other extensions.
-    places = folders.places(source, holding or {posixpath.dirname(it.path) for it in files}, reading)
+    counts = _images_by_folder(source, [it for it in files if it.path not in unlabelled])
+    places = folders.places(source, counts, reading)
     name_of = functools.cache(lambda folder: class_name(decoder.name(folder)))
     for file in files:
         label, split = places(posixpath.dirname(file.path))
@@ -75,7 +91,10 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
     except InvalidError as error:
         by_folders, unclear = [], error
     in_folders = {it.file.path: it.label for it in by_folders if it.label and _may_be_image(it.file)}
-    if rows := label_search.entries(source.folder, images, others, in_folders, data, source.decoder, reading):
+    rows, splits = label_search.search(
+        source.folder, images, others, in_folders, data, source.decoder, reading
+    )
+    if rows:
         named = {entry.file.path for entry in rows}
         unlisted = [Entry(it, status=IGNORED, reason=_UNLISTED) for it in images if it.path not in named]
         if unlisted:
@@ -86,10 +105,10 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
         return [*rows, *unlisted, *no_images]
     if unclear:
         raise unclear
-    reading.words = of_folders.words
+    reading.words = of_folders.words + ", with splits from the lists beside them" * bool(splits)
     reading.warnings += of_folders.warnings
     reading.corrects_first_release |= of_folders.corrects_first_release
-    return by_folders
+    return [it._replace(split=it.split or splits.get(it.file.path, "")) for it in by_folders]
 
 
 def entries(source: Source, data: DataSettings, reading: Reading) -> list[Entry]:

@@ -1,6 +1,8 @@
 """Recognises segmentation masks among photos. Names make the suspects, and a sample of pixels decides."""
 
 import collections
+import functools
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -29,20 +31,26 @@ def _stem(file: File) -> str:
 
 def _suspects(images: list[File]) -> Iterator[tuple[str, File, File | None]]:
     """Each with the kind of name that it has, and the photo that it would belong to."""
-    by_stem = collections.defaultdict(list)
-    for file in images:
-        if not _FOLDER.search(file.path):
-            by_stem[_stem(file)].append(file)
+    # A folder above all the images says nothing about any one of them.
+    above = len(posixpath.dirname(os.path.commonprefix([it.path for it in images])))
+
+    @functools.cache
+    def mask_folder(folder: str) -> str:
+        match = _FOLDER.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", f"{folder[above:]}/"))
+        return match[1].lower() if match else ""
+
+    by_stem = {_stem(it): it for it in images}
+    elsewhere = {_stem(it): it for it in images if not mask_folder(posixpath.dirname(it.path))}
     beside = {posixpath.splitext(it.path)[0]: it for it in images if not it.path.lower().endswith(_LOSSLESS)}
     for file in images:
-        bare, extension = posixpath.splitext(file.path)
-        photos = by_stem.get(_AFFIX.sub("", stem := _stem(file)), [None])
-        if folder := _FOLDER.search(file.path):
-            yield f"folder {folder[1].lower()}", file, photos[0]
-        elif affix := _AFFIX.search(stem):
-            yield f"affix {affix[0].lower().strip(' ._-0123456789')}", file, photos[0]
+        (bare, extension), stem = posixpath.splitext(file.path), _stem(file)
+        if affix := _AFFIX.search(stem):
+            photo = elsewhere.get(name := _AFFIX.sub("", stem)) or by_stem.get(name)
+            yield f"affix {affix[0].lower().strip(' ._-0123456789')}", file, photo
         elif beside.get(bare, file) is not file:
             yield f"extension {extension.lower()}", file, beside[bare]
+        elif folder := mask_folder(posixpath.dirname(file.path)):
+            yield f"folder {folder}", file, elsewhere.get(stem)
 
 
 def _has_few_colours(folder: str, file: File) -> bool | None:

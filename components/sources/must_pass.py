@@ -6,6 +6,7 @@ from components.errors import InvalidError
 from components.images import file_kinds
 from components.io import storage
 from components.io.text import TextDecoder, UndecodableText, class_name
+from components.sources.entry import is_image
 
 
 def file_names(folder: str) -> list[str]:
@@ -17,13 +18,6 @@ def file_names(folder: str) -> list[str]:
     return [file.path for file in files]
 
 
-def _is_image(folder: str, name: str) -> bool:
-    if file_kinds.has_image_name(name):
-        return True
-    with storage.open_binary(storage.join(folder, name)) as file:
-        return file_kinds.starts_like_image(file.read(file_kinds.HEAD_BYTES))
-
-
 def expected_labels(
     folder: str | None, renamed: Mapping[str, str], encoding: str | None = None
 ) -> dict[str, str]:
@@ -33,7 +27,7 @@ def expected_labels(
     labels = {}
     for name in file_names(folder):
         parts = name.split("/")
-        if not _is_image(folder, name):
+        if not is_image(folder, name):
             continue
         if len(parts) == 1:
             raise InvalidError(f"gate.must_pass: {name} has no class. Move it to {folder}/<class name>/.")

@@ -93,7 +93,9 @@ def retry_next_time(root: Root, fingerprint: str) -> None:
 def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey:
     """Raises InvalidError for a source that is missing, is empty, or has a single class."""
     source = find_source(data, root.location)
-    source = dataclasses.replace(source, labels=label_files.entries(data.labels, source.decoder))
+    source = dataclasses.replace(
+        source, labels=label_files.entries(data.labels, source.decoder, source.reading)
+    )
     stamp = source.stamp()
     if stamp is not None:
         labelling = data.model_dump(

@@ -39,6 +39,7 @@ def explanations_folder(name: str, settings: Settings, paths: Sequence[str]) -> 
         )
     if os.path.isfile(folder):
         raise InvalidError(f"--explain: {folder} is a file. Name a folder.")
+    pages.require_replaceable(storage.join(folder, PAGE))
     return folder
 
 
@@ -54,8 +55,11 @@ class Explainer:
         self._shown: list[dict[str, Any]] = []
         self._count = 0
         self.limitation = None
-        if not len(self._training.neighbours.ids):
+        searched, learnt = len(self._training.neighbours.ids), len(self._training.labels)
+        if not searched:
             self.limitation = "No nearest training images are given: this version does not know its own."
+        elif searched < 0.8 * learnt:
+            self.limitation = f"The nearest training images are sought among {searched:,} of the {learnt:,}."
 
     def add_to(self, rows: Sequence[dict[str, Any]], uploads: Sequence[Upload]) -> None:
         """Writes the heat maps of one batch, and adds to each answered row."""

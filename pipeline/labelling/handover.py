@@ -14,9 +14,12 @@ from components.io import pages, storage
 from components.io.spreadsheets import write_csv
 from components.io.text import TextDecoder, readable
 from components.settings import Settings
-from components.sources import manifest
+from components.sources import label_files, manifest
 from components.sources.manifest import label_studio
 from pipeline.config import output_location
+
+_OWN_COLUMNS = {"path", "label", "suggested", "reason", "score", "note", label_files.FILED_AS}
+_OWN_COLUMNS |= {label_studio.IMAGE, label_studio.CHOICE}
 
 
 class Item(NamedTuple):
@@ -29,10 +32,13 @@ class Item(NamedTuple):
     content: bytes | None
 
 
-def _holds_labels(location: str) -> bool:
+def _is_untouched(location: str) -> bool:
+    """Whether the file is one that `suggest` or `review` wrote, with no label typed into it."""
     with contextlib.suppress(OSError, InvalidError):
-        return any(row.label for row in manifest.read(location, TextDecoder()).rows)
-    return False
+        found = manifest.read(location, decoder := TextDecoder())
+        is_ours = {"reason", "score"} & set(found.header) and set(found.header) <= _OWN_COLUMNS
+        return bool(is_ours) and not label_files.typed_rows(found, decoder)
+    return storage.read_bytes(location) == b"[]"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +59,15 @@ class Handover:
         stem, extension = os.path.splitext(file)
         if extension.lower() not in (".csv", ".json"):
             raise InvalidError("-o takes a .csv file for a spreadsheet, or a .json file for Label Studio.")
+        if storage.exists(file) and not _is_untouched(file):
+            raise InvalidError(
+                f"-o would overwrite {file}, which holds labels or other work. Name a new file."
+            )
+        config = f"{stem}.xml"
+        if extension.lower() == ".json" and storage.exists(config) and not storage.exists(file):
+            raise InvalidError(f"-o would overwrite {config}. Name a new file.")
+        pages.require_replaceable(f"{stem}.html")
         return cls(title, f"{stem}.html", file)
-
-    def require_unlabelled(self) -> None:
-        if self.file and _holds_labels(self.file):
-            raise InvalidError(f"-o would overwrite {self.file}, which holds labels. Name a new file.")
 
     def write(self, items: Sequence[Item], classes: Sequence[str], notes: Sequence[str]) -> None:
         cards = [

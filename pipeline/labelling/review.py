@@ -11,6 +11,7 @@ from components.errors import InvalidError
 from components.io import tables
 from components.io.root import Root
 from components.settings import Settings
+from components.sources.label_files import FILED_AS
 from components.train.fit.calibration import log_softmax
 from components.train.search.cross_validation import calibrated_heads, cross_validate, most_images
 from components.train.search.examples import Examples
@@ -114,6 +115,7 @@ def review(settings: Settings, count: int | None, handover: Handover) -> list[Do
         entry, guess, score = images.entries[image], images.classes[other], round(score, 4)
         found.append(DoubtfulLabel(path=entry.path, label=entry.label, suggested=guess, score=score))
         caption = f"Filed as {entry.label}, which is {score:.0%} likely to be wrong."
-        items.append(Item(entry.path, entry.label, guess, {"score": score}, caption, contents.get(image)))
-    handover.write(items, images.classes, ["score"])
+        notes = {"score": score, FILED_AS: entry.label}
+        items.append(Item(entry.path, entry.label, guess, notes, caption, contents.get(image)))
+    handover.write(items, images.classes, ["score", FILED_AS])
     return found

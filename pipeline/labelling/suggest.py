@@ -1,6 +1,7 @@
 """`everlens suggest`: the pool's images that are most worth labelling."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from components.io import storage, tables
 from components.io.root import Root
 from components.io.wording import counted, printable
 from components.settings import Settings
+from components.sources import listing
 from pipeline.check.summary import read_data
 from pipeline.engines.local.lock import exclusive_use
 from pipeline.labelling import selection
@@ -51,7 +53,11 @@ def _labelled(images: ProjectImages | None) -> selection.Labelled | None:
 
 
 def _usable(
-    known: pa.Table, candidates: list[Appearance], guesses: list[str | None], group_related: bool
+    known: pa.Table,
+    candidates: list[Appearance],
+    guesses: list[str | None],
+    groups: np.ndarray,
+    group_related: bool,
 ) -> Iterator[int]:
     """The places of those that repeat no labelled image or earlier one, and are related to no test image."""
     fresh = pa.table(
@@ -67,9 +73,11 @@ def _usable(
     pictures = with_new_pictures(known, fresh.take(places))
     labels = [*known["label"].to_pylist(), *(guesses[place] or "" for place in places)]
     classes, is_new = np.unique(labels, return_inverse=True)[1], np.arange(len(pictures)) >= len(known)
-    none = np.zeros(0, np.int64)
     evidence = ties.Evidence(
-        np.where(is_new | tables.column(pictures, "live"), classes, -1), none, none, group_related
+        np.where(is_new | tables.column(pictures, "live"), classes, -1),
+        np.flatnonzero(is_new),
+        groups[places],
+        group_related,
     )
     pictures, tied = ties.tie(pictures, evidence)
     family, is_test = tables.column(pictures, "family"), tables.equals(pictures, "split", ledger.TEST)
@@ -96,10 +104,13 @@ def _chosen(
             for pick in more
             if (found := appearance_of(pool.paths[pick.row], encoder.stored_size, encoder.bits))
         ]
+        paths = pa.array([os.fsencode(pool.paths[pick.row]) for pick, _ in tried], pa.binary())
+        files = pa.table({"path": paths, "group": pa.array([""] * len(paths), pa.string())})
         usable = _usable(
             known,
             [found for _, found in tried],
             [pick.guess for pick, _ in tried],
+            listing.groups(files, settings.data.source, settings.data),
             settings.data.group_related,
         )
         chosen = [tried[place] for place in usable]

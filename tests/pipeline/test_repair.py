@@ -62,6 +62,14 @@ def test_a_damaged_version_gives_way_to_the_one_before(deployment, operate, name
     assert deployment.served_weights() == first.run and operate("status")[1]["held"]
 
 
+def test_a_repair_never_serves_a_version_that_was_rolled_back_from(deployment, operate):
+    deployment.run(), deployment.run()
+    operate("rollback", "--reason", "bad")
+    for version in (1, 3):
+        shutil.rmtree(deployment.root.serving(version))
+    assert "next run trains" in repaired(deployment.root, operate)
+
+
 def test_a_torn_result_stops_nothing(deployment, operate):
     first, second = deployment.run(), deployment.run()
     pathlib.Path(deployment.root.state("runs", "00000002.json")).write_bytes(b"")

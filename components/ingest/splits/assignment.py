@@ -144,10 +144,12 @@ def assign_splits(pictures: Pictures, data: DataSettings) -> np.ndarray:
     splits = np.where(is_new, bound, old).astype(np.int8)
     splits[(old == TEST) & learns] = RETIRED
     if (usable & (splits == NONE)).any():
+        ordinary = pictures.classes[usable & (splits == NONE) & ~pictures.is_suggested]
         for split in (VALIDATION, TEST):
-            # A class that has nothing else to be tested on takes them all the same.
-            barred[:, split] |= pictures.is_suggested & np.isin(
-                pictures.classes, pictures.classes[usable & (splits == split)]
+            # A class that has too little else to be tested on takes them all the same.
+            has_others = np.append(
+                pictures.classes[usable & (splits == split)], np.flatnonzero(np.bincount(ordinary) >= 3)
             )
+            barred[:, split] |= pictures.is_suggested & np.isin(pictures.classes, has_others)
         _deal(pictures, splits, barred, data)
     return splits

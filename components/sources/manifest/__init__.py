@@ -87,11 +87,15 @@ def _cannot_be_read(location: str, why: object) -> str:
 
 
 def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
+    is_one_hot = posixpath.basename(location) == ONE_HOT_FILE and table.header[0] == "filename"
+    if is_one_hot:
+        # Any other column is a class, even one called `group`.
+        chosen = {"path": "filename", "group": None, "split": None, **chosen}
     path, group = columns.path(table, chosen), columns.group(table, chosen)
     split, problem = columns.split(table, chosen, {*path.places, *group.places}), ""
     try:
         taken = {*path.places, *group.places, *split.places}
-        label = columns.label(table, chosen, taken, expects_one_hot=location.endswith(ONE_HOT_FILE))
+        label = columns.label(table, chosen, taken, expects_one_hot=is_one_hot)
     except columns.UnclearLabel as error:
         label, problem = columns.Column([], [""] * len(table.rows)), _cannot_be_read(location, error)
     rows = []

@@ -8,7 +8,7 @@ from components.artifacts import records
 from components.io.wording import listed
 from components.sources.manifest.label_studio import BOOKKEEPING
 from components.sources.manifest.table import Table, Unreadable, as_cell, looks_like_path, plain
-from components.sources.split_names import split_named
+from components.sources.split_names import split_and_affix, split_named
 
 Chosen = Mapping[str, str | None]
 
@@ -23,6 +23,7 @@ _HEADERS = {
 _IDS = ["imageid", "imgid", "imgname", "fname", "img", "photo", "picture", "idcode", "id", "name"]
 _LABEL_ENDING = re.compile(r".+(label|class|category)")
 _NO_SPLIT = ("", "unassigned")
+_MOST_SPLIT_NAMES = 6
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True)
 _FLAGS |= dict.fromkeys(("", "0", "0.0", "false", "no"), False)
 # Roboflow's column for images that have no class.
@@ -105,23 +106,36 @@ def group(table: Table, chosen: Chosen) -> Column:
     return _column(table, _called(table, _HEADERS["group"].split()))
 
 
+def is_split(cell: str) -> bool:
+    return cell.strip().lower() in _NO_SPLIT or (not looks_like_path(cell) and bool(split_named(cell)))
+
+
 def _splits_in(table: Table, place: int, *, is_named: bool) -> list[str] | None:
     """A column of splits' names, or of flags under a header such as `is_test`."""
-    cells = [cell.lower() for cell in table.column(place)]
+    cells, name = table.column(place), names_of(table, [place])
     flagged = split_named(re.sub(r"(?i)^is", "", table.header[place]))
-    if flagged and (is_named or plain(table.header[place]).startswith("is")) and set(cells) <= _FLAGS.keys():
-        other = records.TEST if flagged == records.TRAIN else records.TRAIN
-        return [flagged if _FLAGS[cell] else other for cell in cells]
-    unknown = next(
-        (at for at, cell in enumerate(cells) if not (split_named(cell) or cell in _NO_SPLIT)), None
-    )
-    if unknown is not None and is_named:
+    if flagged and any(cells) and set(map(str.lower, cells)) <= _FLAGS.keys():
+        if is_named or plain(table.header[place]).startswith("is"):
+            other = records.TEST if flagged == records.TRAIN else records.TRAIN
+            return [flagged if _FLAGS[cell.lower()] else other for cell in cells]
+        # `train` is also a class, beside `bus` and `car`.
+        if flagged == records.TEST:
+            raise Unreadable(f"{name} may mark the test images. Set data.columns.split to it, or to null.")
+    values = set(cells)
+    unknown = {cell for cell in values if not is_split(cell.lower())}
+    if not unknown:
+        splits = [split_named(cell.lower()) for cell in cells]
+        # `valid` alone may as well be the opposite of `invalid`.
+        is_clear = "UNASSIGNED" in values or {records.TRAIN, records.TEST}.intersection(splits)
+        return splits if is_named or is_clear or (table.header[place] == "1" and any(cells)) else None
+    is_few = len(values) <= _MOST_SPLIT_NAMES
+    if is_named or (is_few and {split_and_affix(it)[0] for it in values} >= {records.TRAIN, records.TEST}):
+        row = next(at for at, cell in enumerate(cells) if cell in unknown)
         raise Unreadable(
-            f"row {table.rows[unknown][0]} has the split {cells[unknown]!r}. Use train, validation, test or "
-            f"nothing, or set data.columns.split to null to ignore {names_of(table, [place])}."
+            f"row {table.rows[row][0]} has the split {cells[row].lower()!r}. Use train, validation, test or "
+            f"nothing, or set data.columns.split to null to ignore {name}."
         )
-    splits = list(map(split_named, cells)) if unknown is None else []
-    return splits if is_named or {records.TRAIN, records.TEST}.intersection(splits) else None
+    return None
 
 
 def split(table: Table, chosen: Chosen, taken: set[int]) -> Column:
@@ -140,7 +154,7 @@ def split(table: Table, chosen: Chosen, taken: set[int]) -> Column:
     return Column(list(readings)[:1], next(iter(readings.values()), [""] * len(table.rows)))
 
 
-def _one_hot(table: Table, free: list[int]) -> Column | None:
+def _one_hot(table: Table, free: list[int], *, is_expected: bool = False) -> Column | None:
     cells = {place: [cell.lower() for cell in table.column(place)] for place in free}
     flags = {
         at: [_FLAGS[it] for it in column] for at, column in cells.items() if set(column) <= _FLAGS.keys()
@@ -149,7 +163,7 @@ def _one_hot(table: Table, free: list[int]) -> Column | None:
     marked = [
         [it for it, flag in zip(names, row, strict=True) if flag] for row in zip(*flags.values(), strict=True)
     ]
-    if len(flags) < 2 or 2 * sum(len(some) == 1 for some in marked) <= len(marked):
+    if len(flags) < 2 or not (is_expected or 2 * sum(len(some) == 1 for some in marked) > len(marked)):
         return None
     return Column(list(flags), [as_cell([it for it in some if plain(it) != _UNLABELLED]) for some in marked])
 
@@ -176,18 +190,27 @@ def label(table: Table, chosen: Chosen, taken: set[int], *, expects_one_hot: boo
         return _one_of(table, _called(table, map(plain, table.marked_labels)))
     headers = {place: plain(name) for place, name in enumerate(table.header) if place not in taken}
     free = [place for place, name in headers.items() if name and name not in BOOKKEEPING]
-    if expects_one_hot and (one_hot := _one_hot(table, free)):
+    if expects_one_hot and (one_hot := _one_hot(table, list(headers), is_expected=True)):
         return one_hot
     named = [place for place in _called(table, _HEADERS["label"].split()) if place in free]
     if named := named or [place for place in free if _LABEL_ENDING.fullmatch(headers[place])]:
         return _one_of(table, named)
     has_header = table.header[:1] != ["1"]
+    if not has_header and free:
+        return _one_of(table, free)
+    values = {at: len(set(table.column(at))) for at in free}
+    repeating = [at for at in free if 1 < values[at] < max(3, len(table.rows))]
+    likely = [at for at in repeating if values[at] <= max(2, len(table.rows) // 2)]
     if has_header and (one_hot := _one_hot(table, free)):
+        if rivals := [at for at in likely if at not in one_hot.places]:
+            raise UnclearLabel(
+                f"the label may be {names_of(table, rivals)}, or marked in "
+                f"{names_of(table, one_hot.places)}. "
+                "Name it in data.columns.label, or remove the other columns."
+            )
         return one_hot
-    if has_header:
-        free = [at for at in free if 1 < len(set(table.column(at))) <= max(2, len(table.rows) // 2)]
-    if free:
-        return _one_of(table, free, is_inferred=has_header)
+    if likely:
+        return _one_of(table, repeating, is_inferred=True)
     raise UnclearLabel(
         f"none of its columns is called `label`: {names_of(table, range(len(table.header)))}. "
         "Name the right one in data.columns.label."

@@ -8,11 +8,13 @@ from itertools import islice
 
 from components.sources.manifest import columns
 from components.sources.manifest.table import Table, Unreadable, as_cell, looks_like_path
+from components.sources.split_names import split_named
 
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
 # A path may hold spaces, so it ends at its extension.
 _LISTED = re.compile(r'"?(.+?\.[A-Za-z][A-Za-z0-9]{1,3}|\S+)"?(?:\s+(.*))?')
+_NUMBER = re.compile(r"-?[0-9][0-9.]*")
 
 Cells = tuple[int, list[str]]
 
@@ -41,6 +43,13 @@ def _numbered(kind: str, rows: list[Cells]) -> Table:
     return Table(f"{kind} without a header", [str(number + 1) for number in range(width)], rows)
 
 
+def _aligned(rows: list[Cells]) -> list[Cells]:
+    """In Vertex AutoML's `[split,]path,label`, each row may leave out its split."""
+    if any(len(cells) > 1 and columns.is_split(cells[0]) for _, cells in rows):
+        return [(number, [""] * (not columns.is_split(cells[0])) + cells) for number, cells in rows]
+    return rows
+
+
 def _below(text: str, delimiter: str, above: int, header: list[str] | None) -> Table:
     rows = []
     for number, cells in _cells(text, delimiter):
@@ -55,7 +64,9 @@ def _below(text: str, delimiter: str, above: int, header: list[str] | None) -> T
         if any(_swallows_rows(cell, text, delimiter) for cell in cells):
             raise Unreadable(f"row {number} runs over several lines. Close its open quote.")
         rows.append((number, cells))
-    return Table("a table", [name.strip() for name in header], rows) if header else _numbered("a table", rows)
+    if header:
+        return Table("a table", [name.strip() for name in header], rows)
+    return _numbered("a table", _aligned(rows))
 
 
 def _listed(text: str, class_names: Sequence[str]) -> Table | None:
@@ -68,7 +79,11 @@ def _listed(text: str, class_names: Sequence[str]) -> Table | None:
     are_numbers = all(word.isdecimal() for some in words for word in some)
     if not any(words) or not (are_numbers or looks_like_path(rows[0][1][0])):
         return None
-    is_table = len({len(some) for some in words}) == 1
+    # `golden retriever` is one label, and `0.3 mono` is two columns.
+    is_table = len({len(some) for some in words}) == 1 and any(
+        all(_NUMBER.fullmatch(word) or split_named(word) for word in column)
+        for column in zip(*words, strict=True)
+    )
     for (number, cells), some in zip(rows, words, strict=True):
         if class_names and are_numbers:
             if any(int(word) >= len(class_names) for word in some):

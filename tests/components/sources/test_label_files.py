@@ -128,3 +128,44 @@ def test_suggested_images_are_held_out_only_for_a_class_that_has_no_others(proje
     files = project.run().files
     splits = [{files[path]["split"] for path in paths} for paths in (picked, unpicked, new_class)]
     assert splits == [{"train"}, *[{"train", "validation", "test"}] * 2]
+
+
+def test_suggested_images_stay_out_of_the_first_test_set_too(project):
+    project.fill("cat", "dog")
+    picked = project.fill("cat", count=30)
+    suggested.record(project.root, [of_file((project.photos / it).read_bytes(), 256).id for it in picked])
+    files = project.run().files
+    assert {files[path]["split"] for path in picked} == {"train"}
+
+
+def test_a_review_overrules_other_files_but_only_where_it_was_changed(project, outside, tmp_path):
+    (tmp_path / "labels/to-label.csv").write_text(f"path,label\n{outside[0]},cat\n{outside[1]},dog")
+    (tmp_path / "labels/review.csv").write_text(
+        f"path,label,filed_as\n{outside[0]},dog,cat\n{outside[1]},cat,cat\nmoved.png,cat,cat"
+    )
+    run = project.run()
+    assert [run.files[path]["label"] for path in outside[:2]] == ["dog", "dog"]
+    assert not run.paths(status="rejected") and "disagree on 1 image" in run.warnings
+
+
+def test_a_suggestion_is_never_taken_for_a_label(project, outside, tmp_path):
+    (tmp_path / "labels/1.csv").write_text("path,mine,suggested\n1.png,dog,cat\n2.png,dog,dog")
+    with pytest.raises(InvalidError, match="no column called `label`"):
+        project.survey()
+
+
+def test_a_labelled_row_keeps_its_split_its_spelling_and_its_exclusion(project, outside, tmp_path):
+    blank, junk, *paths = project.fill("all", count=12)
+    rows = [f"{blank},,test", f"{junk},01,", *(f"{it},0{at % 2 + 1}," for at, it in enumerate(paths))]
+    project.data["source"] = str(project.put("list.csv", "\n".join(["path,label,split", *rows]).encode()))
+    project.data["exclude"] = [junk]
+    (tmp_path / "labels/1.csv").write_text(f"path,label\n../photos/{blank},1\n../photos/{junk},2")
+    run = project.run()
+    files = {path.removeprefix(f"{project.photos}/"): row for path, row in run.files.items()}
+    assert (files[blank]["label"], files[blank]["split"], files[junk]["status"]) == ("01", "test", "ignored")
+
+
+def test_a_class_that_comes_back_is_not_renamed_again(project, outside, tmp_path):
+    project.data["rename"] = {"cat": "dog", "dog": "cat"}
+    (tmp_path / "labels/1.csv").write_text(f"path,label\n{outside[0]},cat")
+    assert project.run().files[outside[0]]["label"] == "cat"

@@ -43,6 +43,7 @@ def test_joiners_and_spaces_that_a_script_needs_stay(name):
     "cell",
     [
         "cat|dog",
+        "fox|owl",
         "cat; cow",
         "cat, dog",
         "cat dog",
@@ -80,3 +81,8 @@ def test_groups_that_differ_in_case_share_a_split(project):
     run = project.run()
     assert all(len({run.files[path]["split"] for path in paths[at : at + 4]}) == 1 for at in range(0, 80, 4))
     assert "'Part0' and 'part0'" in run.warnings
+
+
+def test_tags_with_spaces_between_them_are_pointed_out(project):
+    with_labels(project, ["clear wood", "haze wood", "clear wood lake", "haze wood lake", "haze lake"])
+    assert "combinations of a few words" in project.survey().warnings[0]
