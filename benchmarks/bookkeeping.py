@@ -25,7 +25,7 @@ from components.ingest.store.index import FACTS
 from components.io import tables
 from components.io.root import Root
 from components.settings import Settings
-from components.sources import listing
+from components.sources import labels, listing
 from components.sources.entry import WHOLE_FILE
 from components.validate import verdict
 
@@ -68,7 +68,7 @@ def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
     zeros = np.zeros(count, np.int64)
     paths = pa.array([b"%d.jpg" % number for number in range(count)])
     columns = [paths, zeros + WHOLE_FILE, zeros, zeros, digests, digests, names, blank, blank, blank, blank]
-    files = listing.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
+    files = labels.labelled(pa.table(columns, schema=listing.SCHEMA), DATA)
     images = _thumbnails(count, rng)
     sketches = _sketches(images).reshape(count, -1)
     means = np.repeat(sketches.mean(axis=1, dtype=np.float32)[:, None], 3, axis=1)
