@@ -176,8 +176,7 @@ def test_one_wrong_must_pass_image_rejects(insects, tmp_path):
 
 @pytest.mark.slow
 def test_an_export_that_reads_files_differently_is_rejected(insects, monkeypatch):
-
-    monkeypatch.setattr("components.train.signatures.decode_file", lambda content: decode_file(content) // 2)
+    monkeypatch.setattr("components.train.signatures.decode_file", lambda *given: decode_file(*given) // 2)
     done = insects.run()
     assert (done.outcome, done.accuracy, faults(insects, done)) == ("rejected", 1, ["serving"])
 
