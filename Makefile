@@ -3,13 +3,14 @@ BIN := .venv/bin
 READY := .venv/.installed
 PEERS := .venv-peers/.installed
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 DRILL := unshare --map-root-user --mount $(BIN)/python -m benchmarks.drill
 
 .DEFAULT_GOAL := help
-.PHONY: help venv demo test test-slow lint lock specs image-test install-test bench drill
+.PHONY: help venv demo test test-slow test-exhaustive lint lock specs image-test install-test bench drill
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 $(READY): pyproject.toml $(wildcard locks/*.txt) scripts/make-venv.sh
 	@PYTHON="$(PYTHON)" sh scripts/make-venv.sh
@@ -22,10 +23,13 @@ demo: $(READY) ## Train and serve a model on 5,000 real digits
 	@echo "To get the everlens command: . $(BIN)/activate"
 
 test: $(READY) ## Run the tests, with the core pipeline runs
-	$(BIN)/python -m pytest -m "not slow" -n 2 --dist loadfile
+	$(PYTEST) -m "not slow and not exhaustive"
 
 test-slow: $(READY) ## Run the other tests: more pipeline runs, and many processes
-	$(BIN)/python -m pytest -m slow -n 2 --dist loadfile
+	$(PYTEST) -m "slow and not exhaustive"
+
+test-exhaustive: $(READY) ## Repeat the heaviest tests for every network, and on whole real data sets
+	$(PYTEST) -m exhaustive
 
 lint: $(READY) ## Check style, formatting, types and the import rules
 	$(BIN)/ruff check .

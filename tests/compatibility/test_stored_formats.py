@@ -127,9 +127,8 @@ def test_its_model_is_put_to_work_and_says_what_it_cannot_do(stored, call, tmp_p
     }
     assert "Version 2 cannot tell unfamiliar images" in predicted.stderr
 
-    explained = call("predict", "new/top", "--explain", "why", "--json")
-    assert explained.json[0]["nearest"] == [] and "No nearest training images" in explained.stderr
-    assert (tmp_path / explained.json[0]["heat_map"]).is_file()
+    # This root's network is its owner's.
+    assert "only the built-in" in call("predict", "new/top", "--explain", "why", "--json")["reason"]
 
     scored = call("evaluate", "photos", "--against", 1, "--json")
     tested = list(splits(tmp_path / "sides.csv").values()).count("test")

@@ -77,7 +77,7 @@ def test_fuzzed_idx_is_read_whole_or_refused(tmp_path):
     assert outcomes == {360, "refused"}
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_mnist_has_exactly_its_own_test_set(project, real_data):
     project.data["source"] = real_data / "mnist"
     assert expected_test_images(project.survey(), project.settings.data) == 10_000

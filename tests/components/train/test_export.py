@@ -148,7 +148,7 @@ def test_any_kind_of_own_network_has_an_embedding():
         assert outputs["mean"].shape == (2, width)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_exported_resnet50_is_within_two_images_of_timms_191_of_200(real_data, tmp_path):
     network = imagenet_network("resnet50")
     shown = Architecture(name="resnet50", image_size=224, crop_fraction=0.95)

@@ -159,3 +159,10 @@ def test_an_explanation_points_at_the_band_and_names_training_images_of_its_clas
     misfile(tmp_path / "new/top/9-0000.png", "middle")
     page = pathlib.Path(bands.evaluate(tmp_path / "new").report).read_text()
     assert page.count("Evidence for top") == page.count("Nearest in training: <b>top</b>") == 1
+
+
+def test_an_export_without_heat_maps_gets_them_from_its_weights(bands, tmp_path):
+    predictor, older = (Predictor(bands.status().model_dir) for _ in range(2))
+    del older._model.explain
+    files = [(tmp_path / "new/top/9-0000.png").read_bytes()]
+    np.testing.assert_allclose(older.explain(files)["heat"], predictor.explain(files)["heat"], atol=1e-4)

@@ -10,7 +10,7 @@ from components.train.input import views
 from tests.support.training import IMAGENET_NORMALISATION, imagenet_network, imagenet_sample
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_shrinking_at_ingest_and_the_fast_decoder_barely_change_the_answers(real_data):
     network = imagenet_network("resnet18")
     originals, labels = imagenet_sample(real_data)

@@ -23,7 +23,7 @@ NAMES = [
     "dinov2_small",
     "convnext_tiny",
     "mobilenetv3_large",
-    pytest.param("dinov2_base", marks=pytest.mark.slow),
+    pytest.param("dinov2_base", marks=pytest.mark.exhaustive),
 ]
 
 

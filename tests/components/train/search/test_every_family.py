@@ -1,4 +1,4 @@
-"""Each family of backbones goes through all that the loop and the export can do."""
+"""Each backbone goes through all that the loop and the export can do."""
 
 import base64
 
@@ -28,14 +28,18 @@ from tests.support.training import (
     write_split,
 )
 
+FURTHER = [
+    Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
+    Architecture(name="dinov2_base", image_size=28, view="whole"),
+    Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
+]
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.parametrize(
         "shown",
         [
-            Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
             Architecture(name="convnext_tiny", image_size=32, view="whole"),
-            Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
+            *(pytest.param(it, marks=pytest.mark.exhaustive) for it in FURTHER),
         ],
         ids=lambda shown: shown.name,
     ),
