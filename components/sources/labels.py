@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
@@ -22,6 +23,12 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0+")
 
 def _whole(name: str) -> str:
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name
+
+
+def _bare(name: str) -> str:
+    """Without what a hand or a program may add to a name: separators, a full stop, markup, wide letters."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"<[^>]*>|&nbsp;|\x1b\[[0-9;]*m|[\0 _.*-](?![0-9])|[ _-]|^0+(?=[0-9])", "", folded)
 
 
 def _clashes(names: Iterable[str], fold: Callable[[str], str]) -> list[list[str]]:
@@ -116,7 +123,7 @@ def _check_classes(names: list[str], reading: Reading) -> None:
             f"The classes are combinations of a few words, as in {max(names, key=len)!r}. "
             "If those are several labels, keep one for each image."
         )
-    if alike := _clashes(names, lambda name: re.sub(r"[ _-]|^0+(?=[0-9])", "", name.casefold())):
+    if alike := _clashes(names, _bare):
         reading.warnings.append(
             f"These classes may be the same: {_in_pairs(alike)}. data.rename merges them."
         )

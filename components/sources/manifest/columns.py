@@ -44,9 +44,9 @@ class Column:
 
 
 def roles_in(header: list[str], chosen: Chosen) -> set[str]:
-    names = set(map(plain, header))
+    names = set(map(plain, header)) - {""}
     roles = {
-        role for role, known in _HEADERS.items() if names & {*known.split(), plain(chosen.get(role) or "_")}
+        role for role, known in _HEADERS.items() if names & {*known.split(), plain(chosen.get(role) or "")}
     }
     return roles | ({"path"} if names.intersection(_IDS) else set())
 

@@ -47,7 +47,7 @@ def chosen_labels(item: Mapping[str, Any]) -> dict[str, list[str]]:
     for result in (result for annotation in annotations for result in annotation.get("result") or []):
         value = result.get("value", {})
         if names := [*value.get("choices", []), *map("/".join, value.get("taxonomy", []))]:
-            chosen.setdefault(result.get("from_name", CHOICE), set()).update(names)
+            chosen.setdefault(str(result.get("from_name") or CHOICE), set()).update(names)
     return {control: sorted(names) for control, names in chosen.items()}
 
 

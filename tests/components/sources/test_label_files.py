@@ -169,3 +169,8 @@ def test_a_class_that_comes_back_is_not_renamed_again(project, outside, tmp_path
     project.data["rename"] = {"cat": "dog", "dog": "cat"}
     (tmp_path / "labels/1.csv").write_text(f"path,label\n{outside[0]},cat")
     assert project.run().files[outside[0]]["label"] == "cat"
+
+
+def test_a_title_with_empty_cells_is_no_header(project, outside, tmp_path):
+    (tmp_path / "labels/1.csv").write_text(f"Details,,Values\npath,label,score,note\n{outside[0]},dog,1,a")
+    assert project.run().files[outside[0]]["label"] == "dog"

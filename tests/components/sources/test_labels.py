@@ -86,3 +86,12 @@ def test_groups_that_differ_in_case_share_a_split(project):
 def test_tags_with_spaces_between_them_are_pointed_out(project):
     with_labels(project, ["clear wood", "haze wood", "clear wood lake", "haze wood lake", "haze lake"])
     assert "combinations of a few words" in project.survey().warnings[0]
+
+
+@pytest.mark.parametrize(
+    "typed", ["bolt.", "ｂｏｌｔ", "**bolt**", "<b>bolt</b>&nbsp;", "\x1b[32mbolt\x1b[0m"]
+)
+def test_a_stray_mark_in_a_label_is_pointed_out(project, typed):
+    with_labels(project, ["bolt", typed, "1.5", "15"])
+    [warning] = project.survey().warnings
+    assert "may be the same" in warning and "'bolt'" in warning and "1.5" not in warning
