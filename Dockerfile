@@ -49,7 +49,8 @@ RUN uv pip install --requirement /src/requirements.txt --constraint /src/lock.tx
 
 
 FROM cpu-packages AS gpu-packages
-RUN uv pip install "tensorflow[and-cuda]" --constraint /src/lock.txt
+COPY docker/gpu.txt /src/
+RUN uv pip install "tensorflow[and-cuda]" --constraint /src/lock.txt --constraint /src/gpu.txt
 
 
 FROM builder AS tpu-packages
@@ -83,6 +84,7 @@ ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 COPY --from=gpu-packages /opt/venv /opt/venv
 COPY --from=everlens /everlens /opt/venv
+RUN python -m components.train.cuda
 
 
 FROM python AS tpu

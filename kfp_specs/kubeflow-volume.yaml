@@ -885,8 +885,8 @@ deploymentSpec:
           "title: tfx.HyperParameters\ntype: object\n"}}, "transform_graph": {"artifactType": {"instanceSchema":
           "title: tfx.TransformGraph\ntype: object\n"}}}}'
         - --task
-        - '{"node": "Trainer", "engine": "kubeflow", "tries": 3, "beam_args": ["--runner=FnApiRunner", "--sdk_container_image=registry.example/everlens:gpu"],
-          "webhook_secret": "everlens-webhook"}'
+        - '{"node": "Trainer", "engine": "kubeflow", "tries": 3, "needs_gpu": true, "beam_args": ["--runner=FnApiRunner",
+          "--sdk_container_image=registry.example/everlens:gpu"], "webhook_secret": "everlens-webhook"}'
         command:
         - python
         - -m
@@ -1056,6 +1056,8 @@ root:
                     "retries": 2,
                     "cpus": {},
                     "memory_gb": {},
+                    "node_selector": {},
+                    "tolerations": {},
                     "gpus": 1,
                     "training": null
                    },

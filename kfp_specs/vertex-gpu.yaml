@@ -1034,6 +1034,8 @@ root:
                     "retries": 2,
                     "cpus": {},
                     "memory_gb": {},
+                    "node_selector": {},
+                    "tolerations": {},
                     "gpus": 0,
                     "training": {
                      "machine_type": "g2-standard-8",

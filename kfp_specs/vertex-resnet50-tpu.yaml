@@ -1032,6 +1032,8 @@ root:
                      "ExampleGen": 64.0,
                      "Evaluator": 32.0
                     },
+                    "node_selector": {},
+                    "tolerations": {},
                     "gpus": 0,
                     "training": {
                      "machine_type": "cloud-tpu",

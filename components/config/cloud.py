@@ -47,6 +47,16 @@ KubernetesName = Annotated[str, _shaped(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "ever
 SecretName = Annotated[str, _shaped(r"[\w.-]+", "everlens-webhook")]
 MachineType = Annotated[str, _shaped(r"[a-z0-9]+(-[a-z0-9]+)+", "n1-standard-8")]
 MountPath = Annotated[str, _shaped(r"(/\w[\w.-]*)+/?", "/data")]
+LabelKey = Annotated[str, _shaped(r"([a-z0-9.-]+/)?[A-Za-z0-9][\w.-]*", "nvidia.com/gpu")]
+LabelValue = Annotated[str, _shaped(r"([A-Za-z0-9][\w.-]*)?", "nvidia-l4")]
+
+
+class Toleration(Section):
+    """Lets a pod onto nodes with this taint. What is left out may be anything."""
+
+    key: LabelKey
+    value: LabelValue | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
 
 
 class TrainingSettings(Section):
@@ -108,6 +118,8 @@ class CloudSettings(Section):
     retries: int = Field(2, ge=0, le=10)
     cpus: dict[Task, PositiveFloat] = {}
     memory_gb: dict[Task, PositiveFloat] = {}
+    node_selector: dict[Task, dict[LabelKey, LabelValue]] = {}
+    tolerations: dict[Task, list[Toleration]] = {}
     # For the Trainer's own pod on Kubeflow.
     gpus: NonNegativeInt = 0
 

@@ -39,6 +39,10 @@ class Machine:
     is_tpu: bool = False
     is_pod: bool = False
 
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.count) and not self.is_tpu
+
 
 def _any_of(choices: Iterable[object]) -> str:
     return " or ".join(map(str, choices))

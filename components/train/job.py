@@ -19,13 +19,14 @@ from components.config.train import MANAGED
 from components.errors import EverlensError
 from components.io import processes, progress, storage
 from components.io.arrays import save_arrays
-from components.train import data_service, job_spec
+from components.train import cuda, data_service, job_spec
 from components.train.environment import use_onednn
 from components.train.fit.recipe import choose_recipe
 from components.train.held_out import REFERENCE_IMAGES, HeldOut
 from components.train.job_spec import TrainingJob, beside
 
 use_onednn()
+cuda.preload()
 
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402

@@ -21,6 +21,7 @@ from components.gcp.clients import state_of
 from components.gcp.machines import Machine
 from components.io import api_calls, progress, storage
 from components.settings import Settings
+from components.train.cuda import NEEDS_GPU_VARIABLE
 from components.train.job_spec import ERROR_FILE, beside
 
 _REPLICA = ["python3", "-m", "components.train.vertex_replica"]
@@ -53,6 +54,8 @@ def custom_job(settings: Settings, job_location: str, attempt: str) -> dict[str,
     variables = {"EVERLENS_TRAIN_ATTEMPT": attempt}
     if machine.is_tpu:
         variables["EVERLENS_TPU"] = "auto" if machine.is_pod else "local"
+    if machine.has_gpus:
+        variables[NEEDS_GPU_VARIABLE] = "1"
     if machine.topology:
         variables |= _V5E_VARIABLES
     # Vertex AI expands $(NAME) in arguments.
@@ -68,7 +71,8 @@ def custom_job(settings: Settings, job_location: str, attempt: str) -> dict[str,
         return {
             "machine_spec": _machine_spec(machine),
             "replica_count": replicas,
-            "disk_spec": {"boot_disk_type": "pd-ssd", "boot_disk_size_gb": training.disk_gb},
+            # Vertex AI picks a type of disk that the machine takes.
+            "disk_spec": {"boot_disk_size_gb": training.disk_gb},
             "container_spec": container,
         }
 

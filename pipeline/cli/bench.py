@@ -15,7 +15,7 @@ from components.io.root import Root
 from components.plan.architecture import choose_architecture
 from components.plan.planning import make_plan, new_run_id
 from components.settings import Settings
-from components.train import data_service
+from components.train import cuda, data_service
 from components.train.environment import use_onednn
 from components.train.job_spec import Start, TrainingJob
 from pipeline import install
@@ -45,6 +45,7 @@ def step(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
     if shown.name == networks.MNIST and settings.train.batch_size == "auto":
         settings = invocation.settings(f"train.batch_size={_REFERENCE_BATCH}", needs_source=False)
     use_onednn()
+    cuda.preload()
     with silenced():
         from components.train.bench import bench_step
 
@@ -69,6 +70,7 @@ def input_command(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
         dataset = ingestion.write_records(ingestion.ingest(plan, run_with_bar), run_with_bar)
         train = dataset.splits[records.TRAIN]
         use_onednn()
+        cuda.preload()
         stack.enter_context(silenced())
         from components.train.bench import bench_input
 

@@ -15,6 +15,7 @@ import typer
 from components.errors import InvalidError
 from components.io import storage
 from components.io.root import Root
+from components.train import cuda
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import invocation_to_read
@@ -34,7 +35,7 @@ _PACKAGES = (
     "kfp",
 )
 _DEVICES = (
-    "import json, tensorflow as tf; "
+    "from components.train import cuda; cuda.preload(); import json, tensorflow as tf; "
     "print(json.dumps([d.name.removeprefix('/physical_device:') for d in tf.config.list_physical_devices()]))"
 )
 
@@ -111,6 +112,7 @@ def doctor(
     if versions["tensorflow"] and not unsupported:
         devices, problem = _devices()
         problems += [problem] if problem else []
+        problems += cuda.load_libraries() if cuda.has_wheels() else []
     root, in_root, repaired = _root_problems(invocation, repair=repair)
     problems += in_root
     advice = []

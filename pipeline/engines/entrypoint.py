@@ -23,6 +23,7 @@ from components.config.section import absolute
 from components.io import storage
 from components.io.root import Root
 from components.plan.planning import new_run_id
+from components.train.cuda import NEEDS_GPU_VARIABLE
 from components.train.environment import share_gpus
 from pipeline.engines.cluster import preflight
 from pipeline.engines.cluster.task import (
@@ -133,6 +134,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     class_path, given, declared, task = _parse(arguments)
     properties = translation.parse_execution_properties(given.inputs.parameter_values, {}, declared)
     load_webhook_secret(task)
+    if task.needs_gpu:
+        os.environ[NEEDS_GPU_VARIABLE] = "1"
     with TaskAttempt(task, *_find_run(given, properties)) as attempt:
         outputs = _outputs(given, task, attempt.folder)
         # Under the root, where Beam's workers on other machines can see it.

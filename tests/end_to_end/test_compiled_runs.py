@@ -78,7 +78,7 @@ def test_a_model_is_served_then_replaced_then_left_alone(tmp_path, cli, kubeflow
         on_kubeflow = COMMON | {"train": TRAIN}
         on_vertex = COMMON | {
             "train": TRAIN | {"tf_data_service": "managed", "service_workers": 1},
-            "cloud": COMMON["cloud"] | {"training.machine_type": "g2-standard-8", "training.nodes": 2},
+            "cloud": COMMON["cloud"] | {"training.machine_type": "n1-standard-8", "training.nodes": 2},
         }
 
         write_class_folders(story.source, per_class=80)

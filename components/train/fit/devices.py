@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from components.config.train import Precision
+from components.errors import EverlensError
+from components.train import cuda
 from components.train.environment import cpu_precision
 from components.train.fit.recipe import Hardware
 
@@ -34,6 +36,8 @@ def _gpu_precision(gpu: tf.config.PhysicalDevice) -> Precision:
 class Devices:
     def __init__(self) -> None:
         hosts, gpus = _cluster_size(), tf.config.list_physical_devices("GPU")
+        if os.environ.get(cuda.NEEDS_GPU_VARIABLE) and not gpus:
+            raise EverlensError(f"Training asked for a GPU, and TensorFlow finds none. {cuda.why_no_gpu()}")
         self.is_chief = True
         if tpu := os.environ.get(TPU_VARIABLE):
             resolver = tf.distribute.cluster_resolver.TPUClusterResolver("local" if tpu == "local" else None)

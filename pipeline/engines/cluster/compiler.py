@@ -101,6 +101,7 @@ def _arguments(
     # TFX gives three flags with their values, then Beam's flags.
     flags, beam_args = dict(zip(tfx_arguments[:6:2], tfx_arguments[1:6:2], strict=True)), tfx_arguments[6:]
     task = Task(node=node, engine=engine, tries=1 + cloud.retries, beam_args=beam_args)
+    task.needs_gpu = node == "Trainer" and cloud.gpus > 0
     task.webhook_secret = cloud.webhook_secret
     if engine == "vertex" and cloud.webhook_secret:
         task.webhook_secret = f"projects/{cloud.project}/secrets/{cloud.webhook_secret}/versions/latest"
@@ -111,7 +112,7 @@ def _arguments(
     return [word for flag in flags.items() for word in flag]
 
 
-def _platform(cloud: CloudSettings, executors: list[str]) -> dict[str, Any]:
+def _pod(cloud: CloudSettings, node: Any) -> dict[str, Any]:
     """Names go under their old key and their new one, as kfp-kubernetes writes them."""
     pod: dict[str, Any] = {}
     if cloud.volume:
@@ -127,8 +128,19 @@ def _platform(cloud: CloudSettings, executors: list[str]) -> dict[str, Any]:
                 "optional": True,
             }
         ]
-    deployment = {"deploymentSpec": {"executors": dict.fromkeys(executors, pod)}}
-    return {"platforms": {"kubernetes": deployment}} if pod else {}
+    if labels := cloud.node_selector.get(node):
+        pod["nodeSelector"] = {"labels": labels}
+    if tolerations := cloud.tolerations.get(node):
+        pod["tolerations"] = [
+            {**it.model_dump(exclude_none=True), "operator": "Exists" if it.value is None else "Equal"}
+            for it in tolerations
+        ]
+    return pod
+
+
+def _platform(cloud: CloudSettings, components: dict[str, Any]) -> dict[str, Any]:
+    pods = {it.executor_label: pod for node, it in sorted(components.items()) if (pod := _pod(cloud, node))}
+    return {"platforms": {"kubernetes": {"deploymentSpec": {"executors": pods}}}} if pods else {}
 
 
 def _with_training_endpoint(settings: Settings) -> Settings:
@@ -177,5 +189,5 @@ def compile_spec(settings: Settings, engine: ClusterEngine) -> Spec:
 
     if engine == "vertex":
         spec.default_pipeline_root = Root(settings.root).tfx("vertex")
-    platform = _platform(cloud, sorted(deployment.executors)) if engine == "kubeflow" else {}
+    platform = _platform(cloud, components) if engine == "kubeflow" else {}
     return Spec(json_format.MessageToDict(spec), platform)

@@ -68,6 +68,11 @@ def check(settings: Settings, engine: ClusterEngine) -> None:
             "cloud.image: not set. Build the Dockerfile, push the image to a registry, and name it."
         )
     _check_locations(settings, engine)
+    if cloud.training and cloud.training.machine.has_gpus and cloud.training.image is None:
+        raise InvalidError(
+            "cloud.training.image: not set, and a GPU needs the Dockerfile's gpu image. "
+            "Name it there, even if cloud.image is the same."
+        )
     check_root(settings.root)
     service = settings.train.tf_data_service
     if service not in (None, MANAGED) and _ON_EVERY_MACHINE.fullmatch(str(service)):
@@ -79,5 +84,7 @@ def check(settings: Settings, engine: ClusterEngine) -> None:
         raise InvalidError(
             "cloud.gpus is for Kubeflow. On Vertex AI, describe the machine under cloud.training."
         )
+    if engine == "vertex" and (cloud.node_selector or cloud.tolerations):
+        raise InvalidError("cloud.node_selector and cloud.tolerations are for Kubeflow. Remove them.")
     if engine == "vertex" and cloud.webhook_secret and cloud.project is None:
         raise InvalidError("cloud.project: not set, and cloud.webhook_secret is looked up in it.")

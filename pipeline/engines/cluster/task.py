@@ -42,6 +42,7 @@ class Task(pydantic.BaseModel):
     node: str
     engine: ClusterEngine
     tries: int = 1
+    needs_gpu: bool = False
     beam_args: list[str] = []
     webhook_secret: str | None = None
     secrets_endpoint: str | None = None

@@ -22,6 +22,14 @@ def test_two_mirrored_devices_stay_equal_and_score_all_103_images(tmp_path):
     assert (summary.steps, summary.epochs[-1].validation_accuracy) == (24, 1.0)
 
 
+def test_a_job_that_asked_for_a_gpu_does_not_train_without_one(tmp_path):
+    assert (
+        start_job(make_job(tmp_path), tmp_path, EVERLENS_NEEDS_GPU="1", CUDA_VISIBLE_DEVICES="").wait() == 1
+    )
+    assert "asked for a GPU" in (tmp_path / job_spec.ERROR_FILE).read_text()
+    assert not (tmp_path / job_spec.WEIGHTS_FILE).exists()
+
+
 @pytest.mark.slow
 def test_the_same_command_resumes_after_sigterm_and_after_kill(tmp_path):
     job = make_job(tmp_path, epochs=100, patience=0, checkpoint_seconds=0.1, steps_per_execution=1)

@@ -62,6 +62,11 @@ def variables(pool):
 def test_each_kind_of_hardware_gets_its_pools(vertex, training, service, pools):
     spec = train(vertex, training, service)
     assert list(map(shape, spec.worker_pool_specs)) == pools
+    chief = spec.worker_pool_specs[0]
+    assert ("EVERLENS_NEEDS_GPU" in variables(chief)) == (
+        "NVIDIA" in chief.machine_spec.accelerator_type.name
+    )
+    assert not chief.disk_spec.boot_disk_type
     assert spec.scheduling.timeout.total_seconds() == 24 * 3600
     assert spec.scheduling.restart_job_on_worker_restart and spec.scheduling.strategy.name == "STANDARD"
 

@@ -111,6 +111,25 @@ def test_the_volume_the_secret_and_the_gpus_reach_the_pods(monkeypatch):
         "Trainer": ("nvidia.com/gpu", 2)
     }
     assert "sesame" not in f"{spec}{platform}"
+    assert [name for name, it in containers(spec).items() if "needs_gpu" in it.args[-1]] == ["Trainer"]
+
+
+def test_a_task_gets_its_own_nodes():
+    placing = {
+        "node_selector": "{Trainer: {cloud.google.com/gke-accelerator: nvidia-l4}}",
+        "tolerations": "{Trainer: [{key: nvidia.com/gpu}], "
+        "Plan: [{key: spot, value: 'true', effect: NoSchedule}]}",
+    }
+    _, platform = compiled("kubeflow", cloud=placing)
+    assert platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"] == {
+        "Plan_executor": {
+            "tolerations": [{"key": "spot", "operator": "Equal", "value": "true", "effect": "NoSchedule"}]
+        },
+        "Trainer_executor": {
+            "nodeSelector": {"labels": {"cloud.google.com/gke-accelerator": "nvidia-l4"}},
+            "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        },
+    }
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -162,6 +181,9 @@ def test_users_text_holds_nothing_that_a_cluster_expands(engine):
         ("vertex", {"root": "gs://My Bucket/root"}, "names no valid bucket"),
         ("vertex", {"data": {"source": "tfds://mnist"}}, "Prepare"),
         ("vertex", {"cloud": {"gpus": 1}}, "cloud.training"),
+        ("vertex", {"cloud": {"training.machine_type": "g2-standard-8"}}, "cloud.training.image: not set"),
+        ("vertex", {"cloud": {"tolerations": "{Plan: [{key: spot}]}"}}, "are for Kubeflow"),
+        ("kubeflow", {"cloud": {"node_selector": "{Plan: {pool: '{{a}}'}}"}}, "cloud.node_selector"),
         ("vertex", {"cloud": {"network": "default"}}, "PROJECT_NUMBER"),
     ],
 )
