@@ -29,7 +29,7 @@ test-slow: $(READY) ## Run the other tests: more pipeline runs, and many process
 	$(PYTEST) -m "slow and not exhaustive"
 
 test-exhaustive: $(READY) ## Repeat the heaviest tests for every network, and on whole real data sets
-	$(PYTEST) -m exhaustive
+	TF_ENABLE_ONEDNN_OPTS=1 $(PYTEST) -m exhaustive
 
 lint: $(READY) ## Check style, formatting, types and the import rules
 	$(BIN)/ruff check .

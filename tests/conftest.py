@@ -5,12 +5,9 @@ import sys
 
 import pytest
 
-from components.train.environment import use_onednn
-
 # Read once, at import, by Google's clients and by TensorFlow. Without it they probe for a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-use_onednn()
 # A shell's background job ignores Ctrl-C, and the processes that tests send it to would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -20,7 +20,9 @@ _ENOUGH_HELD_OUT = 5000
 # Of the heads that are fitted at once: images times classes times heads.
 MOST_LOGITS = 75_000_000
 _MOST_IMAGES, _MOST_PATCH_VALUES = 150_000, 400_000_000
-_OFFSET_PENALTY, _OFFSET_STEPS = 0.02, 50
+_OFFSET_PENALTY, _OFFSET_STEPS, _SETTLED = 0.02, 50, 1e-4
+# Offsets and temperature are fitted in turns. A few heavily weighted images must not set them alone.
+_ROUNDS, _BALANCED_ROUNDS = 5, 2
 # How far a lead must be beyond luck, in standard errors, to be called clear.
 _CLEAR_LEAD = 1.645
 # To lower the loss by less than this share is worth no cost.
@@ -93,16 +95,20 @@ def most_images(shown: Architecture, classes: int) -> int:
     return int(_MOST_PATCH_VALUES / BACKBONES[shown.name].activation_values(shown.image_size, stages=4))
 
 
-def _class_offsets(logits: np.ndarray, examples: Examples) -> np.ndarray:
-    """A head learns a rare class's few examples by heart, and then names it too seldom without these."""
+def _class_offsets(logits: np.ndarray, examples: Examples, weights: np.ndarray) -> np.ndarray:
+    """With these, each class is named as often as its weight says. Otherwise a rare one is named too seldom.
+
+    A head learns its few examples by heart, and a temperature would sharpen the head's prior as well.
+    """
     held_out, labels = np.unique(examples.labels, return_inverse=True)
-    weights, offsets = examples.weights(balanced=True), np.zeros(len(held_out), np.float32)
+    offsets = np.zeros(len(held_out), np.float32)
     wanted, theirs = np.bincount(labels, weights), logits[:, held_out]
     for _ in range(_OFFSET_STEPS):
         given = weights @ np.exp(log_softmax(theirs + offsets))
-        offsets -= (given - wanted + _OFFSET_PENALTY * offsets) / (
-            np.maximum(given, wanted) + _OFFSET_PENALTY
-        )
+        step = (given - wanted + _OFFSET_PENALTY * offsets) / (np.maximum(given, wanted) + _OFFSET_PENALTY)
+        offsets -= step
+        if np.abs(step).max() < _SETTLED:
+            break
     # A class that could not be held out is rarer still.
     every = np.full(logits.shape[1], offsets.max())
     every[held_out] = offsets
@@ -111,9 +117,8 @@ def _class_offsets(logits: np.ndarray, examples: Examples) -> np.ndarray:
 
 def _calibrated(logits: np.ndarray, examples: Examples, balanced: bool, penalty: float) -> CrossValidation:
     weights, offsets, scale = examples.weights(balanced), np.zeros(logits.shape[1], np.float32), 1.0
-    for _ in range(2):
-        if balanced:
-            offsets += _class_offsets(logits * scale + offsets, examples)
+    for _ in range(_BALANCED_ROUNDS if balanced else _ROUNDS):
+        offsets += _class_offsets(logits * scale + offsets, examples, weights)
         temperature = fit_temperature(logits * scale + offsets, examples.labels, weights)
         scale, offsets = scale / temperature, offsets / temperature
     return CrossValidation(Scored(examples, logits * scale + offsets, balanced), penalty, scale, offsets)

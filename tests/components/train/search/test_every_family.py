@@ -30,7 +30,7 @@ from tests.support.training import (
 
 FURTHER = [
     Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
-    Architecture(name="dinov2_base", image_size=28, view="whole"),
+    Architecture(name="dinov2_base", image_size=28, view="whole", pooling="peak"),
     Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
 ]
 pytestmark = [
