@@ -115,10 +115,18 @@ def _class_offsets(logits: np.ndarray, examples: Examples, weights: np.ndarray) 
     return every
 
 
+def _by_class_size(offsets: np.ndarray, examples: Examples) -> np.ndarray:
+    """The part of the offsets that goes with the classes' sizes. The rest is mostly luck."""
+    sizes = np.log(np.bincount(examples.labels, minlength=len(offsets)).clip(1))
+    sizes -= sizes.mean()
+    return (sizes * (sizes @ offsets) / (sizes @ sizes + 1e-6)).astype(np.float32)
+
+
 def _calibrated(logits: np.ndarray, examples: Examples, balanced: bool, penalty: float) -> CrossValidation:
     weights, offsets, scale = examples.weights(balanced), np.zeros(logits.shape[1], np.float32), 1.0
     for _ in range(_BALANCED_ROUNDS if balanced else _ROUNDS):
-        offsets += _class_offsets(logits * scale + offsets, examples, weights)
+        more = _class_offsets(logits * scale + offsets, examples, weights)
+        offsets += more if balanced else _by_class_size(more, examples)
         temperature = fit_temperature(logits * scale + offsets, examples.labels, weights)
         scale, offsets = scale / temperature, offsets / temperature
     return CrossValidation(Scored(examples, logits * scale + offsets, balanced), penalty, scale, offsets)

@@ -132,3 +132,11 @@ def test_large_data_is_scored_on_fewer_folds_and_fitted_in_turns_to_the_same_eff
     part = cross_validate(features, examples, 20, False, 0).scored
     assert len(part.examples) == 200
     assert part.loss == pytest.approx(whole.among(part.examples.ids).loss, rel=0.03)
+
+
+def test_a_class_just_too_large_to_count_as_rare_keeps_its_recall():
+    labels = np.repeat([0, 1, 2], [90, 90, 31])
+    scored = cross_validate(clouds(labels, 400, 3.5), examples_of(labels), 3, False, 0).scored
+    shares = np.exp(log_softmax(scored.logits)).mean(axis=0)
+    np.testing.assert_allclose(shares, np.bincount(labels) / len(labels), atol=0.02)
+    assert scored.is_right[labels == 2].mean() > 0.85
