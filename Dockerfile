@@ -1,4 +1,4 @@
-# docker build -t everlens .                                 pipeline tasks, Dataflow and tf.data workers
+# docker build -t everlens .                                 pipeline tasks; Dask, Dataflow and tf.data workers
 # docker build -t everlens:gpu --target gpu .                the same, with CUDA's libraries
 # docker build -t everlens:tpu --target tpu .                the training job alone, for one TPU host
 # docker build -t everlens:tpu-pod --target tpu-pod .        the same, for a TPU pod
@@ -39,7 +39,8 @@ FROM builder AS requirements
 COPY pyproject.toml /src/
 RUN python3 -c "import tomllib; \
 project = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], *project['optional-dependencies']['tfds'], sep='\n')" > /requirements.txt
+extras = project['optional-dependencies']; \
+print(*project['dependencies'], *extras['dask'], *extras['tfds'], sep='\n')" > /requirements.txt
 
 
 FROM builder AS cpu-packages

@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+SERVERS := .servers/bin/minio
 PEERS := .venv-peers/.installed
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 DRILL := unshare --map-root-user --mount $(BIN)/python -m benchmarks.drill
 
 .DEFAULT_GOAL := help
-.PHONY: help venv demo test test-slow test-exhaustive lint lock specs image-test install-test bench drill
+.PHONY: help venv servers demo test test-slow test-exhaustive test-floors lint lock specs image-test install-test bench drill
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -17,6 +18,12 @@ $(READY): pyproject.toml $(wildcard locks/*.txt) scripts/make-venv.sh
 	@touch $@
 
 venv: $(READY) ## Create .venv from the lock file; the other targets do so when they need it
+
+$(SERVERS):
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.servers" --override-channels --channel conda-forge \
+	  minio-server kubernetes-server kubernetes-client etcd
+
+servers: $(SERVERS) ## Install MinIO and Kubernetes's API server with micromamba; their tests skip without them
 
 demo: $(READY) ## Train and serve a model on 5,000 real digits
 	@$(BIN)/everlens demo
@@ -28,8 +35,11 @@ test: $(READY) ## Run the tests, with the core pipeline runs
 test-slow: $(READY) ## Run the other tests: more pipeline runs, and many processes
 	$(PYTEST) -m "slow and not exhaustive"
 
-test-exhaustive: $(READY) ## Repeat the heaviest tests for every network, and on whole real data sets
+test-exhaustive: $(READY) ## Repeat the heaviest tests for every network, on whole real data sets, and on MinIO
 	TF_ENABLE_ONEDNN_OPTS=1 $(PYTEST) -m exhaustive
+
+test-floors: $(READY) $(SERVERS) ## Test the cloud clients at the oldest versions that pyproject.toml allows
+	sh scripts/test-floors.sh
 
 lint: $(READY) ## Check style, formatting, types and the import rules
 	$(BIN)/ruff check .
@@ -58,7 +68,7 @@ $(PEERS): benchmarks/speed/peers.txt
 	$(@D)/bin/python -m pip install --quiet -r $<
 	@touch $@
 
-bench: $(READY) $(PEERS) ## Time Everlens beside its peers; OPTIONS=--help lists the choices
+bench: $(READY) $(PEERS) $(SERVERS) ## Time Everlens beside its peers; OPTIONS=--help lists the choices
 	$(BIN)/python -m benchmarks.speed $(OPTIONS)
 
 drill: $(READY) ## Play a year of weekly runs, then a small user's quarter

@@ -20,10 +20,10 @@ from components.artifacts import records
 from components.artifacts.dataset import USED
 from components.images.file_kinds import has_image_name
 from components.ingest import ingestion
-from components.ingest.tasks import Task
 from components.io import tables
 from components.plan.planning import make_plan
 from components.settings import Settings
+from components.tasks import Task
 
 _PHOTOS, _LONG_SIDE = 600, 160
 # By path: the split and the cluster.

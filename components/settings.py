@@ -9,7 +9,8 @@ from components.config.data import DataSettings
 from components.config.decide import DecideSettings
 from components.config.gate import GateSettings
 from components.config.section import Location, Section
-from components.config.train import ModelSettings, TrainSettings
+from components.config.train import MANAGED, ModelSettings, TrainSettings
+from components.io import storage
 from components.io.root import Root
 
 DEFAULT_ROOT = "./everlens-out"
@@ -48,6 +49,28 @@ class Settings(Section):
     def beam_runner(self) -> str:
         """In lower case, as Beam takes any spelling. The last flag wins."""
         return ["", *re.findall(r"--runner[= ](\S+)", " ".join(self.beam_args))][-1].lower()
+
+    @property
+    def uses_dask(self) -> bool:
+        return "dask" in self.beam_runner
+
+    @property
+    def has_remote_workers(self) -> bool:
+        """Whether Beam's workers may be on other machines."""
+        return any(name in self.beam_runner for name in ("dask", "dataflow", "flink", "spark"))
+
+    @pydantic.model_validator(mode="after")
+    def _root_in_reach(self) -> "Settings":
+        if storage.tensorflow_can_open(self.root):
+            return self
+        if self.train.tf_data_service not in (None, MANAGED):
+            raise ValueError(
+                "train.tf_data_service: the service's workers cannot read an s3:// root. "
+                "Use `managed`, or a root on a shared volume"
+            )
+        if self.cloud.training:
+            raise ValueError("root: the Vertex AI training job cannot reach S3. Use a gs:// address")
+        return self
 
     @pydantic.model_validator(mode="after")
     def _service_in_reach(self) -> "Settings":

@@ -1053,6 +1053,7 @@ root:
                     "volume": "everlens-data",
                     "mount_path": "/data",
                     "webhook_secret": "everlens-webhook",
+                    "s3_secret": null,
                     "retries": 2,
                     "cpus": {},
                     "memory_gb": {},

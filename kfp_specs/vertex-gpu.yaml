@@ -1031,6 +1031,7 @@ root:
                     "volume": null,
                     "mount_path": "/data",
                     "webhook_secret": "everlens-webhook",
+                    "s3_secret": null,
                     "retries": 2,
                     "cpus": {},
                     "memory_gb": {},

@@ -1022,6 +1022,7 @@ root:
                     "volume": null,
                     "mount_path": "/data",
                     "webhook_secret": null,
+                    "s3_secret": null,
                     "retries": 2,
                     "cpus": {
                      "ExampleGen": 32.0,

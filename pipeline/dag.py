@@ -12,24 +12,15 @@ from components.artifacts import records
 from components.artifacts.plan import DECISION
 from components.evaluate.component import Evaluator
 from components.ingest.component import ExampleGen
+from components.io import storage
 from components.plan.component import Plan
 from components.push.component import Pusher
 from components.settings import Settings
+from components.tasks import IN_PROCESS, beam_arguments
 from components.train.component import Trainer
 from components.transform.component import Transform
 from components.validate.component import DataCheck
 from components.validate.executor import ACCEPTED, VERDICT
-
-
-def beam_arguments(settings: Settings) -> list[str]:
-    """The user's flags come last, so they win."""
-    return [
-        # Beam's default runner would download a binary.
-        "--runner=FnApiRunner",
-        # Without an image name, each component builds a source distribution of TFX first.
-        f"--sdk_container_image={settings.cloud.image or 'unused'}",
-        *settings.beam_args,
-    ]
 
 
 def build_pipeline(
@@ -63,6 +54,11 @@ def build_pipeline(
                 plan=plan, examples=examples, model=model, model_run=trainer.outputs["model_run"]
             )
             pusher = Pusher(plan=plan, model=model, blessing=evaluator.outputs["blessing"])
+
+    # On Dask, Beam cannot read TFRecords. With S3, these two work on copies on their own disk.
+    if settings.uses_dask or not storage.tensorflow_can_open(settings.root):
+        for stock in (statistics_gen, transform):
+            stock.with_beam_pipeline_args([IN_PROCESS])
 
     ingest = [example_gen, statistics_gen, schema_gen, data_check]
     return Pipeline(

@@ -1,5 +1,4 @@
-import shutil
-import subprocess
+import re
 
 import kubernetes.client
 import pytest
@@ -8,6 +7,7 @@ import yaml
 
 from pipeline.cli import build_app
 from tests.support import REPOSITORY
+from tests.support.kube_apiserver import kube_apiserver
 from tests.support.loopback import parse_strictly
 
 FOLDER = REPOSITORY / "kfp_specs" / "tf-data-service"
@@ -82,6 +82,24 @@ def test_workers_scale_and_advertise_their_pods_address(objects):
     assert objects["HorizontalPodAutoscaler"].spec.scale_target_ref.name == workers.metadata.name
 
 
-@pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is missing")
-def test_kustomize_sets_the_image():
-    assert subprocess.check_output(["kubectl", "kustomize", FOLDER], text=True).count("everlens:cpu") == 2
+@pytest.fixture(scope="module")
+def apply(installed_servers, tmp_path_factory):
+    with kube_apiserver(tmp_path_factory.mktemp("kubernetes")) as kubectl:
+        # A cluster's controllers would have made the account.
+        for words in ("create namespace kubeflow", "-n kubeflow create serviceaccount default"):
+            kubectl(*words.split()).check_returncode()
+        strictly = ["--namespace=kubeflow", "--dry-run=server", "--validate=strict", "--output=yaml"]
+        yield lambda *source, text=None: kubectl("apply", *strictly, *source, text=text)
+
+
+@pytest.mark.parametrize("name", sorted(it.parent.name for it in FOLDER.parent.glob("*/kustomization.yaml")))
+def test_a_real_api_server_takes_the_manifests_with_their_image_set(apply, name):
+    answer = apply("-k", FOLDER.with_name(name))
+    assert (answer.returncode, answer.stderr) == (0, "")
+    assert set(re.findall(r" image: (\S+)", answer.stdout)) == {"registry.example/everlens:cpu"}
+
+
+def test_a_real_api_server_takes_the_manuals_manifests_but_no_misspelt_field(apply):
+    [text] = re.findall(r"<<'END'\n(apiVersion.*?)END", (REPOSITORY / "docs/kubeflow.md").read_text(), re.S)
+    assert apply("-f", "-", text=text).stderr == ""
+    assert "unknown field" in apply("-f", "-", text=text.replace("fsGroup", "fsgroup")).stderr

@@ -36,7 +36,10 @@ def _start_and_await(folder: pathlib.Path, stage: str) -> tuple["subprocess.Pope
 def killed_in(stage: str, folder: pathlib.Path) -> Result:
     process, artifacts = _start_and_await(folder, stage)
     time.sleep(_SECONDS_INTO.get(stage, 0))
-    signs = {"Trainer": ["work/*/checkpoints/*"], "Pusher": ["serving/.incoming-*", "runs/RUN/candidate"]}
+    signs = {
+        "Trainer": ["work/*/checkpoints/*/step-*"],
+        "Pusher": ["serving/.incoming-*", "runs/RUN/candidate"],
+    }
     while (patterns := signs.get(stage)) and process.poll() is None:
         if any(any((folder / ROOT).glob(sign.replace("RUN", artifacts.name))) for sign in patterns):
             break

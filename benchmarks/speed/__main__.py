@@ -8,7 +8,7 @@ import shutil
 import tempfile
 
 from benchmarks.speed import table
-from benchmarks.speed.rows import digits, embeddings, flowers, ingest, inputs, serving, steps
+from benchmarks.speed.rows import dask, digits, embeddings, flowers, ingest, inputs, serving, steps
 from benchmarks.speed.timing import Bench
 from components.train.environment import cpu_precision
 
@@ -19,6 +19,7 @@ GROUPS = {
     "embedding": embeddings.rows,
     "flowers": flowers.rows,
     "ingest": ingest.rows,
+    "dask": dask.rows,
     "serve": serving.rows,
     "service": inputs.service_rows,
 }

@@ -1,5 +1,8 @@
 """The stages' artifacts as TFX sees them. It is the only module here that imports TFX."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfx import types
@@ -29,6 +32,31 @@ def channels(**artifact_types: type[types.Artifact]) -> dict[str, ChannelParamet
 
 def export_dir(model: types.Artifact) -> str:
     return storage.join(model.uri, SERVING_FOLDER)
+
+
+@contextlib.contextmanager
+def on_local_disk(
+    inputs: list[types.Artifact], outputs: Iterable[types.Artifact] = ()
+) -> Iterator[list[types.Artifact]]:
+    """For TFX's own code. Inside the block, artifacts that TensorFlow cannot open have local addresses.
+
+    Gives the inputs. The outputs are uploaded once the block has succeeded.
+    """
+
+    def stage(artifact: types.Artifact, stack: contextlib.ExitStack) -> str:
+        address = artifact.uri
+        stack.callback(setattr, artifact, "uri", address)
+        artifact.uri = stack.enter_context(tempfile.TemporaryDirectory(prefix="everlens-"))
+        return address
+
+    with contextlib.ExitStack() as stack:
+        for artifact in inputs:
+            if not storage.tensorflow_can_open(artifact.uri):
+                storage.copy_folder(stage(artifact, stack), artifact.uri)
+        uploads = {stage(it, stack): it.uri for it in outputs if not storage.tensorflow_can_open(it.uri)}
+        yield inputs
+        for address, folder in uploads.items():
+            storage.copy_folder(folder, address)
 
 
 def show_metrics(artifact: types.Artifact, verdict: Verdict) -> None:

@@ -1,5 +1,7 @@
 """The index of one run's records, as ExampleGen's `examples` artifact holds it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pydantic
 
 from components.io import storage
@@ -8,6 +10,7 @@ from components.io.documents import Document
 DATASET_FILE = "dataset.json"
 # What can become of a listed file.
 USED, DUPLICATE, IGNORED, REJECTED = "used", "duplicate", "ignored", "rejected"
+_DOWNLOADS_AT_ONCE = 8
 
 
 class Shard(pydantic.BaseModel):
@@ -22,6 +25,19 @@ class Split(pydantic.BaseModel):
     @property
     def count(self) -> int:
         return sum(shard.count for shard in self.shards)
+
+    def staged(self, folder: str) -> "Split":
+        """The same split for tf.data. Shards that TensorFlow cannot open are copied to the local `folder`."""
+
+        def stage(shard: Shard) -> Shard:
+            if storage.tensorflow_can_open(shard.location):
+                return shard
+            copy = storage.join(folder, shard.location.rpartition("/")[2])
+            storage.copy_file(shard.location, copy)
+            return Shard(location=copy, count=shard.count)
+
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+            return self.model_copy(update={"shards": list(pool.map(stage, self.shards))})
 
 
 class DataChanges(pydantic.BaseModel):

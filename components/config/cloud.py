@@ -114,6 +114,8 @@ class CloudSettings(Section):
     mount_path: MountPath = "/data"
     # The name of a Kubernetes or Secret Manager secret, never the webhook's URL itself.
     webhook_secret: SecretName | None = None
+    # A Kubernetes secret whose keys are the AWS_* variables.
+    s3_secret: KubernetesName | None = None
 
     retries: int = Field(2, ge=0, le=10)
     cpus: dict[Task, PositiveFloat] = {}

@@ -1,5 +1,6 @@
 """One candidate's evaluation, from its export to the verdict."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -29,6 +30,7 @@ from components.registry.loading import stored_probabilities, stored_unfamiliar
 from components.registry.publishing import require_still_served
 from components.registry.versions import VersionRecord, damage, describe_files
 from components.sources import must_pass
+from components.tasks import shared_folder
 
 # Beam sends them to every worker. With more, the export itself scores each image.
 _MOST_ESTIMATES = 5_000_000
@@ -95,6 +97,15 @@ def _scored_model(root: Root, folder: str, contender: Contender, ids: Collection
     return ScoredModel(folder, contender, model_digest(files, contender.card), estimates, unfamiliar)
 
 
+def _in_reach_of_workers(candidate: ScoredModel, plan: RunPlan, folder: str) -> ScoredModel:
+    """Under the local engine, the artifacts of an s3:// root lie on this machine alone."""
+    is_hidden = storage.is_remote(folder) and not storage.is_remote(candidate.model_dir)
+    if not (is_hidden and plan.settings.has_remote_workers):
+        return candidate
+    storage.copy_folder(candidate.model_dir, copy := storage.join(folder, "candidate"))
+    return dataclasses.replace(candidate, model_dir=copy)
+
+
 def evaluate(
     pipeline: beam.Pipeline,
     plan: RunPlan,
@@ -123,8 +134,11 @@ def evaluate(
     expected = must_pass.expected_labels(settings.must_pass, renamed, plan.settings.data.encoding)
 
     with serving_check.started(model_dir, sample, list(expected)) as wait_for_answers:
-        scratch, predictions_file = storage.join(folder, "scratch"), root.store(store.PREDICTIONS_FILE)
-        results = score(pipeline, test, entries, candidate, baselines, scratch, predictions_file)
+        with shared_folder(root) as shared:
+            scored, scratch = _in_reach_of_workers(candidate, plan, shared), storage.join(shared, "scores")
+            results = score(
+                pipeline, test, entries, scored, baselines, scratch, root.store(store.PREDICTIONS_FILE)
+            )
         shown = details.gather(results, dataset, training)
         look_up = functools.partial(pictures.in_dataset, dataset)
         explain = functools.partial(pictures.explained_in_dataset, root, model_dir, dataset)

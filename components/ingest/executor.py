@@ -9,15 +9,16 @@ from components.artifacts import records
 from components.artifacts.channels import Artifacts
 from components.artifacts.plan import RunPlan
 from components.ingest import ingestion, outputs
-from components.ingest.tasks import beam_runner
 from components.io import progress
+from components.tasks import beam_runner, require_workers
 
 
 class Executor(base_beam_executor.BaseBeamExecutor):
     def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
         [examples], [summaries] = output_dict["examples"], output_dict["summaries"]
-        runner = beam_runner(self._make_beam_pipeline)
-        ingested = ingestion.ingest(RunPlan.from_artifact(input_dict["plan"][0].uri), runner)
+        plan, runner = RunPlan.from_artifact(input_dict["plan"][0].uri), beam_runner(self._make_beam_pipeline)
+        require_workers(plan.settings)
+        ingested = ingestion.ingest(plan, runner)
         for warning in ingested.warnings:
             progress.warn(warning)
         dataset = ingestion.write_records(ingested, runner)

@@ -20,12 +20,12 @@ from components.ingest import accounting
 from components.ingest.accounting import Account
 from components.ingest.store import packs, shards, tie_cache
 from components.ingest.store.index import Index, read_placed
-from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.wording import listed
 from components.sources import labels, listing
 from components.sources.containers import Containers
 from components.sources.survey import Survey, retry_next_time
+from components.tasks import Runner
 
 
 @dataclasses.dataclass(frozen=True)

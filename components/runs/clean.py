@@ -88,12 +88,15 @@ def _resumable(runs: list[_Run], keep: int) -> dict[str, str]:
     return found
 
 
-def _old_runs(root: Root, runs: list[_Run], keep: int, resumable: Collection[str]) -> Iterator[str]:
+def _old_runs(runs: list[_Run], keep: int, resumable: Collection[str]) -> list[str]:
     ended = [run for run in runs if not run.in_progress]
     # Runs that found nothing to do must not push out the last report and its refused candidate.
     last_verdict = next((run for run in ended if run.reached_gate), None)
     # Only its plan shows that a run's checkpoints are still wanted.
-    old = [run.name for run in ended[keep:] if run is not last_verdict and run.name not in resumable]
+    return [run.name for run in ended[keep:] if run is not last_verdict and run.name not in resumable]
+
+
+def _old_artifacts(root: Root, old: Collection[str]) -> Iterator[str]:
     planned_by_now = f"{now() - _LONGEST_PLAN:%Y%m%d-%H%M%S}"
     artifacts = storage.list_names(root.tfx())
     folders = storage.list_names(root.runs())
@@ -102,7 +105,6 @@ def _old_runs(root: Root, runs: list[_Run], keep: int, resumable: Collection[str
             _GENERATED_RUN_ID.fullmatch(name) and name not in folders and name < planned_by_now
         ):
             yield root.tfx(name)
-    yield from map(root.runs, old)
 
 
 def _old_versions(root: Root, keep: int) -> Iterator[str]:
@@ -132,11 +134,18 @@ def _lies_under(root: Root, location: str) -> bool:
 
 
 def clean(
-    root: Root, keep: int, dry_run: bool, *, dead_run: str | None = None, spare: Collection[str] = ()
+    root: Root,
+    keep: int,
+    dry_run: bool,
+    *,
+    dead_run: str | None = None,
+    spare: Collection[str] = (),
+    caches_only: bool = False,
 ) -> Cleaning:
     """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over.
 
-    `spare` names files and folders under `store/` that stay in any case.
+    `spare` names files and folders under `store/` that stay in any case. With `caches_only`, so do
+    all versions, and all runs' reports and candidates.
     """
     # A folder that Everlens never ran in may have a `work` or `store` of its own.
     if not outcomes.run_history(root).numbers():
@@ -146,7 +155,10 @@ def clean(
     runs = _runs(root, dead_run)
     in_progress = [run.name for run in runs if run.in_progress]
     resumable = _resumable(runs, keep)
-    unwanted = [*_old_runs(root, runs, keep, resumable.values()), *_old_versions(root, keep)]
+    old = _old_runs(runs, keep, resumable.values())
+    unwanted = list(_old_artifacts(root, set(old)))
+    if not caches_only:
+        unwanted += [*map(root.runs, old), *_old_versions(root, keep)]
     if not in_progress:
         unwanted = [*unused_in_store(root, spare), *_finished_checkpoints(root, resumable), *unwanted]
     removed = {place: storage.total_size(place) for place in unwanted if _lies_under(root, place)}
@@ -158,16 +170,19 @@ def clean(
 
 def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
     """However the run ended: a long row of failures or of idle runs must not fill the disk either."""
-    if not settings.operations.clean_after_run:
-        return
-    root = Root(settings.root)
+    root, caches_only = Root(settings.root), not settings.operations.clean_after_run
+    if caches_only:
+        if ending.outcome == "unchanged":
+            return
+        # They are small beside the time that a later search would spend on them.
+        spare += (root.store(store.EMBEDDINGS),)
     if not ending.reached_gate:
         # The next run may go on with this one's ingest, or get the earlier data back.
         spare += tuple(
             map(root.store, (store.SHARDS, store.PACKS, store.DECODED, store.ACTIVATIONS, store.EMBEDDINGS))
         )
     try:
-        clean(root, settings.operations.keep, dry_run=False, spare=spare)
+        clean(root, settings.operations.keep, dry_run=False, spare=spare, caches_only=caches_only)
     except (EverlensError, OSError) as error:
         progress.warn(f"Cleaning up after the run failed: {error}")
 

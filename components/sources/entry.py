@@ -1,5 +1,6 @@
 """What every kind of source says about one file or record."""
 
+import base64
 import contextlib
 import gzip
 import hashlib
@@ -42,6 +43,10 @@ def new_hash(content: bytes = b"") -> "hashlib._Hash":
 
 def digest_from(md5: bytes) -> int:
     return int.from_bytes(md5[:8], "big") >> 1
+
+
+def listed_digest(md5: str) -> int:
+    return digest_from(base64.b64decode(md5))
 
 
 def content_digest(content: bytes) -> int:

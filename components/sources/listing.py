@@ -1,6 +1,5 @@
 """The listing: one row for each file or record of a source, with a digest of its content."""
 
-import base64
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -69,7 +68,7 @@ def _inspect(folder: str, file: File) -> tuple[int, str]:
     if is_named_image and file.size > file_kinds.MAX_FILE_BYTES:
         return 0, file_kinds.TOO_LARGE
     if is_named_image and file.md5:
-        return entry.digest_from(base64.b64decode(file.md5)), ""
+        return entry.listed_digest(file.md5), ""
     try:
         with storage.open_binary(storage.locate(folder, file.path)) as reader:
             head = reader.read(file_kinds.HEAD_BYTES)

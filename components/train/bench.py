@@ -112,6 +112,7 @@ def bench_input(job: TrainingJob, seconds: float, service: str | None = None) ->
     devices = Devices()
     recipe = choose_recipe(job, devices.hardware)
     with tempfile.TemporaryDirectory(prefix="everlens-") as folder:
+        job = job.model_copy(update={"train": job.train.staged(folder)})
         # What a service worker like this machine would give: under dynamic sharding it has no cache.
         rate = worker_rate = _input_rate(feed(job, recipe, records.TRAIN, folder, cache="none"), 0, seconds)
         if service:

@@ -23,3 +23,8 @@ def cpu_precision() -> Precision:
 def share_gpus() -> None:
     """Otherwise the first operation in the pipeline's process takes the memory that training needs."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def limit_read_buffers() -> None:
+    """TensorFlow otherwise holds 64 MB for each open gs:// file, and the input has many open at once."""
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "8")

@@ -20,12 +20,13 @@ from components.errors import EverlensError
 from components.io import processes, progress, storage
 from components.io.arrays import save_arrays
 from components.train import cuda, data_service, job_spec
-from components.train.environment import use_onednn
+from components.train.environment import limit_read_buffers, use_onednn
 from components.train.fit.recipe import choose_recipe
 from components.train.held_out import REFERENCE_IMAGES, HeldOut
 from components.train.job_spec import TrainingJob, beside
 
 use_onednn()
+limit_read_buffers()
 cuda.preload()
 
 import keras  # noqa: E402
@@ -69,7 +70,8 @@ def _service(job: TrainingJob, stack: contextlib.ExitStack) -> str | None:
 def _run_loop(
     job: TrainingJob, devices: Devices, location: str, cache_dir: str
 ) -> tuple[Training, TrainingSummary]:
-    hardware, shown = devices.hardware, job.architecture
+    staged = {"train": job.train.staged(cache_dir), "validation": job.validation.staged(cache_dir)}
+    job, hardware, shown = job.model_copy(update=staged), devices.hardware, job.architecture
     recipe = choose_recipe(job, hardware)
     if devices.is_chief:
         progress.note(

@@ -48,6 +48,8 @@ class Search(pydantic.BaseModel):
     examples: str
     test_ids: str
     test: Split
+    # Beam's flags, if workers on other machines are to embed the images.
+    beam_args: list[str] = []
 
 
 class TrainingJob(Document):
@@ -65,7 +67,9 @@ class TrainingJob(Document):
     train: Split
     validation: Split
     stored_size: int
+    # This run's own folder, and one above it in which other runs' checkpoints may be found too.
     checkpoints: str
+    all_checkpoints: str = ""
     tensorboard: str
     # A local folder in which frozen activations outlast the job.
     activations: str | None = None
@@ -73,6 +77,11 @@ class TrainingJob(Document):
     training_version: int = 0
     # If set, its result takes the place of `architecture`, `normalisation` and `start`.
     search: Search | None = None
+
+    @property
+    def all_shards(self) -> list[str]:
+        splits = [self.train, self.validation, *([self.search.test] if self.search else [])]
+        return [shard.location for split in splits for shard in split.shards]
 
 
 def beside(job_location: str, name: str) -> str:

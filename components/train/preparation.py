@@ -13,6 +13,7 @@ from components.artifacts.plan import CHECKPOINTS, TRAINING_VERSION, RunPlan, we
 from components.config.train import WEIGHTS_BY_NAME
 from components.io import storage
 from components.io.arrays import save_arrays
+from components.tasks import beam_arguments
 from components.train.job_spec import Search, Start, TrainingJob, beside
 from components.train.models.build import build_network
 from components.train.search.examples import Examples
@@ -29,6 +30,7 @@ def _search(plan: RunPlan, dataset: Dataset, served: ModelCard | None, location:
     assert plan.search
     settings = plan.settings.model
     weights = None if settings.weights in WEIGHTS_BY_NAME else settings.weights
+    embeds_on_dask = plan.settings.uses_dask and plan.settings.cloud.training is None
     search = Search(
         space=plan.search,
         max_latency_ms=settings.max_latency_ms,
@@ -40,6 +42,7 @@ def _search(plan: RunPlan, dataset: Dataset, served: ModelCard | None, location:
         examples=beside(location, "examples.npz"),
         test_ids=beside(location, "test-ids.npz"),
         test=dataset.splits.get(records.TEST, Split()),
+        beam_args=beam_arguments(plan.settings) if embeds_on_dask else [],
     )
     if weights and search.weights:
         # The job may run on another machine.
@@ -81,7 +84,8 @@ def prepare_job(
         train=train,
         validation=dataset.splits.get(records.VALIDATION, Split()),
         stored_size=plan.stored_size,
-        checkpoints=storage.join(plan.work, CHECKPOINTS),
+        checkpoints=storage.join(plan.work, CHECKPOINTS, plan.run),
+        all_checkpoints=storage.join(plan.work, CHECKPOINTS),
         tensorboard=plan.root.runs(plan.run, "tensorboard"),
         activations=None if storage.is_remote(plan.root.location) else plan.root.store(store.ACTIVATIONS),
         training_version=TRAINING_VERSION,

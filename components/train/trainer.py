@@ -6,7 +6,7 @@ from components.artifacts.dataset import Dataset
 from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
-from components.artifacts.plan import RunPlan
+from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.artifacts.result import RESULT_FILE
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
@@ -15,6 +15,7 @@ from components.io import processes, progress, storage
 from components.io.arrays import load_arrays
 from components.train import job_spec
 from components.train.export import export_model, exported_network
+from components.train.fit.checkpoints import keep_furthest
 from components.train.held_out import HeldOut
 from components.train.job_spec import JOB_MODULE, TrainingJob, beside
 from components.train.models.build import build_network, precision_policy
@@ -108,6 +109,18 @@ def _export_served_weights(plan: RunPlan, served: ModelCard, model_dir: str, sum
     progress.note(f"kept the weights of version {plan.served_version}, with new decisions")
 
 
+def _clear_up_after_ended_runs(plan: RunPlan) -> None:
+    """Of a run that broke off, only the checkpoints are worth keeping."""
+
+    def of_ended_runs(folder: str) -> list[str]:
+        others = (name for name in storage.list_names(folder) if name != plan.run)
+        return [storage.join(folder, it) for it in others if storage.exists(plan.root.runs(it, RESULT_FILE))]
+
+    for folder in of_ended_runs(plan.work):
+        storage.remove(folder)
+    keep_furthest(of_ended_runs(storage.join(plan.work, CHECKPOINTS)))
+
+
 def train_and_export(
     plan: RunPlan, dataset: Dataset, figures: DataFigures, model_dir: str, summary_dir: str
 ) -> None:
@@ -120,10 +133,7 @@ def train_and_export(
         _export_served_weights(plan, served, model_dir, summary_dir)
         return
     location = storage.join(work, plan.run, job_spec.JOB_FILE)
-    for name in storage.list_names(work):
-        # Of a run that broke off, only the checkpoints are worth keeping.
-        if name != plan.run and storage.exists(plan.root.runs(name, RESULT_FILE)):
-            storage.remove(storage.join(work, name))
+    _clear_up_after_ended_runs(plan)
 
     with tf.device("CPU"), precision_policy("float32"):
         job, origin = prepare_job(plan, dataset, figures, served, location)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import tempfile
 
 import numpy as np
 import tensorflow as tf
@@ -95,7 +96,9 @@ def choose_view(plan: RunPlan, dataset: Dataset, start: Start, normalisation: No
             return other if last.other_view_won else planned
         if plan.served_version and images < 2 * last.training_images:
             return planned
-    with tf.device("CPU"):
+    with tf.device("CPU"), tempfile.TemporaryDirectory(prefix="everlens-") as folder:
+        splits = {name: dataset.splits[name].staged(folder) for name in _SAMPLE}
+        dataset = dataset.model_copy(update={"splits": splits})
         (ours, labels), (theirs, _) = (
             validation_losses(shown, dataset, start, normalisation) for shown in (planned, other)
         )

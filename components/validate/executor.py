@@ -10,7 +10,7 @@ from tfx.dsl.components.base import base_executor
 from tfx.types import artifact_utils
 
 from components.artifacts import ledger, records
-from components.artifacts.channels import Artifacts
+from components.artifacts.channels import Artifacts, on_local_disk
 from components.artifacts.dataset import Dataset
 from components.artifacts.ledger import Proposal
 from components.artifacts.plan import RunPlan
@@ -48,7 +48,8 @@ class Executor(base_executor.BaseExecutor):
         read_images = functools.partial(records.find_images, shards)
         findings = verdict.judge(plan, accepted, proposed, tables.read(dataset.catalog), read_images)
 
-        statistics = stats_artifact_utils.load_statistics(input_dict["statistics"][0], records.TRAIN).proto()
+        with on_local_disk(input_dict["statistics"]) as [readable]:
+            statistics = stats_artifact_utils.load_statistics(readable, records.TRAIN).proto()
         schema_text = storage.read_bytes(storage.join(input_dict["schema"][0].uri, "schema.pbtxt"))
         schema = text_format.Parse(schema_text, schema_pb2.Schema())
         before = accepted and anomalies.accepted_before(plan.root, accepted.entry)

@@ -11,12 +11,12 @@ from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.config.gate import GateSettings
 from components.evaluate.gate.statistics import smallest_margin
 from components.ingest import ingestion
-from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.processes import silenced
 from components.plan.planning import make_plan, new_run_id
 from components.sampling import design_effect
 from components.settings import Settings
+from components.tasks import Runner
 from components.validate import verdict
 from components.validate.findings import Finding
 from pipeline.check import group_patterns, page

@@ -11,6 +11,7 @@ from components.runs import clean as cleaner
 from components.runs.outcomes import close_dead_run
 from pipeline.cli.command import Invocation, Reply
 from pipeline.engines.local.lock import run_lock
+from pipeline.engines.local.workspace import trim_workspace
 
 
 def _clean(root: Root, keep: int, dry_run: bool) -> cleaner.Cleaning:
@@ -18,6 +19,7 @@ def _clean(root: Root, keep: int, dry_run: bool) -> cleaner.Cleaning:
         return cleaner.clean(root, keep, dry_run=True)
     with run_lock(root) as dead_run:
         done = cleaner.clean(root, keep, dry_run=False, dead_run=dead_run)
+        trim_workspace(root, keep)
         # Only now, since the disk may have been full.
         if dead_run:
             close_dead_run(root, dead_run)

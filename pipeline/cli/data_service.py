@@ -8,6 +8,7 @@ from components.config.section import absolute
 from components.config.train import check_service_address
 from components.errors import InvalidError
 from components.train import data_service
+from components.train.environment import limit_read_buffers
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
 
@@ -39,5 +40,6 @@ def worker(
         check_service_address(dispatcher)
     except ValueError as error:
         raise InvalidError(f"--dispatcher: {error}; got {dispatcher!r}.") from None
+    limit_read_buffers()
     data_service.serve_worker(dispatcher, port, advertise)
     return _STOPPED

@@ -76,6 +76,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "train": {"effort" if search else "epochs": "auto", "view": "auto"},
         # Below the default, two runs of one recipe would differ by enough to be refused.
         "gate": {"margin": max(supported, settings.gate.margin)},
+        "operations": {"clean_after_run": True},
     }
     fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
     fields["root"] = _portable(settings.root, folder)
@@ -90,6 +91,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "train.epochs": "auto follows the size of the data",
         "train.view": "auto keeps the whole frame, unless validation favours a central crop",
         "gate.margin": f"what a retrain may lose; {test_images:,} test images support {supported:g} or more",
+        "operations.clean_after_run": f"keeps the newest {settings.operations.keep} runs and versions",
     }
     facts = {
         "images": found.images,

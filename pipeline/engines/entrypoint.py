@@ -5,10 +5,13 @@ import, inputs without types, and addresses that TensorFlow cannot open.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
 import os
 import re
 import signal
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +22,7 @@ from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_entrypoint_utils
 from tfx.orchestration.portable import outputs_utils
 from tfx.utils import import_utils
 
+from components.artifacts.channels import Artifacts, on_local_disk
 from components.config.section import absolute
 from components.io import storage
 from components.io.root import Root
@@ -33,6 +37,7 @@ from pipeline.engines.cluster.task import (
     is_taken,
     load_webhook_secret,
     property_parameter,
+    try_task,
 )
 
 # Every artifact's metadata says which run it belongs to, since a task is told nothing else about it.
@@ -99,6 +104,25 @@ def _executor(class_path: str, task: Task, scratch: str) -> Any:
     return executor_class(executor_class.Context(**context))
 
 
+def _execute(
+    class_path: str,
+    task: Task,
+    folder: str,
+    inputs: Artifacts,
+    outputs: Artifacts,
+    properties: dict[str, Any],
+) -> None:
+    # Under the root, where Beam's workers on other machines can see it.
+    scratch = storage.join(folder, ".temp")
+    with contextlib.ExitStack() as stack:
+        if class_path.startswith("tfx.") and not storage.tensorflow_can_open(folder):
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="everlens-"))
+            given, made = (list(itertools.chain(*it.values())) for it in (inputs, outputs))
+            stack.enter_context(on_local_disk(given, made))
+        _executor(class_path, task, scratch).Do(inputs, outputs, dict(properties))
+    storage.remove(scratch)
+
+
 def _answer(given: Any, outputs: dict[str, Any], attempt: TaskAttempt) -> Any:
     answer = pb.ExecutorOutput()
     for key, [artifact] in outputs.items():
@@ -136,15 +160,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     load_webhook_secret(task)
     if task.needs_gpu:
         os.environ[NEEDS_GPU_VARIABLE] = "1"
-    with TaskAttempt(task, *_find_run(given, properties)) as attempt:
+
+    def work(attempt: TaskAttempt) -> None:
         outputs = _outputs(given, task, attempt.folder)
-        # Under the root, where Beam's workers on other machines can see it.
-        scratch = storage.join(attempt.folder, ".temp")
-        _executor(class_path, task, scratch).Do(_inputs(given, declared), outputs, properties)
-        storage.remove(scratch)
+        _execute(class_path, task, attempt.folder, _inputs(given, declared), outputs, properties)
         outputs_utils.tag_output_artifacts_with_version(outputs)
         answer = json_format.MessageToJson(_answer(given, outputs, attempt))
         storage.write_bytes(_output_file(given, task), answer.encode())
+
+    try_task(task, *_find_run(given, properties), work)
 
 
 if __name__ == "__main__":

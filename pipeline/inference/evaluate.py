@@ -17,7 +17,6 @@ from components.evaluate.gate.decision import Context, decide
 from components.evaluate.gate.per_image import PerImage
 from components.evaluate.report import details, pictures
 from components.evaluate.tally import Answers, Columns, Contender, Tally
-from components.ingest.tasks import Runner
 from components.io import storage
 from components.io.processes import silenced
 from components.io.root import Root
@@ -26,6 +25,7 @@ from components.registry.serving import published_model
 from components.registry.versions import VersionRecord
 from components.runs.report import page
 from components.settings import Settings
+from components.tasks import Runner
 from pipeline.inference import inputs
 from pipeline.inference.labelled_source import LabelledImages, read_labelled
 from pipeline.inference.predictor import Predictor, batches

@@ -15,7 +15,6 @@ from components.ingest import accounting
 from components.ingest.splits.nearest_training import nearest_training
 from components.ingest.store import packs
 from components.ingest.store.index import Index
-from components.ingest.tasks import Runner
 from components.io import tables
 from components.io.root import Root
 from components.io.text import UndecodableText
@@ -23,6 +22,7 @@ from components.sources import labels, listing
 from components.sources.containers import Containers
 from components.sources.detect import find_source
 from components.sources.rescan import rescan
+from components.tasks import Runner
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Story:
 
 
 def preempt_at_first_checkpoint(vertex, root, over):
-    while not glob.glob(root.work("*", "checkpoints", "step-*")):
+    while not glob.glob(root.work("*", "checkpoints", "*", "step-*")):
         if over.wait(0.02):
             return
     with vertex.lock:

@@ -30,8 +30,8 @@ from components.plan.component import Plan
 from components.plan.planning import new_run_id
 from components.push.component import Pusher
 from components.settings import Settings
+from components.tasks import beam_arguments
 from components.train.export import export_model
-from pipeline.dag import beam_arguments
 from pipeline.engines.local.dag_runner import in_process_beam
 from tests.support.made_up import ARCHITECTURE, card
 

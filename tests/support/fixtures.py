@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks import servers
 from components.io import api_calls
 from components.io.root import Root
 from components.runs import webhook
@@ -103,6 +104,38 @@ def own_home(monkeypatch, tmp_path_factory):
 def gcs(own_home):
     with Emulator().running() as emulator:
         yield emulator
+
+
+@pytest.fixture(scope="session")
+def installed_servers():
+    if not servers.PROGRAMS.exists():
+        pytest.skip("`make servers` has not been run")
+
+
+@pytest.fixture(scope="session")
+def minio(installed_servers, tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    """The address of an empty bucket. This process and its children can reach it."""
+    from s3fs import S3FileSystem
+
+    for name, value in minio.items():
+        monkeypatch.setenv(name, value)
+    # A client reads the variables only once.
+    S3FileSystem.clear_instance_cache()
+    yield servers.new_bucket()
+    S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def dask_cluster(s3, minio, tmp_path_factory):
+    """It has no worker yet."""
+    with servers.DaskCluster(tmp_path_factory.mktemp("dask"), minio) as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""gcp-storage-emulator on loopback, with the two things it lacks: pages and `ifGenerationMatch`."""
+"""gcp-storage-emulator on loopback, with what it lacks: pages, `ifGenerationMatch` and content encodings."""
 
 import contextlib
 import functools
@@ -59,7 +59,8 @@ class Emulator:
         objects.insert(request, response, storage)
         if self.lost_replies:
             self.lost_replies -= 1
-            response.status = HTTPStatus.SERVICE_UNAVAILABLE
+            response.status, response._content = HTTPStatus.SERVICE_UNAVAILABLE, ""
+            response.json({"error": {"code": 503, "message": "Backend Error"}})
 
     def _handle(self, handler, request, response, storage):
         self.requests.append((request.method, request.path, request.query))
@@ -71,6 +72,11 @@ class Emulator:
         {objects.ls: self._list, objects.insert: self._insert}.get(handler, handler)(
             request, response, storage
         )
+        is_download = handler is objects.download or request.query.get("alt") == ["media"]
+        if is_download and response.status in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+            stored = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            if encoding := stored.get("contentEncoding"):
+                response["Content-Encoding"] = encoding
 
     @contextlib.contextmanager
     def running(self):

@@ -8,6 +8,7 @@ import itertools
 import re
 import subprocess
 import sys
+import tempfile
 import uuid
 
 import yaml
@@ -21,7 +22,9 @@ _CONDITION = re.compile(r"inputs\.parameter_values\['([^']+)'\] == '([^']*)'")
 
 
 class TaskFailed(Exception):
-    pass
+    def __init__(self, message, status=1):
+        super().__init__(message)
+        self.status = status
 
 
 def read_spec(text):
@@ -38,19 +41,25 @@ class Harness:
         self.outputs = {}
 
     def launch(self, name, command, variables):
-        """One try of a task, as a process of its own. Raises TaskFailed."""
+        """One try of a task, as a process of its own in an empty folder. Raises TaskFailed."""
         assert command[0] == "python"
-        log = self.folder / f"{name}.log"
-        with open(log, "ab") as file:
-            done = subprocess.run(
-                [sys.executable, *command[1:]],
-                env=self._variables | variables,
-                cwd=self.folder,
-                stdout=file,
-                stderr=file,
+        log, pod = self.folder / f"{name}.log", tempfile.mkdtemp(dir=self.folder)
+        variables = self._variables | variables | {"HOME": pod}
+        with (
+            open(log, "ab") as file,
+            subprocess.Popen(
+                [sys.executable, *command[1:]], env=variables, cwd=pod, stdout=file, stderr=file
+            ) as process,
+        ):
+            self.watch(name, process)
+        if process.returncode:
+            raise TaskFailed(
+                f"{name} ended with status {process.returncode}:\n{log.read_text()[-4000:]}",
+                process.returncode,
             )
-        if done.returncode:
-            raise TaskFailed(f"{name} ended with status {done.returncode}:\n{log.read_text()[-4000:]}")
+
+    def watch(self, name, process):
+        """Called while a task runs."""
 
     def run(self, pipeline, platform, parameters):
         self._spec = spec_rules.accept(pipeline, platform, parameters, self.engine)
@@ -150,7 +159,7 @@ class Harness:
             entry["envVar"]: self._secrets[secret["secretName"]][entry["secretKey"]]
             for secret in pods.get(label, {}).get("secretAsEnv", [])
             for entry in secret["keyToEnv"]
-            if secret["secretName"] in self._secrets or not secret.get("optional")
+            if entry["secretKey"] in self._secrets.get(secret["secretName"], {}) or not secret.get("optional")
         }
 
     def _run_container(self, name, task, component, inputs):
@@ -165,8 +174,9 @@ class Harness:
                     name, self._command(container, given), self._secret_variables(component.executor_label)
                 )
                 break
-            except TaskFailed:
-                if not tries_left:
+            except TaskFailed as failure:
+                # KFP 2.17's default policy.
+                if not tries_left or (self.engine == "kubeflow" and failure.status == 1):
                     raise
         with open(given.outputs.output_file) as file:
             answer = json_format.Parse(file.read(), pb.ExecutorOutput())

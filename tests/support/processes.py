@@ -13,11 +13,11 @@ from tests import support
 _MARK = "EVERLENS_TEST_FAMILY"
 
 
-def wait_for(condition, seconds=600):
+def wait_for(condition, seconds=600, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

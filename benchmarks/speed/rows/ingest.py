@@ -15,7 +15,7 @@ _PHOTOS = 200
 _SIZE, _TILE = (4000, 3000), (1000, 750)
 
 
-def _mosaics(bench: Bench, folder: pathlib.Path, numbers: range) -> None:
+def write_mosaics(bench: Bench, folder: pathlib.Path, numbers: range) -> None:
     """Mosaics of real photos, enlarged about twofold. At 2 to 3 MB they weigh what a phone's do."""
     files = sorted((bench.data / "imagenet-sample").glob("*.JPEG"))[:60]
     tiles = [ImageOps.fit(Image.open(file).convert("RGB"), _TILE) for file in files]
@@ -34,8 +34,8 @@ def _mosaics(bench: Bench, folder: pathlib.Path, numbers: range) -> None:
 
 def rows(bench: Bench) -> Iterator[Row]:
     photos, later, earlier = bench.new_folder(), bench.new_folder(), bench.new_folder()
-    _mosaics(bench, photos, range(_PHOTOS))
-    _mosaics(bench, later, range(_PHOTOS, _PHOTOS + _PHOTOS // 100))
+    write_mosaics(bench, photos, range(_PHOTOS))
+    write_mosaics(bench, later, range(_PHOTOS, _PHOTOS + _PHOTOS // 100))
     bench.whole(bench.program("our_ingest", photos, earlier))
 
     def after_growth() -> Figures:

@@ -15,13 +15,13 @@ from components.images import appearance, decoding
 from components.images.appearance import Appearance
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.ingest.store.index import DECODED, Index
-from components.ingest.tasks import Runner, run_batches
 from components.io import record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
 from components.io.text import readable
 from components.sources import entry, idx
 from components.sources.containers import Containers
+from components.tasks import Runner, run_batches
 
 _PACK_BYTES = 16 << 20
 _PACK_IMAGES = 8192
@@ -91,15 +91,22 @@ class _Decoder:
             self._save(digests, appearance.of_grey_pixels(sizes[0], list(pixels), self.short_side))
 
     def _from_file(self, path: bytes, digest: int) -> Outcome:
+        location = storage.locate(self.source.folder, os.fsdecode(path))
         try:
-            content = storage.read_bytes(storage.locate(self.source.folder, os.fsdecode(path)))
+            content = storage.read_bytes(location)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
             return None
-        return self._from_content(content, digest)
+        # The listed MD5 of a compressed or encrypted object is not its content's, but changes with it.
+        if digest == entry.content_digest(content) or digest == entry.listed_digest(
+            storage.listed_md5(location)
+        ):
+            return self._decoded(content)
+        return None
 
     def _from_content(self, content: bytes, digest: int) -> Outcome:
-        if entry.content_digest(content) != digest:
-            return None
+        return self._decoded(content) if entry.content_digest(content) == digest else None
+
+    def _decoded(self, content: bytes) -> Outcome:
         try:
             return appearance.of_file(content, self.short_side, self.bits)
         except MemoryError:

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from components.artifacts import records, store
 from components.artifacts.dataset import Shard
 from components.ingest.store.index import PLACES, Index, read_placed
-from components.ingest.tasks import Runner, run_batches
 from components.io import record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
+from components.tasks import Runner, run_batches
 
 # Readable pictures that are in no split. They are kept, so that mending them takes no decoding.
 SPARE = "spare"

@@ -13,9 +13,10 @@ from components.errors import InvalidError
 from components.io.storage.backend import Backend, File
 from components.io.storage.disk import Disk, appearing_whole
 from components.io.storage.gcs import GoogleCloudStorage
+from components.io.storage.s3 import S3
 
 _DISK = Disk()
-_BUCKETS: dict[str, Backend] = {"gs://": GoogleCloudStorage()}
+_BUCKETS: dict[str, Backend] = {"gs://": GoogleCloudStorage(), "s3://": S3()}
 SCHEMES = tuple(_BUCKETS)
 # With one slash missing, an address would otherwise become a local folder.
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://|(gs|s3):/", re.IGNORECASE)
@@ -33,13 +34,24 @@ def backend_for(location: str) -> Backend:
     if scheme and scheme[0] not in _BUCKETS:
         raise InvalidError(
             f"Everlens cannot reach {scheme[0]} addresses such as {location}. "
-            f"Use a local path or {' or '.join(SCHEMES)}."
+            f"Use a local path, {' or '.join(SCHEMES)}."
+        )
+    if scheme and re.match(r"[^/]*[:@]", location[scheme.end() :]):
+        # The address is not repeated, since it may hold a password.
+        raise InvalidError(
+            f"An address is {scheme[0]}BUCKET/FOLDER, with no host or password. "
+            "For S3, those go in AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
     return _BUCKETS[scheme[0]] if scheme else _DISK
 
 
 def is_remote(location: str) -> bool:
     return location.startswith(SCHEMES)
+
+
+def tensorflow_can_open(location: str) -> bool:
+    """TensorFlow's S3 plugin, tensorflow-io, does not load with this TensorFlow. TFX has the same limit."""
+    return not location.startswith("s3://")
 
 
 def join(folder: str, *names: str) -> str:
@@ -62,6 +74,11 @@ def is_folder(location: str) -> bool:
 def total_size(location: str) -> int:
     """The bytes of a file, or of all in a folder. Links are not followed."""
     return backend_for(location).total_size(location)
+
+
+def listed_md5(location: str) -> str:
+    """The `md5` that a listing would now give this file, if any."""
+    return backend_for(location).listed_md5(location)
 
 
 def list_names(folder: str) -> list[str]:
@@ -112,11 +129,15 @@ def create_if_absent(location: str, content: bytes) -> None:
 
 def copy_file(source: str, target: str) -> None:
     """Copies without holding the file in memory. The target appears whole."""
-    if is_remote(target) or not is_remote(source):
+    if not is_remote(source) or backend_for(source) is backend_for(target):
         backend_for(target).copy_file(source, target)
-        return
-    with open_binary(source) as reader, appearing_whole(target) as draft, open(draft, "wb") as writer:
-        shutil.copyfileobj(reader, writer)
+    elif is_remote(target):
+        with tempfile.TemporaryDirectory(prefix="everlens-") as folder:
+            copy_file(source, on_the_way := join(folder, "file"))
+            copy_file(on_the_way, target)
+    else:
+        with open_binary(source) as reader, appearing_whole(target) as draft, open(draft, "wb") as writer:
+            shutil.copyfileobj(reader, writer)
 
 
 def copy_folder(source: str, target: str) -> None:

@@ -2,11 +2,53 @@
 
 import abc
 import concurrent.futures
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import IO, Any
 
 from components.io.storage.backend import Backend, File
+
+# How much an open file reads ahead.
+BLOCK_BYTES = 8 << 20
+
+
+def split_address(location: str) -> tuple[str, str]:
+    """The bucket and the key."""
+    bucket, _, key = location.partition("://")[2].partition("/")
+    return bucket, key
+
+
+class _OpenObject(io.RawIOBase):
+    """Each read may be a request of its own, so its errors need the same words as those of opening."""
+
+    def __init__(self, bucket: "Bucket", location: str, file: IO[bytes]) -> None:
+        self._bucket, self._location, self._file = bucket, location, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def read(self, size: int = -1) -> bytes:
+        with self._bucket.file_system(self._location):
+            return self._file.read(size)
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 class Bucket(Backend):
@@ -47,7 +89,14 @@ class Bucket(Backend):
 
     def open_binary(self, location: str) -> IO[bytes]:
         with self.file_system(location) as files:
-            return files.open(location, "rb")
+            file = files.open(location, "rb")
+            if file.details["type"] != "file":
+                raise FileNotFoundError(location)
+            if file.details.get("contentEncoding") == "gzip":
+                # Its size and its ranges are those of the compressed bytes.
+                file.close()
+                return io.BytesIO(files.cat_file(location))
+        return io.BufferedReader(_OpenObject(self, location, file), 1 << 16)
 
     def read_bytes(self, location: str) -> bytes:
         with self.file_system(location) as files:

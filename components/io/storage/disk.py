@@ -137,6 +137,9 @@ class Disk(Backend):
             return os.lstat(location).st_size
         return sum(os.lstat(os.path.join(location, name)).st_size for name in self.list_files(location))
 
+    def listed_md5(self, location: str) -> str:
+        return ""
+
     def list_names(self, folder: str) -> list[str]:
         with contextlib.suppress(FileNotFoundError):
             return sorted(os.listdir(folder))

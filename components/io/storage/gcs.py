@@ -9,7 +9,7 @@ from typing import Any
 
 from components.errors import EverlensError
 from components.io.storage.backend import File
-from components.io.storage.bucket import Bucket
+from components.io.storage.bucket import Bucket, split_address
 
 _LISTED_FIELDS = "nextPageToken,prefixes,items(name,size,generation,md5Hash)"
 
@@ -46,8 +46,7 @@ def _client(location: str) -> Iterator[Any]:
 
 
 def _split(location: str) -> tuple[str, str]:
-    bucket, _, key = location.removeprefix("gs://").partition("/")
-    return bucket, key.rstrip("/")
+    return split_address(location.rstrip("/"))
 
 
 def _pages(folder: str, **query: Any) -> Iterator[dict[str, Any]]:
@@ -89,8 +88,11 @@ class GoogleCloudStorage(Bucket):
         details = _details(location)
         return int(details["size"]) if details else None
 
+    def listed_md5(self, location: str) -> str:
+        return _details(location).get("md5Hash", "")
+
     def delete_object(self, location: str) -> None:
-        bucket, _, key = location.removeprefix("gs://").partition("/")
+        bucket, key = split_address(location)
         if key:
             with contextlib.suppress(FileNotFoundError), _client(location) as client:
                 client.call("DELETE", "b/{}/o/{}", bucket, key)

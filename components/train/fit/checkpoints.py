@@ -1,4 +1,4 @@
-"""Checkpoints of unfinished training, one file each."""
+"""Checkpoints of unfinished training, one file each. A run writes and removes only in its own folder."""
 
 import re
 from typing import NamedTuple
@@ -38,9 +38,19 @@ class Checkpoint(NamedTuple):
 
 
 def _newest_first(folder: str) -> list[str]:
-    return [
-        storage.join(folder, name) for name in reversed(storage.list_names(folder)) if _NAME.fullmatch(name)
-    ]
+    """Those in folders below it too."""
+    steps = {
+        storage.join(folder, path): int(match[1])
+        for path in storage.list_files(folder)
+        if (match := _NAME.fullmatch(path.rpartition("/")[2]))
+    }
+    return sorted(steps, key=steps.__getitem__, reverse=True)
+
+
+def keep_furthest(folders: list[str]) -> None:
+    """Of the folders of runs that broke off, only the one that got furthest will be resumed."""
+    for folder in sorted(folders, key=lambda it: storage.list_names(it)[-1:])[:-1]:
+        storage.remove(folder)
 
 
 def save_checkpoint(folder: str, checkpoint: Checkpoint) -> None:
@@ -60,6 +70,8 @@ def latest_checkpoint(folder: str, identity: str) -> Checkpoint | None:
         try:
             arrays = load_arrays(location)
             state = TrainingState.model_validate_json(arrays.pop("state").tobytes())
+        except FileNotFoundError:
+            continue  # Its run is still going, and has just replaced it.
         except (ValueError, KeyError, OSError):
             progress.warn(f"Skipped the damaged checkpoint {location}.")
             continue

@@ -1,6 +1,5 @@
 """A network under a strategy, with the compiled functions that train it and score with it."""
 
-import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -78,9 +77,10 @@ class Learner:
         self._from_pixels = with_embeddings(self.network)
         self._from_activations = with_embeddings(self.network, recipe.frozen_stages)
         # XLA is slower than oneDNN on a CPU, and a TPU compiles every replica function anyway.
-        self._compiled = (
-            functools.partial(tf.function, jit_compile=True) if devices.hardware.kind == "GPU" else None
-        )
+        self._uses_xla = devices.hardware.kind == "GPU"
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.function(function, jit_compile=True) if self._uses_xla else function
 
     def _normalised(self, pixels: tf.Tensor) -> tf.Tensor:
         normalisation = self._job.normalisation
@@ -139,12 +139,21 @@ class Learner:
         gradients = tape.gradient(scaled, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return loss, logits, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
+    def _whole_step(self, inputs: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        loss, logits, gradients = self._gradients(inputs, targets)
+        self.optimizer.apply(gradients, rate)
+        return loss, logits
+
     def replica_step(self, inputs: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """One update. Gives this replica's share of the loss, then each label, guess and confidence."""
         targets = labels if labels.shape.rank == 2 else tf.one_hot(labels, len(self._job.class_ids))
-        compute = self._compiled(self._gradients) if self._compiled else self._gradients
-        loss, logits, gradients = compute(inputs, targets)
-        self.optimizer.apply(gradients, rate)
+        if self._devices.hardware.replicas == 1:
+            loss, logits = self._compiled(self._whole_step)(inputs, targets, rate)
+        else:
+            # MirroredStrategy's sum waits for the other replicas, which a compiled function cannot do.
+            loss, logits, gradients = self._compiled(self._gradients)(inputs, targets)
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+            self._compiled(self.optimizer.apply)(summed, rate)
         label, guess = (tf.argmax(values, -1, output_type=tf.int32) for values in (targets, logits))
         return loss, label, guess, tf.reduce_max(tf.nn.softmax(logits), -1)
 
@@ -173,7 +182,7 @@ class Learner:
     ) -> Callable[..., Scores]:
         """A function that scores each example once, and `count` at most. Every host gets it all."""
         dataset = self.distribute(lambda context: _padded(build(context), self._recipe.replica_batch))
-        strategy, forward = self._strategy, self._compiled(self._outputs) if self._compiled else self._outputs
+        strategy, forward = self._strategy, self._compiled(self._outputs)
 
         @tf.function
         def step(batches: Iterator[Batch]) -> list[tf.Tensor]:

@@ -152,13 +152,12 @@ class Training:
 
     def resume(self) -> bool:
         """Loads the newest whole checkpoint of this very work, if there is one."""
-        checkpoint = checkpoints.latest_checkpoint(self._job.checkpoints, self.state.identity)
+        folder = self._job.all_checkpoints or self._job.checkpoints
+        checkpoint = checkpoints.latest_checkpoint(folder, self.state.identity)
         step = checkpoint.state.step if checkpoint else 0
         highest, lowest_negated = self._devices.largest(step, -step)
         if highest != -lowest_negated:
-            raise EverlensError(
-                f"The hosts see different checkpoints. Put {self._job.checkpoints} on shared storage."
-            )
+            raise EverlensError(f"The hosts see different checkpoints. Put {folder} on shared storage.")
         if checkpoint is None:
             return False
         self.state, self._best_weights = checkpoint.state, checkpoint.best_weights

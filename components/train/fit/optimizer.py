@@ -28,7 +28,8 @@ class Optimizer:
             [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(1 if kind == "sgd" else 2)]
             for weight in self.weights
         ]
-        self.updates = tf.Variable(0, dtype=tf.int32, trainable=False)
+        # An int32 variable would lie in the host's memory, out of reach of a compiled step.
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.loss_scale = tf.Variable(_FIRST_LOSS_SCALE, trainable=False)
 
     @property
@@ -43,8 +44,7 @@ class Optimizer:
         return loss * self.loss_scale if self._scales_loss else loss
 
     def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        if tf.distribute.has_strategy():
-            gradients = tf.distribute.get_replica_context().all_reduce("SUM", list(gradients))
+        """`gradients` are the sums over all replicas."""
         if not self._scales_loss:
             self._update(gradients, rate)
             return

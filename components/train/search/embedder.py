@@ -11,6 +11,7 @@ import tensorflow as tf
 from components.artifacts.model_card import Architecture, Normalisation
 from components.artifacts.records import StoredImage
 from components.config.networks import Pooling
+from components.errors import EverlensError
 from components.train.fit.fused_kernels import use_fused_kernels
 from components.train.fit.recipe import Hardware
 from components.train.input import views
@@ -21,6 +22,8 @@ _PIXELS_A_BATCH = {"CPU": 16 * 168**2, "GPU": 128 * 224**2, "TPU": 128 * 224**2}
 # While one batch is in a step that uses one core, the other fills the rest.
 _BATCHES_AT_ONCE = 2
 _DECODED_AT_ONCE = 32
+# About what a killed run loses.
+_BATCHES_A_FILE = 20
 
 
 class Embedder:
@@ -32,7 +35,7 @@ class Embedder:
         hardware: Hardware,
         poolings: Sequence[Pooling] = ("mean",),
     ) -> None:
-        self._on_cpu = hardware.kind == "CPU"
+        self._name, self._poolings, self._on_cpu = shown.name, poolings, hardware.kind == "CPU"
         self._device = tf.config.list_logical_devices(hardware.kind)[0].name
         self.batch_size = max(_PIXELS_A_BATCH[hardware.kind] // shown.image_size**2, 1)
         with tf.device(self._device), precision_policy(hardware.precision):
@@ -78,3 +81,17 @@ class Embedder:
                 if len(running) > 2 * _BATCHES_AT_ONCE:
                     yield running.popleft().result()
             yield from (future.result() for future in running)
+
+    def embed_for_store(
+        self, images: Iterable[StoredImage]
+    ) -> Iterator[tuple[np.ndarray, dict[Pooling, np.ndarray]]]:
+        """A file's worth at a time: the ids, and the values by pooling."""
+        batches = self.embed(images)
+        while some := list(itertools.islice(batches, _BATCHES_A_FILE)):
+            numbers, *values = map(np.concatenate, zip(*some, strict=True))
+            if not all(np.isfinite(each).all() for each in values):
+                raise EverlensError(
+                    f"{self._name} gave embeddings that are not finite. Check model.weights, model.mean and "
+                    "model.deviation, or set train.precision to float32."
+                )
+            yield numbers, dict(zip(self._poolings, values, strict=True))

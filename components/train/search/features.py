@@ -20,18 +20,14 @@ from components.train.fit.recipe import Hardware
 from components.train.job_spec import Search, TrainingJob
 from components.train.models.pretrained import download_weights, read_safetensors
 from components.train.search.embedder import Embedder
-
-# About what a killed run loses.
-_BATCHES_A_FILE = 20
+from components.train.search.on_workers import embed_on_workers
 
 
 class Features:
     def __init__(self, job: TrainingJob, search: Search, hardware: Hardware, live: Iterable[int]) -> None:
         """`live` are the ids of all the images in use."""
         self._job, self._search, self._hardware, self._live = job, search, hardware, set(live)
-        self._shards = [
-            shard.location for split in (job.train, job.validation, search.test) for shard in split.shards
-        ]
+        self._shards = job.all_shards
         self._kept_images: dict[int, StoredImage] = {}
         self.tensors = functools.lru_cache(2)(self._tensors)
         self._gigaflops = self._seconds = 0.0
@@ -82,9 +78,17 @@ class Features:
             rows = np.array([places.get(number, -1) for number in numbers.tolist()])
             found[pooling][rows[rows >= 0]] = values[rows >= 0]
 
-        for pooling, wanted in missing.items():
-            for numbers, values in self.store(shown, pooling).read(wanted, self._live):
-                take(pooling, numbers, values)
+        def take_stored() -> None:
+            for pooling, wanted in missing.items():
+                for numbers, values in self.store(shown, pooling).read(wanted, self._live):
+                    take(pooling, numbers, values)
+
+        take_stored()
+        # Workers would read every shard for a sample that is in memory here. An accelerator outruns them.
+        is_large = not set().union(*missing.values()) <= self._kept_images.keys()
+        if self._search.beam_args and is_large and self._hardware.kind == "CPU":
+            embed_on_workers(self._job, shown, self.normalisation(shown), self.key(shown), missing)
+            take_stored()
         if new := set().union(*missing.values()):
             for numbers, by_pooling in self._embedded(shown, new, list(missing)):
                 for pooling, values in by_pooling.items():
@@ -103,15 +107,9 @@ class Features:
         embedder = Embedder(
             shown, self.normalisation(shown), self.tensors(shown.name), self._hardware, poolings
         )
-        batches, done, began = embedder.embed(self._images(ids)), 0, time.monotonic()
-        while some := list(itertools.islice(batches, _BATCHES_A_FILE)):
-            numbers, *values = map(np.concatenate, zip(*some, strict=True))
-            if not all(np.isfinite(each).all() for each in values):
-                raise EverlensError(
-                    f"{shown.name} gave embeddings that are not finite. Check model.weights, model.mean and "
-                    "model.deviation, or set train.precision to float32."
-                )
-            yield numbers, dict(zip(poolings, values, strict=True))
+        done, began = 0, time.monotonic()
+        for numbers, by_pooling in embedder.embed_for_store(self._images(ids)):
+            yield numbers, by_pooling
             done += len(numbers)
             progress.advance(done, len(ids))
         self._seconds += time.monotonic() - began

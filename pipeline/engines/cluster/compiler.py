@@ -1,6 +1,7 @@
 """Compiles the one DAG with TFX's own compiler, then mends what a cluster would refuse or misread."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -18,7 +19,7 @@ from pipeline import dag
 from pipeline.engines.cluster import preflight
 from pipeline.engines.cluster.conditions import nest_conditions
 from pipeline.engines.cluster.interface import ClusterEngine, Spec, cluster_name
-from pipeline.engines.cluster.task import PLANNER, VERDICT_OUTPUT, Task, inert_json
+from pipeline.engines.cluster.task import BACKOFF_SECONDS, PLANNER, VERDICT_OUTPUT, Task, inert_json
 
 _ENTRYPOINT = ["python", "-m", "pipeline.engines.entrypoint"]
 _MAY_END_A_RUN = (PLANNER, "DataCheck", "Evaluator", "Pusher")
@@ -26,6 +27,8 @@ _MAY_END_A_RUN = (PLANNER, "DataCheck", "Evaluator", "Pusher")
 _SMALL = (1.0, 4.0)
 _LARGER = {"ExampleGen": (4.0, 8.0), "Trainer": (4.0, 16.0), "Evaluator": (4.0, 8.0), "Pusher": (2.0, 8.0)}
 _TRAINER_THAT_WAITS = (2.0, 8.0)
+_S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_S3_OPTIONS = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
 
 
 def _run_parameters(settings: Settings) -> dict[str, tuple[str | int, str]]:
@@ -72,7 +75,7 @@ def _set_policies(task: Any, retries: int, engine: ClusterEngine) -> None:
     if retries:
         policy = task.retry_policy
         policy.max_retry_count, policy.backoff_factor = retries, 2
-        policy.backoff_duration.seconds = 30
+        policy.backoff_duration.seconds = BACKOFF_SECONDS
         # Vertex AI caps each delay with this. Argo takes it as a deadline for all tries, from the first.
         policy.backoff_max_duration.seconds = 600 if engine == "vertex" else 30 * 24 * 3600
 
@@ -112,22 +115,32 @@ def _arguments(
     return [word for flag in flags.items() for word in flag]
 
 
+def _secret_as_variables(name: str, variables: dict[str, str], *, optional: bool) -> dict[str, Any]:
+    return {
+        "secretName": name,
+        "secretNameParameter": {"runtimeValue": {"constant": name}},
+        "keyToEnv": [{"secretKey": key, "envVar": variable} for key, variable in variables.items()],
+        "optional": optional,
+    }
+
+
+def _secrets(cloud: CloudSettings) -> Iterator[dict[str, Any]]:
+    if cloud.webhook_secret:
+        # A webhook never fails a run.
+        yield _secret_as_variables(cloud.webhook_secret, {"url": webhook.URL_VARIABLE}, optional=True)
+    if cloud.s3_secret:
+        for names, optional in ((_S3_KEYS, False), (_S3_OPTIONS, True)):
+            yield _secret_as_variables(cloud.s3_secret, {name: name for name in names}, optional=optional)
+
+
 def _pod(cloud: CloudSettings, node: Any) -> dict[str, Any]:
     """Names go under their old key and their new one, as kfp-kubernetes writes them."""
     pod: dict[str, Any] = {}
     if cloud.volume:
         claim = {"constant": cloud.volume, "pvcNameParameter": {"runtimeValue": {"constant": cloud.volume}}}
         pod["pvcMount"] = [{**claim, "mountPath": cloud.mount_path}]
-    if cloud.webhook_secret:
-        pod["secretAsEnv"] = [
-            {
-                "secretName": cloud.webhook_secret,
-                "secretNameParameter": {"runtimeValue": {"constant": cloud.webhook_secret}},
-                "keyToEnv": [{"secretKey": "url", "envVar": webhook.URL_VARIABLE}],
-                # A webhook never fails a run.
-                "optional": True,
-            }
-        ]
+    if secrets := list(_secrets(cloud)):
+        pod["secretAsEnv"] = secrets
     if labels := cloud.node_selector.get(node):
         pod["nodeSelector"] = {"labels": labels}
     if tolerations := cloud.tolerations.get(node):

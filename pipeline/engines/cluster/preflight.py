@@ -42,9 +42,13 @@ def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
     mount = cloud.mount_path.rstrip("/")
     for key, location in _locations(settings).items():
         if storage.is_remote(location):
-            if not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9](/.*)?", location, re.DOTALL):
-                raise InvalidError(f"{key}: {location} names no valid bucket. Write gs://BUCKET/FOLDER.")
-            continue
+            scheme = location.partition("://")[0]
+            if not re.fullmatch(r"\w+://[a-z0-9][a-z0-9._-]+[a-z0-9](/.*)?", location, re.DOTALL):
+                raise InvalidError(
+                    f"{key}: {location} names no valid bucket. Write {scheme}://BUCKET/FOLDER."
+                )
+            if scheme == "gs":
+                continue
         if engine == "vertex":
             raise InvalidError(f"{key}: Vertex AI cannot reach {location}. Use a gs:// address.")
         if key == "root" and cloud.training:
@@ -53,11 +57,12 @@ def _check_locations(settings: Settings, engine: ClusterEngine) -> None:
             )
         if key.startswith(("root", "data.")) and "dataflow" in settings.beam_runner:
             raise InvalidError(f"{key}: Dataflow's workers cannot reach {location}. Use a gs:// address.")
-        if not cloud.volume or not f"{location}/".startswith(f"{mount}/"):
+        is_mounted = cloud.volume and f"{location}/".startswith(f"{mount}/")
+        if not (is_mounted or storage.is_remote(location)):
             volume = "" if cloud.volume else ", with a ReadWriteMany claim in cloud.volume"
             raise InvalidError(
                 f"{key}: the cluster cannot reach {location}. "
-                f"Use a gs:// address, or a path under {mount}{volume}."
+                f"Use an s3:// or gs:// address, or a path under {mount}{volume}."
             )
 
 
@@ -86,5 +91,7 @@ def check(settings: Settings, engine: ClusterEngine) -> None:
         )
     if engine == "vertex" and (cloud.node_selector or cloud.tolerations):
         raise InvalidError("cloud.node_selector and cloud.tolerations are for Kubeflow. Remove them.")
+    if engine == "vertex" and cloud.s3_secret:
+        raise InvalidError("cloud.s3_secret is for Kubeflow. Remove it.")
     if engine == "vertex" and cloud.webhook_secret and cloud.project is None:
         raise InvalidError("cloud.project: not set, and cloud.webhook_secret is looked up in it.")

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import re
+import time
 import traceback
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
@@ -24,6 +26,9 @@ from pipeline.engines.cluster.interface import ClusterEngine
 PLANNER = "Plan"
 # The output that the cluster's pages show as metrics.
 VERDICT_OUTPUT = "verdict"
+# The pause before the second try. Each later one is twice as long.
+BACKOFF_SECONDS = 30
+_LONGEST_PAUSE = 600
 
 
 def inert_json(text: str) -> str:
@@ -88,7 +93,7 @@ def is_taken(root: Root, run: str) -> bool:
 class TaskAttempt:
     """A failure is written to the run's folder at once, and withdrawn when the next try starts.
 
-    Only one that no retry will follow enters the history and reaches the webhook. The cluster does
+    It enters the history and reaches the webhook unless a retry is sure to follow. The cluster does
     not say which try this is, so the tries count themselves.
     """
 
@@ -97,6 +102,18 @@ class TaskAttempt:
         self._result_location = root.runs(run, RESULT_FILE)
         self._number = 1 + len(storage.list_names(root.tfx(run, task.node)))
         self.folder = root.tfx(run, task.node, f"try-{self._number}")
+
+    def is_retried_here(self, error: BaseException) -> bool:
+        """KFP 2.17 does not retry a task that exits with 1, so on Kubeflow the process retries itself."""
+        is_mendable = isinstance(error, Exception) and not isinstance(error, InvalidError)
+        return self._task.engine == "kubeflow" and is_mendable and self._number < self._task.tries
+
+    def _is_retried(self, error: BaseException) -> bool:
+        """KFP 2.16 does not replace a deleted pod, so on Kubeflow a stop may be the end."""
+        if self._task.engine == "kubeflow":
+            return self.is_retried_here(error)
+        # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
+        return self._number < self._task.tries and self._task.node != PLANNER
 
     def verdict(self) -> dict[str, Any]:
         """What the cluster's page shows as this task's metrics."""
@@ -126,17 +143,31 @@ class TaskAttempt:
             return
         outcome: Outcome = "invalid" if isinstance(error, InvalidError) else "failed"
         ending = outcomes.unfinished_result(self.root, self.run, outcome, self._reason(error))
-        # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
-        if ending.outcome != "failed" or self._number >= self._task.tries or self._task.node == PLANNER:
-            outcomes.finish(self.root, ending)
-            # A run that failed in Plan has left no settings here, and next to nothing else.
-            if storage.exists(planned := self.root.runs(self.run, PLAN_FILE)):
-                clean_after_run(RunPlan.load(planned).settings, ending)
-        else:
+        if ending.outcome == "failed" and self._is_retried(error):
             ending.save(self._result_location)
+            return
+        outcomes.finish(self.root, ending)
+        # A pod that is being stopped has seconds left. A run that failed in Plan has left no settings.
+        if isinstance(error, Exception) and storage.exists(planned := self.root.runs(self.run, PLAN_FILE)):
+            clean_after_run(RunPlan.load(planned).settings, ending)
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if error is not None:
             # Where the root is out of reach, the first error is the one for the task's log.
             with contextlib.suppress(EverlensError, OSError):
                 self._record(error)
+
+
+def try_task(task: Task, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
+    for earlier in range(task.tries):
+        attempt = TaskAttempt(task, root, run)
+        try:
+            with attempt:
+                # Inside the attempt, so that a stop during the pause is reported.
+                time.sleep(min(BACKOFF_SECONDS * 2 ** (earlier - 1), _LONGEST_PAUSE) if earlier else 0)
+                work(attempt)
+            return
+        except Exception as error:
+            if earlier + 1 == task.tries or not attempt.is_retried_here(error):
+                raise
+            traceback.print_exc()

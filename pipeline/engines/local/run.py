@@ -26,10 +26,10 @@ from pipeline.engines.local.child import Failure, Request
 from pipeline.engines.local.lock import exclusive_use
 from pipeline.engines.local.paths import plain_path, workspace
 from pipeline.engines.local.supervisor import Child, supervised, termination_as_interrupt
+from pipeline.engines.local.workspace import DATABASE_NAME, trim_workspace
 
 LOG_NAME = "run.log"
 CONFIG_NAME = "config.yaml"
-DATABASE_NAME = "metadata.sqlite"
 _RESERVE_BYTES = 1 << 16
 _DISK_FULL = re.compile(r"No space left on device|disk is full|Disk quota exceeded")
 INTERRUPTED = "Interrupted. Run the same command again to go on from the last checkpoint."
@@ -108,14 +108,14 @@ class _Attempt:
 
     def _request(self, plain_root: str) -> Request:
         local = Root(plain_path(workspace(self.root).location))
-        # Workers on other machines must reach the artifacts.
-        runner = self.settings.beam_runner
-        elsewhere = self.settings.cloud.training or any(it in runner for it in ("dataflow", "flink", "spark"))
+        # Workers on other machines must reach the artifacts. On S3, where TFX cannot, the stages see to that.
+        elsewhere = self.settings.cloud.training or self.settings.has_remote_workers
+        is_shared = elsewhere and storage.tensorflow_can_open(plain_root)
         return Request(
             settings=self.settings.model_copy(update={"root": plain_root}),
             run=self.run_id,
             force=self.force,
-            pipeline_root=(Root(plain_root) if elsewhere else local).tfx(self.run_id),
+            pipeline_root=(Root(plain_root) if is_shared else local).tfx(self.run_id),
             database=local.tfx(DATABASE_NAME),
         )
 
@@ -179,6 +179,7 @@ class _Attempt:
                 ending.save(self.root.runs(self.run_id, RESULT_FILE))
             if storage.is_remote(self.root.location) and os.path.exists(self.log):
                 storage.copy_file(self.log, self.root.runs(self.run_id, LOG_NAME))
+            trim_workspace(self.root, self.settings.operations.keep)
         except OSError as error:
             ending.warnings.append(f"The result could not be saved under {self.root.location}: {error}")
         return ending

@@ -14,13 +14,13 @@ from components.artifacts.decisions import DecisionRule
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
 from components.ingest.store.index import Index
-from components.ingest.tasks import Runner
 from components.io import storage, tables
 from components.io.processes import silenced
 from components.io.root import Root
 from components.io.wording import counted, percent
 from components.registry.serving import published_model
 from components.settings import Settings
+from components.tasks import Runner
 from pipeline.engines.local.paths import plain_path
 from pipeline.inference.inputs import Upload
 from pipeline.inference.predictor import Predictor

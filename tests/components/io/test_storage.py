@@ -1,5 +1,6 @@
 import base64
 import concurrent.futures
+import gzip
 import hashlib
 import pathlib
 from http import HTTPStatus
@@ -12,12 +13,15 @@ from components.io import storage
 from components.io.documents import ConflictError
 from components.io.root import Root
 from components.runs import outcomes
+from tests.support.project import encoded, photo
 
 pytestmark = pytest.mark.usefixtures("gcs")
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture(params=["disk", "gcs", "s3"])
 def folder(request, tmp_path, gcs):
+    if request.param == "s3":
+        return f"{request.getfixturevalue('s3')}/root"
     return str(tmp_path / "root") if request.param == "disk" else f"{gcs.url}/root"
 
 
@@ -117,6 +121,17 @@ def test_a_replacement_of_the_same_size_has_a_new_generation(gcs):
     assert after.md5 == base64.b64encode(hashlib.md5(b"two").digest()).decode()
 
 
+def test_a_gzip_encoded_image_is_read_though_its_listed_md5_is_not_its_contents(gcs, project):
+    project.data = {"source": f"{gcs.url}/photos"}
+    for seed in range(4):
+        storage.write_bytes(f"{gcs.url}/photos/{seed % 2}/{seed}.png", encoded(photo(seed)))
+    storage.write_bytes(location := f"{gcs.url}/photos/0/packed.png", gzip.compress(encoded(photo(9))))
+    gcs.storage.objects["everlens-test"]["photos/0/packed.png"]["contentEncoding"] = "gzip"
+    with storage.open_binary(location) as file:
+        assert file.read() == encoded(photo(9))
+    assert project.run().stored(location).tobytes() == photo(9).tobytes()
+
+
 def test_folder_markers_are_not_files(gcs):
     fill(gcs.url, "model/variables/data")
     listed = gcs.storage.objects["everlens-test"]
@@ -150,7 +165,7 @@ def test_no_access_is_never_taken_for_an_empty_root(gcs, status, call):
 
 
 @pytest.mark.parametrize("key", ["root", "data.source", "model.weights", "gate.must_pass"])
-@pytest.mark.parametrize("address", ["s3://x/y", "ftp://x/y", "GS://x/y", "gs:/x/y"])
+@pytest.mark.parametrize("address", ["s3:/x/y", "s3a://x/y", "ftp://x/y", "GS://x/y", "gs:/x/y"])
 def test_an_unknown_scheme_is_invalid_and_makes_no_folder(call, workdir, key, address):
     answer = call("run", "--set", f"{key}={address}", "--json")
     assert (answer.status, answer["outcome"]) == (2, "invalid")

@@ -166,3 +166,14 @@ def test_images_may_not_lie_where_it_cleans(deployment, operate, key, folder):
     photos = put(storage.join(deployment.root.location, folder))
     status, answer = operate("clean", "--set", f"{key}={photos}")
     assert status == 2 and key in answer["reason"] and storage.exists(f"{photos}/file")
+
+
+def test_by_default_old_artifacts_and_unused_records_go_and_every_report_and_version_stays(deployment):
+    root, runs = deployment.root, []
+    for _ in range(4):
+        unused, embeddings = put(root.store("packs")), put(root.store("embeddings", "another-network"))
+        runs.append(deployment.run(operations={"keep": 2}).run)
+        put(root.tfx(runs[-1]))
+    assert (storage.list_names(root.tfx()), storage.list_names(unused)) == (runs[2:], [])
+    assert (storage.list_names(root.runs()), stored_versions(root)) == (runs, [1, 2, 3, 4])
+    assert storage.list_names(embeddings) == ["file"]

@@ -36,7 +36,7 @@ class InProcess(Harness):
             with mock.patch.dict(os.environ, variables):
                 self.enter(command[3:])
         except (Exception, KeyboardInterrupt) as error:
-            raise TaskFailed(name) from error
+            raise TaskFailed(name, 1 if isinstance(error, Exception) else 130) from error
 
     def enter(self, arguments):
         entrypoint.main(arguments)
@@ -53,6 +53,7 @@ class Cluster:
         monkeypatch.setattr(
             "components.ingest.executor.Executor.Do", lambda _, *given: self.ingests.pop(0)(*given)
         )
+        monkeypatch.setattr("pipeline.engines.cluster.task.BACKOFF_SECONDS", 0)
         # The source stays in the configuration, which is where a user's text has to survive.
         monkeypatch.setattr("pipeline.engines.cluster.preflight.check", lambda *_: None)
 
@@ -110,8 +111,14 @@ def test_a_retry_that_succeeds_leaves_no_trace_of_the_failure(cluster):
     def ingest(inputs, outputs, properties):
         assert cluster.result() is None and os.listdir(outputs["examples"][0].uri) == []
 
-    cluster.run(raising(OSError("flaky")), raising(KeyboardInterrupt()), ingest, expect=Enough)
+    cluster.run(raising(OSError("flaky")), raising(ValueError()), ingest, expect=Enough)
     assert (cluster.result(), cluster.history(), cluster.hook.outcomes) == (None, [], [])
+
+
+def test_a_stopped_pod_is_reported_at_once_where_it_may_never_be_replaced(cluster):
+    cluster.run(raising(KeyboardInterrupt()), lambda *_: None, expect=Enough)
+    reported = ["failed"] if cluster.engine == "kubeflow" else []
+    assert (cluster.result(), cluster.history(), cluster.hook.outcomes) == (None, reported, reported)
 
 
 def test_the_last_failure_is_recorded_and_reaches_the_webhook_once(cluster):

@@ -240,3 +240,43 @@ def test_the_sample_of_training_images_is_even_by_class_and_drawn_from_every_sha
     sample = training_of(job, tmp_path).score_training_sample(300)
     assert np.bincount(sample.labels).tolist() == [pytest.approx(140, abs=25)] * 2 + [20]
     assert {ids.index(number) // 60 for number in sample.ids} == set(range(20))
+
+
+def test_overlapping_runs_keep_their_own_checkpoints_and_a_later_run_resumes_the_furthest(tmp_path):
+    shared = tmp_path / "checkpoints"
+
+    def training(run):
+        fields = {"checkpoints": str(shared / run), "all_checkpoints": str(shared)}
+        return training_of(
+            make_job(tmp_path, fields=fields, steps_per_execution=2, checkpoint_seconds=0), tmp_path
+        )
+
+    ahead, behind = training("ahead"), training("behind")
+    stop_after(behind, 3)
+    written = sorted(shared.glob("behind/*"))
+    stop_after(ahead, 3)
+    assert written and sorted(shared.glob("behind/*")) == written and any(shared.glob("ahead/*"))
+
+    later = training("later")
+    assert later.resume() and later.state.step == ahead.state.step > behind.state.step
+    checkpoints.keep_furthest([str(shared / "ahead"), str(shared / "behind")])
+    assert [folder.name for folder in shared.iterdir()] == ["ahead"]
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_the_step_that_a_gpu_compiles_whole_updates_as_the_plain_one_does(tmp_path, optimizer):
+    def weights_after_two_steps(uses_xla):
+        learner = training_of(make_job(tmp_path, optimizer=optimizer), tmp_path).learner
+        learner._uses_xla = uses_xla
+        # XLA draws other random numbers.
+        learner.network.layers[-2].rate = 0
+        pixels = tf.constant(np.random.default_rng(0).integers(0, 256, (32, 16, 16, 3), dtype=np.uint8))
+        step, given = tf.function(learner.replica_step), (pixels, tf.range(32) % 3, tf.constant(0.01))
+        kinds = {it.type for it in step.get_concrete_function(*given).graph.get_operations()}
+        assert any(kind.startswith("Assign") for kind in kinds) != uses_xla
+        step(*given), step(*given)
+        # Before a batch norm the bias has no gradient but rounding, which Adam would magnify.
+        return [np.array(it) for it in learner.network.weights if it.path.endswith(("kernel", "gamma"))]
+
+    for plain, compiled in zip(*map(weights_after_two_steps, (False, True)), strict=True):
+        np.testing.assert_allclose(compiled, plain, atol=1e-4)

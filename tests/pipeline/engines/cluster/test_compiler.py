@@ -93,6 +93,17 @@ def test_kubeflow_refuses_what_tfx_alone_compiles():
         spec_rules.accept(stock, {}, {}, "kubeflow")
 
 
+def test_the_keys_of_s3_reach_every_pod_by_name_and_never_by_value(monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    spec, platform = compiled("kubeflow", root="s3://bucket/root", cloud={"s3_secret": "store"})
+    pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+    assert len(pods) == len(TASKS) and "hunter2" not in f"{spec}{platform}"
+    for pod in pods.values():
+        [needed] = (it for it in pod["secretAsEnv"] if not it.get("optional"))
+        assert needed["secretName"] == "store"
+        assert [it["envVar"] for it in needed["keyToEnv"]] == ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+
+
 def test_the_volume_the_secret_and_the_gpus_reach_the_pods(monkeypatch):
     monkeypatch.setenv("EVERLENS_WEBHOOK_URL", "http://hook.invalid/sesame")
     cloud = VOLUME | {"mount_path": "/shared", "webhook_secret": "hook", "gpus": 2}
@@ -159,7 +170,18 @@ def test_users_text_holds_nothing_that_a_cluster_expands(engine):
             {"data": {"source": "/data/../etc"}, "cloud": VOLUME},
             "data.source: the cluster cannot",
         ),
-        ("kubeflow", {"data": {"source": "s3://bucket/photos"}}, "data.source"),
+        ("vertex", {"data": {"source": "s3://bucket/photos"}}, "data.source: Vertex AI cannot reach"),
+        ("vertex", {"cloud": {"s3_secret": "store"}}, "is for Kubeflow"),
+        (
+            "kubeflow",
+            {"root": "s3://bucket", "train": {"tf_data_service": "grpc://a:1"}},
+            "cannot read an s3://",
+        ),
+        (
+            "kubeflow",
+            {"root": "s3://bucket", "cloud": {"training.machine_type": "n1-standard-8"}},
+            "reach S3",
+        ),
         ("kubeflow", {"gate": {"must_pass": "/home/me/images"}}, "gate.must_pass"),
         ("kubeflow", {"model": {"weights": "/home/me/weights.safetensors"}}, "model.weights"),
         (

@@ -1,0 +1,124 @@
+"""How numbered tasks are run: by Beam in a pipeline, and in this process for `everlens check`."""
+
+import contextlib
+import dataclasses
+import importlib.util
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from components.artifacts import store
+from components.errors import EverlensError, InvalidError
+from components.io import progress, storage
+from components.io.root import Root
+from components.settings import Settings
+
+# Beam's default runner would download a binary.
+IN_PROCESS = "--runner=FnApiRunner"
+# Beam knows it only by this whole name.
+_DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"
+WORKER_WAIT_SECONDS = 120
+
+Task = Callable[[int], None]
+# Calls a task with each number below a count, in any order and in any process.
+Runner = Callable[[Task, int], None]
+
+
+def beam_arguments(settings: Settings) -> list[str]:
+    """The user's flags come after ours, so they win."""
+    # Without an image name, each component builds a source distribution of TFX first.
+    flags = [IN_PROCESS, f"--sdk_container_image={settings.cloud.image or 'unused'}", *settings.beam_args]
+    if not settings.uses_dask:
+        return flags
+    if not any(flag.startswith(("--dask_partition_size", "--dask_npartitions")) for flag in flags):
+        # Beam would give 128 tasks to one worker.
+        flags.append("--dask_partition_size=1")
+    return [*flags, _DASK]
+
+
+def require_workers(settings: Settings) -> None:
+    """Dask would wait for ever for its first worker."""
+    if not settings.uses_dask:
+        return
+    if importlib.util.find_spec("distributed") is None:
+        raise InvalidError("beam_args: DaskRunner needs Everlens's `dask` extra. Install it.")
+    import distributed
+    from apache_beam.runners.dask.dask_runner import DaskOptions
+
+    options = DaskOptions(settings.beam_args)
+    if not (scheduler := options.address or options.scheduler_file):
+        raise InvalidError("beam_args: name the Dask scheduler, as in --dask_client_address=tcp://HOST:8786.")
+    try:
+        with distributed.Client(
+            options.address, timeout=WORKER_WAIT_SECONDS, scheduler_file=options.scheduler_file
+        ) as client:
+            client.wait_for_workers(1, WORKER_WAIT_SECONDS)
+    except (OSError, distributed.TimeoutError) as error:
+        raise EverlensError(
+            f"No Dask worker at {scheduler} within {WORKER_WAIT_SECONDS} seconds ({error}). "
+            "Start the scheduler and its workers, or correct --dask_client_address."
+        ) from None
+
+
+@contextlib.contextmanager
+def shared_folder(root: Root) -> Iterator[str]:
+    """For what workers on other machines read or write. If the run is killed, cleaning finds it."""
+    folder = root.store("tasks", store.new_name())
+    try:
+        yield folder
+    finally:
+        storage.remove(folder)
+
+
+@dataclasses.dataclass(frozen=True)
+class _BatchTask:
+    location: str
+    work: Callable[[pa.Table], None]
+
+    def __call__(self, number: int) -> None:
+        with storage.open_binary(self.location) as file:
+            batch = pa.ipc.open_file(file).get_batch(number)
+        self.work(pa.Table.from_batches([batch]))
+
+
+def run_batches(
+    root: Root, runner: Runner, work: Callable[[pa.Table], None], batches: list[pa.Table]
+) -> None:
+    """Calls `work`, which must be picklable and safe to repeat, on each batch.
+
+    Batches go through storage, so that no pipeline's graph grows with the data.
+    """
+    if not batches:
+        return
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_table(batch.combine_chunks())
+    with shared_folder(root) as folder:
+        storage.write_bytes(location := storage.join(folder, "batches.arrow"), sink.getvalue().to_pybytes())
+        runner(_BatchTask(location, work), len(batches))
+
+
+def _run_one(number: int, task: Task, count: int) -> None:
+    task(number)
+    if count > 1:
+        progress.advance(number + 1, count)
+
+
+def beam_runner(make_pipeline: Callable[[], Any]) -> Runner:
+    import apache_beam as beam  # `everlens check` does without it.
+
+    def run(task: Task, count: int) -> None:
+        with make_pipeline() as pipeline:
+            # Create reshuffles its elements, which spreads them over the workers.
+            _ = pipeline | beam.Create(range(count)) | "RunTask" >> beam.Map(_run_one, task, count)
+
+    return run
+
+
+def runner_for(flags: list[str]) -> Runner:
+    """For a process that is no Beam executor."""
+    import apache_beam as beam
+
+    return beam_runner(lambda: beam.Pipeline(argv=flags))
