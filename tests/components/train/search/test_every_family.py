@@ -30,7 +30,8 @@ from tests.support.training import (
 
 FURTHER = [
     Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
-    Architecture(name="dinov2_base", image_size=28, view="whole", pooling="peak"),
+    # A row of patches for each band. At 28 px even its frozen head gets only 83%.
+    Architecture(name="dinov2_base", image_size=56, view="whole", pooling="peak"),
     Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
 ]
 pytestmark = [
