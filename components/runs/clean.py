@@ -29,6 +29,17 @@ _LONGEST_PLAN = datetime.timedelta(days=1)
 # A run enters the history right after it ends, so entries this much older cannot come after it.
 _HISTORY_OVERLAP = datetime.timedelta(days=1)
 _GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+# Unasked, nothing else in `store/` is touched: a root may be a folder that its owner uses too.
+_CACHES = (
+    store.SHARDS,
+    store.PACKS,
+    store.DECODED,
+    store.ACTIVATIONS,
+    RETRIES,
+    "listings",
+    "proposals",
+    "tasks",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +136,17 @@ def _finished_checkpoints(root: Root, resumable_keys: Collection[str]) -> Iterat
             yield root.work(name)
 
 
+def _caches(root: Root, runs: list[_Run], keep: int, unused: list[str]) -> list[str]:
+    """Those of `unused` that are surely ours, and the artifacts of old runs but the served model's."""
+    folders = tuple(f"{root.store(name)}/" for name in _CACHES)
+    worked = [run for run in runs if run.plan and run.plan.decision == "run"]
+    work = {run.plan.work for run in worked if run.plan}
+    _, newest = serving.history(root).head()
+    idle = {run.name for run in runs if not run.in_progress} - {run.name for run in worked}
+    old = {*idle, *_old_runs(worked, keep, ())} - {newest and newest.run}
+    return [*(it for it in unused if it.startswith(folders) or it in work), *_old_artifacts(root, old)]
+
+
 def _lies_under(root: Root, location: str) -> bool:
     """False also if a link on the way leads out of the root."""
     if storage.is_remote(location):
@@ -145,7 +167,7 @@ def clean(
     """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over.
 
     `spare` names files and folders under `store/` that stay in any case. With `caches_only`, so do
-    all versions, and all runs' reports and candidates.
+    all versions, reports, candidates and embeddings, and whatever Everlens may not have made.
     """
     # A folder that Everlens never ran in may have a `work` or `store` of its own.
     if not outcomes.run_history(root).numbers():
@@ -155,12 +177,17 @@ def clean(
     runs = _runs(root, dead_run)
     in_progress = [run.name for run in runs if run.in_progress]
     resumable = _resumable(runs, keep)
-    old = _old_runs(runs, keep, resumable.values())
-    unwanted = list(_old_artifacts(root, set(old)))
-    if not caches_only:
-        unwanted += [*map(root.runs, old), *_old_versions(root, keep)]
-    if not in_progress:
-        unwanted = [*unused_in_store(root, spare), *_finished_checkpoints(root, resumable), *unwanted]
+    unused = [] if in_progress else [*unused_in_store(root, spare), *_finished_checkpoints(root, resumable)]
+    if caches_only:
+        unwanted = _caches(root, runs, keep, unused)
+    else:
+        old = _old_runs(runs, keep, resumable.values())
+        unwanted = [
+            *unused,
+            *_old_artifacts(root, set(old)),
+            *map(root.runs, old),
+            *_old_versions(root, keep),
+        ]
     removed = {place: storage.total_size(place) for place in unwanted if _lies_under(root, place)}
     for location in () if dry_run else removed:
         is_model = location.startswith(root.serving()) and not os.path.islink(location)
@@ -171,11 +198,8 @@ def clean(
 def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
     """However the run ended: a long row of failures or of idle runs must not fill the disk either."""
     root, caches_only = Root(settings.root), not settings.operations.clean_after_run
-    if caches_only:
-        if ending.outcome == "unchanged":
-            return
-        # They are small beside the time that a later search would spend on them.
-        spare += (root.store(store.EMBEDDINGS),)
+    if caches_only and ending.outcome == "unchanged":
+        return
     if not ending.reached_gate:
         # The next run may go on with this one's ingest, or get the earlier data back.
         spare += tuple(

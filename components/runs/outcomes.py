@@ -24,7 +24,13 @@ def _record(root: Root, result: RunResult) -> bool:
         numbers = journal.numbers()
         # Other runs may have ended between a node's two tries.
         recent = journal.newest_first(numbers[-10:])
-        if next((entry.outcome for entry in recent if entry.run == result.run), None) == result.outcome:
+        last = next((entry for entry in recent if entry.run == result.run), None)
+        # A task that was stopped may start again, and then fail for a reason that the owner must hear.
+        if (
+            last
+            and last.outcome == result.outcome
+            and (last.outcome != "failed" or last.reason == result.reason)
+        ):
             return False
         try:
             journal.append(result, after=max(numbers, default=0))

@@ -7,15 +7,14 @@ from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan
-from components.artifacts.result import RESULT_FILE
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
 from components.images import depth
 from components.io import processes, progress, storage
 from components.io.arrays import load_arrays
+from components.runs.outcomes import stored_result
 from components.train import job_spec
 from components.train.export import export_model, exported_network
-from components.train.fit.checkpoints import keep_furthest
 from components.train.held_out import HeldOut
 from components.train.job_spec import JOB_MODULE, TrainingJob, beside
 from components.train.models.build import build_network, precision_policy
@@ -110,15 +109,15 @@ def _export_served_weights(plan: RunPlan, served: ModelCard, model_dir: str, sum
 
 
 def _clear_up_after_ended_runs(plan: RunPlan) -> None:
-    """Of a run that broke off, only the checkpoints are worth keeping."""
+    """Of the runs that broke off, only the last one's checkpoints are worth keeping."""
 
     def of_ended_runs(folder: str) -> list[str]:
         others = (name for name in storage.list_names(folder) if name != plan.run)
-        return [storage.join(folder, it) for it in others if storage.exists(plan.root.runs(it, RESULT_FILE))]
+        ended = {name: ending.finished for name in others if (ending := stored_result(plan.root, name))}
+        return [storage.join(folder, name) for name in sorted(ended, key=ended.__getitem__)]
 
-    for folder in of_ended_runs(plan.work):
+    for folder in [*of_ended_runs(plan.work), *of_ended_runs(storage.join(plan.work, CHECKPOINTS))[:-1]]:
         storage.remove(folder)
-    keep_furthest(of_ended_runs(storage.join(plan.work, CHECKPOINTS)))
 
 
 def train_and_export(

@@ -71,6 +71,7 @@ class Cluster(Harness):
         if name == "Pusher" and self.kill_when:
             wait_for(lambda: process.poll() is not None or self.kill_when(), pause=0)
             process.kill()
+            self.kill_when = None
 
 
 @pytest.mark.exhaustive
@@ -82,7 +83,7 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
         model={"weights": "none"},
         train={"epochs": 6, "batch_size": 16, "patience": 0},
         gate={"margin": 0.3},
-        cloud={"retries": 0, "s3_secret": "store"},
+        cloud={"retries": 1, "s3_secret": "store"},
     )
     spec = compile_spec(settings, "kubeflow")
 
@@ -99,14 +100,15 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
     def grow(seed, per_class=20):
         upload_photos(tmp_path / f"photos-{seed}", s3, per_class=per_class, seed=seed)
 
-    def assert_serves(version):
+    def whole_model():
         served = served_model(root)
-        assert served.version == version and not damage(served.model_dir, read_content=True)
+        assert not damage(served.model_dir, read_content=True)
+        return served
 
     for version, per_class in ((1, 80), (2, 20)):
         grow(version, per_class)
         assert run(f"run-{version}").outcome == "promoted"
-        assert_serves(version)
+        assert whole_model().version == version
 
     grow(3)
     both_passed_the_gate = threading.Barrier(2, timeout=900)
@@ -118,23 +120,27 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
     loser, winner = sorted([first.result(), second], key=lambda it: it.outcome)
     assert (loser.outcome, winner.outcome) == ("failed", "promoted")
     assert "The served model changed meanwhile" in loser.reason
-    assert_serves(3)
+    assert whole_model().version == 3
 
     def operate(*words):
         return call(*words, "--reason", "a test", "--set", f"root={root.location}", "--json")
 
     assert operate("rollback")["restored"] == 2
-    assert_serves(4)
+    assert whole_model().version == 4
     assert operate("release").status == 0
 
     grow(4)
     entries, _ = history(root).head()
-    assert run("killed", kill_when=lambda: history(root).numbers()[-1] > entries) is None
-    # The history names version 5, whose files have not reached their number.
-    assert_serves(5)
-    assert ".incoming" in served_model(root).model_dir
-    assert run("next").outcome == "unchanged"
-    assert served_model(root).model_dir == root.serving(5) and stored_versions(root) == [1, 2, 3, 4, 5]
+    served_at_each_try = []
+    killed = run(
+        "killed",
+        kill_when=lambda: history(root).numbers()[-1] > entries,
+        before_publishing=lambda: served_at_each_try.append(whole_model()),
+    )
+    # The kill came after the history named version 5, and before its files had reached their number.
+    assert [(it.version, ".incoming" in it.model_dir) for it in served_at_each_try] == [(4, False), (5, True)]
+    assert (killed.outcome, killed.version, run("next").outcome) == ("promoted", 5, "unchanged")
+    assert whole_model().model_dir == root.serving(5) and stored_versions(root) == [1, 2, 3, 4, 5]
 
     logs = [file.read_text() for file in tmp_path.glob("pods/*/*.log")]
     assert len(logs) > 40 and minio["AWS_SECRET_ACCESS_KEY"] not in f"{logs}{spec}"

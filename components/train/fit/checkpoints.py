@@ -47,12 +47,6 @@ def _newest_first(folder: str) -> list[str]:
     return sorted(steps, key=steps.__getitem__, reverse=True)
 
 
-def keep_furthest(folders: list[str]) -> None:
-    """Of the folders of runs that broke off, only the one that got furthest will be resumed."""
-    for folder in sorted(folders, key=lambda it: storage.list_names(it)[-1:])[:-1]:
-        storage.remove(folder)
-
-
 def save_checkpoint(folder: str, checkpoint: Checkpoint) -> None:
     location = storage.join(folder, f"step-{checkpoint.state.step:09d}.npz")
     state = np.frombuffer(checkpoint.state.model_dump_json().encode(), np.uint8)

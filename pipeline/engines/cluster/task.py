@@ -90,6 +90,12 @@ def is_taken(root: Root, run: str) -> bool:
     return has_verdict or bool(set(storage.list_names(root.tfx(run))) - {PLANNER})
 
 
+def _is_retried_here(task: Task, number: int, error: BaseException) -> bool:
+    """KFP 2.17 does not retry a task that exits with 1, so on Kubeflow the process retries itself."""
+    is_mendable = isinstance(error, Exception) and not isinstance(error, InvalidError)
+    return task.engine == "kubeflow" and is_mendable and number < task.tries
+
+
 class TaskAttempt:
     """A failure is written to the run's folder at once, and withdrawn when the next try starts.
 
@@ -97,23 +103,20 @@ class TaskAttempt:
     not say which try this is, so the tries count themselves.
     """
 
-    def __init__(self, task: Task, root: Root, run: str) -> None:
+    def __init__(self, task: Task, root: Root, run: str, at_least: int = 1) -> None:
+        """`at_least` counts tries that could not reach the root, and so left no trace there."""
         self.root, self.run, self._task = root, run, task
         self._result_location = root.runs(run, RESULT_FILE)
-        self._number = 1 + len(storage.list_names(root.tfx(run, task.node)))
-        self.folder = root.tfx(run, task.node, f"try-{self._number}")
-
-    def is_retried_here(self, error: BaseException) -> bool:
-        """KFP 2.17 does not retry a task that exits with 1, so on Kubeflow the process retries itself."""
-        is_mendable = isinstance(error, Exception) and not isinstance(error, InvalidError)
-        return self._task.engine == "kubeflow" and is_mendable and self._number < self._task.tries
+        earlier = re.findall(r"try-(\d+)", " ".join(storage.list_names(root.tfx(run, task.node))))
+        self.number = max([at_least, *(int(it) + 1 for it in earlier)])
+        self.folder = root.tfx(run, task.node, f"try-{self.number}")
 
     def _is_retried(self, error: BaseException) -> bool:
         """KFP 2.16 does not replace a deleted pod, so on Kubeflow a stop may be the end."""
         if self._task.engine == "kubeflow":
-            return self.is_retried_here(error)
+            return _is_retried_here(self._task, self.number, error)
         # On a schedule, each try of Plan names a run of its own, so none would ever be the last.
-        return self._number < self._task.tries and self._task.node != PLANNER
+        return self.number < self._task.tries and self._task.node != PLANNER
 
     def verdict(self) -> dict[str, Any]:
         """What the cluster's page shows as this task's metrics."""
@@ -159,15 +162,19 @@ class TaskAttempt:
 
 
 def try_task(task: Task, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
-    for earlier in range(task.tries):
-        attempt = TaskAttempt(task, root, run)
+    number = 0
+    while True:
+        number += 1
         try:
-            with attempt:
-                # Inside the attempt, so that a stop during the pause is reported.
-                time.sleep(min(BACKOFF_SECONDS * 2 ** (earlier - 1), _LONGEST_PAUSE) if earlier else 0)
-                work(attempt)
-            return
+            with TaskAttempt(task, root, run, number) as attempt:
+                number = attempt.number
+                return work(attempt)
         except Exception as error:
-            if earlier + 1 == task.tries or not attempt.is_retried_here(error):
+            if not _is_retried_here(task, number, error):
                 raise
             traceback.print_exc()
+        try:
+            time.sleep(min(BACKOFF_SECONDS * 2 ** (number - 1), _LONGEST_PAUSE))
+        except KeyboardInterrupt:
+            with TaskAttempt(task, root, run, number):  # It reports the stop.
+                raise

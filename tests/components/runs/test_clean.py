@@ -177,3 +177,26 @@ def test_by_default_old_artifacts_and_unused_records_go_and_every_report_and_ver
     assert (storage.list_names(root.tfx()), storage.list_names(unused)) == (runs[2:], [])
     assert (storage.list_names(root.runs()), stored_versions(root)) == (runs, [1, 2, 3, 4])
     assert storage.list_names(embeddings) == ["file"]
+
+
+def test_by_default_the_owners_files_in_the_root_stay(deployment):
+    root = deployment.root
+    broken = deployment.begin(key="broken")
+    outcomes.finish(root, broken.result("failed", "killed"))
+    put(broken.work), put(root.work("thesis-2")), put(root.store("invoices"))
+    deployment.run()
+    assert (storage.list_names(root.work()), storage.list_files(root.store())) == (
+        ["thesis-2"],
+        ["invoices/file"],
+    )
+
+
+def test_by_default_the_served_models_artifacts_stay_and_idle_runs_push_out_none(deployment):
+    root, operations = deployment.root, {"keep": 2}
+    runs = [deployment.run().run, deployment.run(LOSING).run, deployment.run(LOSING).run]
+    for run in runs:
+        put(root.tfx(run))
+    for _ in range(3):
+        record_plan(deployment.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
+    deployment.run(LOSING, operations=operations)
+    assert set(storage.list_names(root.tfx())) == {runs[0], runs[2]}

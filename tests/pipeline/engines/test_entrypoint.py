@@ -121,6 +121,32 @@ def test_a_stopped_pod_is_reported_at_once_where_it_may_never_be_replaced(cluste
     assert (cluster.result(), cluster.history(), cluster.hook.outcomes) == (None, reported, reported)
 
 
+@pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)
+def test_a_failure_after_a_reported_stop_is_reported_too(cluster):
+    cluster.run(raising(KeyboardInterrupt()), raising(OSError()), raising(EverlensError("The true cause.")))
+    assert [request.body["reason"][:15] for request in cluster.hook.requests] == [
+        "ExampleGen was ",
+        "The true cause.",
+    ]
+
+
+@pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)
+def test_an_outage_of_the_root_is_waited_out_and_the_last_try_still_reports(cluster, monkeypatch):
+    outage, pauses = mock.patch.object(storage, "backend_for", side_effect=EverlensError("Down.")), []
+
+    def pause(seconds):
+        pauses.append(seconds)
+        (outage.start if len(pauses) == 1 else outage.stop)()
+
+    monkeypatch.setattr("pipeline.engines.cluster.task.BACKOFF_SECONDS", 30)
+    monkeypatch.setattr("pipeline.engines.cluster.task.time", mock.Mock(sleep=pause))
+    try:
+        cluster.run(raising(OSError()), raising(EverlensError("For good.")))
+    finally:
+        outage.stop()
+    assert (pauses, cluster.result().reason, cluster.hook.outcomes) == ([30, 60], "For good.", ["failed"])
+
+
 def test_the_last_failure_is_recorded_and_reaches_the_webhook_once(cluster):
     cluster.run(raising(OSError("one")), raising(EverlensError("Two.")), raising(ValueError("three")))
     assert cluster.result().reason == "ExampleGen failed: ValueError: three"

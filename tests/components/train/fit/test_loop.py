@@ -259,8 +259,6 @@ def test_overlapping_runs_keep_their_own_checkpoints_and_a_later_run_resumes_the
 
     later = training("later")
     assert later.resume() and later.state.step == ahead.state.step > behind.state.step
-    checkpoints.keep_furthest([str(shared / "ahead"), str(shared / "behind")])
-    assert [folder.name for folder in shared.iterdir()] == ["ahead"]
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
