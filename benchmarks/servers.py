@@ -11,9 +11,10 @@ import urllib.request
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-_REPOSITORY = pathlib.Path(__file__).resolve().parents[1]
+from benchmarks.command import REPOSITORY
+
 # `make servers` fills it.
-PROGRAMS = _REPOSITORY / ".servers/bin"
+PROGRAMS = REPOSITORY / ".servers/bin"
 _START_SECONDS = 120
 
 
@@ -91,7 +92,7 @@ class DaskCluster:
 
     def __init__(self, folder: pathlib.Path, variables: Mapping[str, str]) -> None:
         self._folder, self._port, self._stack = folder, free_port(), contextlib.ExitStack()
-        self._variables = {**variables, "PYTHONPATH": str(_REPOSITORY), "TF_ENABLE_ONEDNN_OPTS": "1"}
+        self._variables = {**variables, "PYTHONPATH": str(REPOSITORY), "TF_ENABLE_ONEDNN_OPTS": "1"}
         self.address = f"tcp://127.0.0.1:{self._port}"
         self.beam_args = ["--runner=DaskRunner", f"--dask_client_address={self.address}"]
         self.workers: list[subprocess.Popen] = []

@@ -64,7 +64,7 @@ def require_workers(settings: Settings) -> None:
 @contextlib.contextmanager
 def shared_folder(root: Root) -> Iterator[str]:
     """For what workers on other machines read or write. If the run is killed, cleaning finds it."""
-    folder = root.store("tasks", store.new_name())
+    folder = root.store(store.TASKS, store.new_name())
     try:
         yield folder
     finally:

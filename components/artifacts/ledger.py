@@ -168,7 +168,7 @@ class Proposal(Document):
     warnings: list[str]
 
     def table(self, root: Root) -> str:
-        return root.store("proposals", f"{self.entry.name}.parquet")
+        return root.store(store.PROPOSALS, f"{self.entry.name}.parquet")
 
     @staticmethod
     def location(examples_uri: str) -> str:

@@ -36,9 +36,9 @@ _CACHES = (
     store.DECODED,
     store.ACTIVATIONS,
     RETRIES,
-    "listings",
-    "proposals",
-    "tasks",
+    store.LISTINGS,
+    store.PROPOSALS,
+    store.TASKS,
 )
 
 

@@ -8,7 +8,7 @@ import json
 import pydantic
 
 from components.artifacts.ledger_entry import ends_as_parquet
-from components.artifacts.store import new_name
+from components.artifacts.store import LISTINGS, new_name
 from components.config.data import DataSettings
 from components.errors import EverlensError, InvalidError
 from components.io import storage
@@ -66,7 +66,7 @@ class _Latest(Document):
 def _latest(root: Root) -> tuple[Survey | None, str | None]:
     with contextlib.suppress(OSError, EverlensError):
         latest = _Latest.load(root.store(LATEST_FILE))
-        location = root.store("listings", f"{latest.name}.json")
+        location = root.store(LISTINGS, f"{latest.name}.json")
         found = Survey.load(location).model_copy(update={"listing": location})
         if ends_as_parquet(found.table):
             return found, latest.stamp
@@ -112,7 +112,7 @@ def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey
 
         name = new_name()
         try:
-            found, files = rescan.rescan(source, data, root, found, root.store("listings", f"{name}.json"))
+            found, files = rescan.rescan(source, data, root, found, root.store(LISTINGS, f"{name}.json"))
         except UndecodableText as error:
             raise InvalidError(
                 f"A name in {data.source}, at {error}. Rename it, or set data.encoding."

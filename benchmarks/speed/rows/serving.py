@@ -5,13 +5,13 @@ import contextlib
 import http.client
 import itertools
 import pathlib
-import socket
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
 
 from benchmarks import command
+from benchmarks.servers import free_port
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures, alternate
 from components.io.root import Root
@@ -96,8 +96,7 @@ def _bare(model_dir: str, photos: list[bytes]) -> Callable[[int], Figures]:
 
 def rows_for(root: Root, photos: list[bytes], folder: pathlib.Path, turns: int) -> Iterator[Row]:
     """`root` serves its version 1."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     server = command.start(folder, "serve", "--port", port, settings={"root": root.location})
     try:
         bare, pause = _bare(root.serving(1), photos), lambda: time.sleep(_SECONDS)

@@ -44,7 +44,7 @@ class _Writer:
 
 
 def _receipt(root: Root, record_file: str) -> str:
-    return root.store("tasks", f"{record_file.rpartition('/')[2]}.parquet")
+    return root.store(store.TASKS, f"{record_file.rpartition('/')[2]}.parquet")
 
 
 def _reusable(wanted: pa.Table, index: Index) -> dict[str, np.ndarray]:

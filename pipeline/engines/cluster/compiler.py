@@ -19,7 +19,14 @@ from pipeline import dag
 from pipeline.engines.cluster import preflight
 from pipeline.engines.cluster.conditions import nest_conditions
 from pipeline.engines.cluster.interface import ClusterEngine, Spec, cluster_name
-from pipeline.engines.cluster.task import BACKOFF_SECONDS, PLANNER, VERDICT_OUTPUT, Task, inert_json
+from pipeline.engines.cluster.task import (
+    BACKOFF_SECONDS,
+    LONGEST_PAUSE_SECONDS,
+    PLANNER,
+    VERDICT_OUTPUT,
+    Task,
+    inert_json,
+)
 
 _ENTRYPOINT = ["python", "-m", "pipeline.engines.entrypoint"]
 _MAY_END_A_RUN = (PLANNER, "DataCheck", "Evaluator", "Pusher")
@@ -77,7 +84,7 @@ def _set_policies(task: Any, retries: int, engine: ClusterEngine) -> None:
         policy.max_retry_count, policy.backoff_factor = retries, 2
         policy.backoff_duration.seconds = BACKOFF_SECONDS
         # Vertex AI caps each delay with this. Argo takes it as a deadline for all tries, from the first.
-        policy.backoff_max_duration.seconds = 600 if engine == "vertex" else 30 * 24 * 3600
+        policy.backoff_max_duration.seconds = LONGEST_PAUSE_SECONDS if engine == "vertex" else 30 * 24 * 3600
 
 
 def _set_resources(resources: Any, node: Any, cloud: CloudSettings, engine: ClusterEngine) -> None:

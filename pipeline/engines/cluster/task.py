@@ -28,7 +28,7 @@ PLANNER = "Plan"
 VERDICT_OUTPUT = "verdict"
 # The pause before the second try. Each later one is twice as long.
 BACKOFF_SECONDS = 30
-_LONGEST_PAUSE = 600
+LONGEST_PAUSE_SECONDS = 600
 
 
 def inert_json(text: str) -> str:
@@ -174,7 +174,7 @@ def try_task(task: Task, root: Root, run: str, work: Callable[[TaskAttempt], Non
                 raise
             traceback.print_exc()
         try:
-            time.sleep(min(BACKOFF_SECONDS * 2 ** (number - 1), _LONGEST_PAUSE))
+            time.sleep(min(BACKOFF_SECONDS * 2 ** (number - 1), LONGEST_PAUSE_SECONDS))
         except KeyboardInterrupt:
             with TaskAttempt(task, root, run, number):  # It reports the stop.
                 raise

@@ -4,13 +4,13 @@ import collections
 import json
 import queue
 import signal
-import socket
 import subprocess
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from benchmarks.servers import free_port
 from components.artifacts.training import TrainingSummary
 from components.errors import EverlensError
 from components.io.arrays import load_arrays
@@ -28,12 +28,6 @@ from tests.support.training import (
     wait_until,
     write_split,
 )
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Service:
