@@ -15,9 +15,10 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
-from components.images import decoding, depth
+from components.images import alignment, decoding, depth
 from components.ingest import accounting
 from components.ingest.accounting import Account
+from components.ingest.splits import on_workers
 from components.ingest.store import packs, shards, tie_cache
 from components.ingest.store.index import Index, read_placed
 from components.io import storage, tables
@@ -127,8 +128,12 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     index = Index.load(root)
     is_open = tables.equals(files, "status", "")
     source, bits = Containers(surveyed.kind, surveyed.folder, data.columns), plan.bits or depth.FULL
-    decoded = packs.decode_new(tables.where(files, is_open), source, index, plan.stored_size, bits, runner)
-    tie = functools.partial(tie_cache.tie, plan)
+    on_cluster = plan.settings.uses_dask
+    decoded = packs.decode_new(
+        tables.where(files, is_open), source, index, plan.stored_size, bits, runner, on_cluster=on_cluster
+    )
+    align = functools.partial(on_workers.similarities, root, runner) if on_cluster else alignment.similarities
+    tie = functools.partial(tie_cache.tie, plan, align)
     account = accounting.account(
         files, index.usable_facts(plan.stored_size), accepted, data, tie, suggested.picture_ids(root)
     )
@@ -179,8 +184,7 @@ def write_records(ingested: Ingested, runner: Runner) -> Dataset:
     packs = tables.counts(index.places["record_file"].filter(in_packs))
     index.places = index.places.filter(~in_packs)
     index.save(ingested.account.files["digest"], file_names)
-    for pack in packs:
-        storage.remove(plan.root.store(pack))
+    storage.for_each(storage.remove, [plan.root.store(pack) for pack in packs])
 
     by_split = shards.by_split(file_names, index)
     comparison = changes.compare(ingested.accepted, proposed, plan.settings.data)

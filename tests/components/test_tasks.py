@@ -2,16 +2,22 @@
 
 import concurrent.futures
 
+import numpy as np
 import pytest
 
 from components import tasks
 from components.errors import EverlensError, InvalidError
+from components.images import alignment
 from components.ingest import ingestion
+from components.ingest.splits import on_workers
+from components.ingest.store import packs
 from components.io import storage
+from components.io.root import Root
 from components.plan.planning import make_plan
 from components.settings import Settings
 from tests.support.processes import wait_for
 from tests.support.project import encoded, photo, run_here
+from tests.support.shots import add_shots
 
 
 def records_of(settings, runner):
@@ -38,6 +44,59 @@ def test_workers_write_the_same_records_though_one_is_killed(s3, dask_cluster, t
         dask_cluster.add_worker()
     assert on_dask.result() == records_of(Settings(data=data, root=str(tmp_path)), run_here)
     assert storage.list_names(f"{s3}/root/store/tasks") == []
+
+
+@pytest.mark.slow
+def test_workers_find_the_same_related_images(s3, dask_cluster, project):
+    add_shots(project, range(200), range(3))
+    dask_cluster.add_worker()
+    settings = Settings(data=project.data, root=f"{s3}/root", beam_args=dask_cluster.beam_args)
+    on_dask, sent = tasks.runner_for(tasks.beam_arguments(settings)), []
+
+    def runner(task, count):
+        sent.append(count)
+        on_dask(task, count)
+
+    there = ingestion.ingest(make_plan(settings, "run"), runner).account
+    here = project.run().ingested.account
+    _, alignments = sent
+    assert alignments > 1
+    assert len(set(here.ties.clusters)) < 300
+    assert there.ties.clusters.tolist() == here.ties.clusters.tolist()
+    assert storage.list_names(f"{s3}/root/store/tasks") == []
+
+
+@pytest.mark.parametrize(("pair_count", "task_counts"), [(0, []), (4095, []), (4096, [2]), (9000, [3])])
+def test_alignments_come_back_in_order_though_tasks_run_twice_and_backwards(
+    tmp_path, monkeypatch, pair_count, task_counts
+):
+    monkeypatch.setattr(on_workers, "_MOST_TASKS", 4)
+    random, sent = np.random.default_rng(0), []
+    images = random.integers(256, size=(500, 32, 32), dtype=np.uint8)
+    pairs = random.integers(100, 400, (pair_count, 2)), random.integers(8, size=(pair_count, 2))
+
+    def runner(task, count):
+        sent.append(count)
+        for number in [*reversed(range(count)), 0]:
+            task(number)
+
+    found = on_workers.similarities(Root(str(tmp_path)), runner, images, *pairs)
+    np.testing.assert_array_equal(found, alignment.similarities(images, *pairs))
+    assert sent == task_counts
+
+
+@pytest.mark.parametrize(
+    ("count", "file_bytes", "in_process", "on_cluster"),
+    [
+        (100, 4 << 20, 256, 16),
+        (6400, 4 << 20, 256, 100),
+        (100_000, 4 << 20, 256, 256),
+        (5000, 500, 2048, 2048),
+    ],
+)
+def test_a_cluster_gets_large_photos_in_short_tasks(count, file_bytes, in_process, on_cluster):
+    lengths = [packs._task_length(np.full(count, file_bytes), 256, it) for it in (False, True)]
+    assert lengths == [in_process, on_cluster]
 
 
 def test_a_cluster_without_workers_is_an_error_and_no_endless_wait(dask_cluster, monkeypatch):

@@ -4,6 +4,7 @@ Embeddings propose pairs, aligning their thumbnails measures them, and `gaps` de
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,6 +19,9 @@ _FIRST_ROUND = 2048
 _CLEAR_YIELD, _LIKELY_YIELD = 0.15, 0.7
 # Where this share of a class's new images have a likely relative, several shots of a thing are its habit.
 _HABIT = 0.5
+
+# `alignment.similarities`, wherever it runs.
+Align = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +46,12 @@ def _habitual(pairs: np.ndarray, new: np.ndarray, sets: np.ndarray, classes: np.
 
 
 def search(
-    thumbnails: np.ndarray, new: np.ndarray, among: np.ndarray, sets: np.ndarray, classes: np.ndarray
+    thumbnails: np.ndarray,
+    new: np.ndarray,
+    among: np.ndarray,
+    sets: np.ndarray,
+    classes: np.ndarray,
+    align: Align = alignment.similarities,
 ) -> Search:
     """Links the rows `new` to their relatives in the rows `among`. The rest is as for `gaps.Graph`."""
     if not len(new) or len(among) < 2:
@@ -64,7 +73,7 @@ def search(
         done += len(some)
         pairs.append(found.rows[some][is_open[some]])
         turns = found.orientations[some][is_open[some]]
-        distances.append(1 - alignment.similarities(thumbnails, pairs[-1], turns))
+        distances.append(1 - align(thumbnails, pairs[-1], turns))
         graph = gaps.Graph(np.concatenate(pairs), np.concatenate(distances), sets, classes)
         clear, likely = graph.links(gaps.wide), graph.links(gaps.narrow)
         last = new[some[len(some) // 2 :]]

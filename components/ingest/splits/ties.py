@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from components.artifacts import ledger
+from components.images import alignment
 from components.ingest.splits import gaps, near_duplicates, related
 from components.io import tables
 
@@ -46,7 +47,9 @@ def _equal(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.stack([rows, rows[first][number]], axis=1)
 
 
-def tie(pictures: pa.Table, evidence: Evidence) -> tuple[pa.Table, Ties]:
+def tie(
+    pictures: pa.Table, evidence: Evidence, align: related.Align = alignment.similarities
+) -> tuple[pa.Table, Ties]:
     """Gives the ledger with its new ties. They also hold through pictures that have been deleted since."""
     classes, grouped, groups, find_related = evidence
     count, everyone = len(pictures), np.arange(len(pictures))
@@ -67,6 +70,7 @@ def tie(pictures: pa.Table, evidence: Evidence) -> tuple[pa.Table, Ties]:
         np.flatnonzero(has_thumbnail),
         _first_rows(count, [*given, known]),
         classes,
+        align,
     )
     is_lost = (
         ~has_thumbnail & ~is_searched & (classes < 0) & np.isin(splits, (ledger.TRAIN, ledger.VALIDATION))

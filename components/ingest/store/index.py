@@ -85,7 +85,8 @@ class Index:
         folder = self.root.store(store.DECODED)
         locations = [storage.join(folder, name) for name in storage.list_names(folder) if name[0] != "."]
         fresh = [location for location in locations if location not in self.absorbed]
-        decoded = pa.concat_tables([DECODED.empty_table(), *(tables.read_cache(at, DECODED) for at in fresh)])
+        parts = storage.for_each(lambda location: tables.read_cache(location, DECODED), fresh)
+        decoded = pa.concat_tables([DECODED.empty_table(), *parts])
         self.absorbed += fresh
         self.facts = pa.concat_tables([decoded.select(FACTS.names), self.facts])
         placed = decoded.select(PLACES.names).filter(tables.equals(decoded, "error", ""))
@@ -122,8 +123,7 @@ class Index:
         tables.write(tables.where(facts, is_first & is_needed), self.root.store(store.FACTS_FILE))
         tables.write(self.places, self.root.store(store.PLACES_FILE), _STORED_NAMES)
         store.InUse(record_files=in_use).save(self.root.store(store.IN_USE_FILE))
-        for location in self.absorbed:
-            storage.remove(location)
+        storage.for_each(storage.remove, self.absorbed)
         self.absorbed = []
 
 

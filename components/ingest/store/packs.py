@@ -1,6 +1,7 @@
 """Decodes the files that the store does not know yet, into packs of records that have no label."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ from components.tasks import Runner, run_batches
 
 _PACK_BYTES = 16 << 20
 _PACK_IMAGES = 8192
+# On a cluster, short tasks keep every worker busy to the end, and share out even one week's photos.
+_CLUSTER_TASKS, _LEAST_TASK_BYTES = 64, 64 << 20
 _NO_APPEARANCE = Appearance(
     0, 0, 0, 0, bytes(24), bytes(appearance.SKETCH_SIZE**2), bytes(THUMBNAIL_SIZE**2), b""
 )
@@ -36,6 +39,13 @@ Outcome = Appearance | str | None
 def _pack_length(sizes: np.ndarray, short_side: int) -> int:
     """How many images fill a pack. A stored one takes about half a byte a pixel."""
     return int(np.clip(_PACK_BYTES // max(1, min(sizes.mean(), short_side * short_side)), 16, _PACK_IMAGES))
+
+
+def _task_length(sizes: np.ndarray, short_side: int, on_cluster: bool) -> int:
+    length = min(_pack_length(sizes, short_side), 2048)
+    if not on_cluster:
+        return length
+    return min(length, math.ceil(max(len(sizes) / _CLUSTER_TASKS, _LEAST_TASK_BYTES / max(1, sizes.mean()))))
 
 
 def _in_lists(items: Iterable[Any], length: int) -> Iterator[list[Any]]:
@@ -138,7 +148,14 @@ def _undecoded(files: pa.Table, index: Index, short_side: int) -> pa.Table:
 
 
 def decode_new(
-    files: pa.Table, source: Containers, index: Index, short_side: int, bits: int, runner: Runner
+    files: pa.Table,
+    source: Containers,
+    index: Index,
+    short_side: int,
+    bits: int,
+    runner: Runner,
+    *,
+    on_cluster: bool = False,
 ) -> int:
     """Brings the index up to date with the listed files, and says how many it took decoding."""
     index.use_depth(bits)
@@ -150,7 +167,7 @@ def decode_new(
     files, inside = new.filter(is_file).sort_by("digest"), new.filter(~is_file)
     batches = [inside[rows] for _, rows in equal_runs(inside, "path")] if len(inside) else []
     if len(files):
-        length = min(_pack_length(tables.column(files, "size"), short_side), 2048)
+        length = _task_length(tables.column(files, "size"), short_side, on_cluster)
         batches += [files.slice(start, length) for start in range(0, len(files), length)]
     run_batches(index.root, runner, _Decoder(index.root, source, short_side, bits), batches)
     index.absorb_decoded()

@@ -114,9 +114,8 @@ def write(wanted: pa.Table, index: Index, runner: Runner) -> list[str]:
     run_batches(index.root, runner, _Writer(index.root), batches)
     written = [batch["target"][0].as_py() for batch in batches]
     receipts = [_receipt(index.root, record_file) for record_file in written]
-    index.places = pa.concat_tables([*map(tables.read, receipts), index.places])
-    for receipt in receipts:
-        storage.remove(receipt)
+    index.places = pa.concat_tables([*storage.for_each(tables.read, receipts), index.places])
+    storage.for_each(storage.remove, receipts)
     return [*kept, *written]
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from components.artifacts import store
 from components.artifacts.plan import RunPlan
-from components.ingest.splits import ties
+from components.ingest.splits import related, ties
 from components.io import tables
 from components.io.arrays import load_arrays, save_arrays
 
@@ -17,7 +17,9 @@ _CHANGED = ("family", "related", "searched")
 _READ = ("id", "split", "group", *_CHANGED)
 
 
-def tie(plan: RunPlan, pictures: pa.Table, evidence: ties.Evidence) -> tuple[pa.Table, ties.Ties]:
+def tie(
+    plan: RunPlan, align: related.Align, pictures: pa.Table, evidence: ties.Evidence
+) -> tuple[pa.Table, ties.Ties]:
     """As `ties.tie`."""
     digest = hashlib.sha256(f"{plan.code_version} {plan.stored_size}".encode())
     for values in map(np.asarray, [*(tables.column(pictures, name) for name in _READ), *evidence]):
@@ -27,7 +29,7 @@ def tie(plan: RunPlan, pictures: pa.Table, evidence: ties.Evidence) -> tuple[pa.
         if (kept := load_arrays(location))["key"] == key:
             found = ties.Ties(kept["clusters"], *kept["counts"].tolist())
             return tables.with_columns(pictures, **{name: kept[name] for name in _CHANGED}), found
-    pictures, found = ties.tie(pictures, evidence)
+    pictures, found = ties.tie(pictures, evidence, align)
     columns = {name: tables.column(pictures, name) for name in _CHANGED}
     save_arrays(location, {"key": key, "clusters": found.clusters, "counts": np.array(found[1:]), **columns})
     return pictures, found

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, TypeVar
 
 from components.errors import InvalidError
 from components.io.storage.backend import Backend, File
@@ -22,6 +23,7 @@ SCHEMES = tuple(_BUCKETS)
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://|(gs|s3):/", re.IGNORECASE)
 _REQUESTS_AT_ONCE = 16
 _SMALL_FILE_BYTES = 4096
+Value = TypeVar("Value")
 
 
 def has_scheme(location: str) -> bool:
@@ -160,6 +162,14 @@ def local_folder(folder: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="everlens-") as copy:
         copy_folder(folder, copy)
         yield copy
+
+
+def for_each(action: Callable[[str], Value], locations: Sequence[str]) -> list[Value]:
+    """The results in order. A bucket gets several requests at once, since each is mostly waiting."""
+    if not any(map(is_remote, locations)):
+        return list(map(action, locations))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(action, locations))
 
 
 def thread_count(folder: str, sizes: Any) -> int:
