@@ -27,7 +27,7 @@ from benchmarks.drill.play import FRESH_ROOT, Drill, megabytes
 from components.artifacts.model_card import ModelCard
 from components.settings import OperationsSettings
 
-# The small user never cleans, and keeps 13 backbones twice over.
+# The small user's models each hold a backbone.
 _DISK_SIZES = {"year": "2g", "small": "6g"}
 # How many weeks' worth of unlabelled photos the small user has to choose from.
 _UNLABELLED_WEEKS, _RANDOM_DRAWS = 45, 3
@@ -48,12 +48,11 @@ def _year(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str, 
     final, from_nothing = drill.rows[-1].served, drill.accuracy_from_nothing()
     if not 0 < from_nothing <= final + 0.01:
         drill.faults.append(f"the final model has {final:.1%}, and one from nothing {from_nothing:.1%}")
-    cleaned = [row.event for row in drill.rows].index(calendars.CLEAN)
     sizes = [row.megabytes for row in drill.rows]
-    peak, allowed = max(sizes[cleaned:]), _MOST_MODELS * megabytes(drill.served_dir)
+    peak, allowed = max(sizes), _MOST_MODELS * megabytes(drill.served_dir)
     if peak > allowed:
         drill.faults.append(f"the root reached {peak:.0f} MB in spite of cleaning, over {allowed:.0f} MB")
-    disk = {"before_clean": sizes[cleaned - 1], "peak": peak, "final": sizes[-1], "allowed": allowed}
+    disk = {"peak": peak, "final": sizes[-1], "allowed": allowed}
     store, needed = megabytes(drill.root / "store"), megabytes(folder / FRESH_ROOT / "store")
     if store > 2 * needed:
         drill.faults.append(f"the store holds {store:.0f} MB, and that of a new root {needed:.0f} MB")

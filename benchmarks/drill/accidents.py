@@ -85,8 +85,5 @@ def after_a_release(folder: pathlib.Path) -> Result:
 
 
 def after_a_clean(folder: pathlib.Path) -> Result:
-    """From here on, every run cleans up after itself."""
     everlens(folder, "clean")
-    with open(folder / "everlens.yaml", "a") as file:
-        file.write("operations:\n  clean_after_run: true\n")
     return plain(folder)

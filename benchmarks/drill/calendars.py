@@ -10,7 +10,6 @@ from benchmarks.drill.owner import Owner
 
 VERDICTS = ("promoted", "rejected", "inconclusive")
 BAD_DATA = ("bad-data",)
-CLEAN = "clean"
 SMALL_WEEKS = 12
 STAGES = "Plan ExampleGen StatisticsGen SchemaGen DataCheck Transform Trainer Evaluator Pusher".split()  # noqa: SIM905
 
@@ -50,7 +49,7 @@ def year() -> list[Week]:
         6: Week("a half-finished upload", Owner.upload_half, may_end=VERDICTS + BAD_DATA),
         10: Week("a few corrupt files", lambda owner: owner.corrupt(0.02)),
         11: Week("many corrupt files", lambda owner: owner.corrupt(0.2), may_end=BAD_DATA),
-        14: Week(CLEAN, run=accidents.after_a_clean),
+        14: Week("clean", run=accidents.after_a_clean),
         15: Week("black frames", Owner.shoot_black_frames, may_end=BAD_DATA),
         19: _swap("trouser", "sneaker", only_new=True, may_end=BAD_DATA),
         21: _swap("coat", "pullover", only_new=True, may_end=BAD_DATA),
