@@ -171,6 +171,7 @@ def account(
             old,
             classes,
             tied.clusters,
+            tables.column(pictures, "family"),
             declared,
             np.isin(ids, suggested),
         ),

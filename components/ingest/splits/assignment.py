@@ -21,6 +21,8 @@ class Pictures:
     classes: np.ndarray
     # Equal for pictures that must share a split.
     clusters: np.ndarray
+    # Equal for near-duplicates, which are in one cluster too.
+    families: np.ndarray
     # [pictures, splits]: whether the source puts one of the picture's files in that split.
     declared: np.ndarray
     # Whether `everlens suggest` picked it.
@@ -143,6 +145,9 @@ def assign_splits(pictures: Pictures, data: DataSettings) -> np.ndarray:
     )
     splits = np.where(is_new, bound, old).astype(np.int8)
     splits[(old == TEST) & learns] = RETIRED
+    # No model learns a picture that was once scored. Nor does it learn a copy, unless the source says so.
+    is_copy_of_retired = np.isin(pictures.families, pictures.families[splits == RETIRED])
+    splits[is_new & is_copy_of_retired & ~declared[:, TRAIN] & ~declared[:, VALIDATION]] = RETIRED
     if (usable & (splits == NONE)).any():
         ordinary = pictures.classes[usable & (splits == NONE) & ~pictures.is_suggested]
         for split in (VALIDATION, TEST):

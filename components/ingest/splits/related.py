@@ -34,14 +34,14 @@ class Search:
     crowded: int = 0
 
 
-def _is_tied(pairs: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    return (np.bincount(sets) > 1)[sets] | np.isin(np.arange(len(sets)), pairs)
-
-
-def _habitual(pairs: np.ndarray, new: np.ndarray, sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _habitual(
+    pairs: np.ndarray, new: np.ndarray, sets: np.ndarray, classes: np.ndarray, is_copy: np.ndarray
+) -> np.ndarray:
     """The pairs in classes whose new images mostly have a relative. Elsewhere they are mostly chance."""
-    counts = np.bincount(classes[new])
-    tied = np.bincount(classes[new], _is_tied(pairs, sets)[new])
+    # A copy is no further shot. If it counted, saving a folder again would make chance links hold.
+    shots = new[~is_copy[new]]
+    has_relative = (np.bincount(sets, ~is_copy) > 1)[sets] | np.isin(sets, sets[pairs])
+    counts, tied = np.bincount(classes[shots]), np.bincount(classes[shots], has_relative[shots])
     return pairs[np.isin(classes[pairs], np.flatnonzero(tied > _HABIT * counts)).any(axis=1)]
 
 
@@ -51,9 +51,13 @@ def search(
     among: np.ndarray,
     sets: np.ndarray,
     classes: np.ndarray,
+    is_copy: np.ndarray,
     align: Align = alignment.similarities,
 ) -> Search:
-    """Links the rows `new` to their relatives in the rows `among`. The rest is as for `gaps.Graph`."""
+    """Links the rows `new` to their relatives in the rows `among`.
+
+    `is_copy` flags the near-duplicates of earlier rows. The rest is as for `gaps.Graph`.
+    """
     if not len(new) or len(among) < 2:
         return Search()
     found = candidates.find(Embeddings(thumbnails), new, among, _RANKS)
@@ -79,5 +83,5 @@ def search(
         last = new[some[len(some) // 2 :]]
         yields = [np.isin(sets[last], sets[links.apparent]).mean() for links in (clear, likely)]
         if done == len(order) or (yields[0] < _CLEAR_YIELD and yields[1] < _LIKELY_YIELD):
-            linked = np.concatenate([clear.pairs, _habitual(likely.pairs, new, sets, classes)])
+            linked = np.concatenate([clear.pairs, _habitual(likely.pairs, new, sets, classes, is_copy)])
             return Search(linked, len(order) - done, int(clear.is_crowded[new].sum()))

@@ -57,7 +57,8 @@ def tie(
     family = near_duplicates.families(pictures, (classes >= 0) & (splits == ledger.NONE))
     pictures = tables.with_columns(pictures, family=family)
     members, keys = np.append(everyone, grouped), np.append(remembered, groups)
-    given = [_equal(everyone, family), _equal(members[keys != 0], keys[keys != 0])]
+    copies = _equal(everyone, family)
+    given = [copies, _equal(members[keys != 0], keys[keys != 0])]
     if not find_related:
         return pictures, Ties(_first_rows(count, given))
 
@@ -70,6 +71,7 @@ def tie(
         np.flatnonzero(has_thumbnail),
         _first_rows(count, [*given, known]),
         classes,
+        _first_rows(count, [copies]) != everyone,
         align,
     )
     is_lost = (

@@ -1,5 +1,6 @@
 import collections
 import csv
+import itertools
 import math
 import pathlib
 import shutil
@@ -15,6 +16,8 @@ from components.errors import EverlensError, InvalidError
 from components.ingest import outputs
 from components.ingest.splits import candidates, neighbours, related
 from components.io import tables
+from components.sources import idx
+from tests.support.project import encoded
 from tests.support.shots import add_shots, textured
 
 
@@ -88,6 +91,20 @@ def test_different_parts_under_a_fixed_camera_are_not_chained(project, batches):
         put_all(project, shots[: batch * len(shots) // batches])
         run = project.run()
     assert max(cluster_sizes(run)) <= 2 and len(cluster_sizes(run)) > 0.97 * len(shots)
+
+
+@pytest.mark.parametrize("copied_later", [False, True])
+def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data, copied_later):
+    digits = idx.read_images(str(real_data / "mnist/t10k-images-idx3-ubyte.gz"))
+    images = [Image.frombytes("L", *digit) for digit in itertools.islice(digits, 600)]
+    put_all(project, enumerate(images))
+    if copied_later:
+        project.run()
+    for number, image in enumerate(images):
+        project.put(f"{'ab'[number % 2]}/{number}.jpg", encoded(image, "JPEG", quality=95))
+    run = project.run()
+    assert sum(size == 2 for size in cluster_sizes(run)) >= 0.99 * len(images)
+    assert not run.ingested.account.retired
 
 
 def test_no_cluster_swallows_a_class(project):
@@ -203,7 +220,7 @@ def test_the_shortcuts_for_large_data_still_find_the_relatives(monkeypatch):
     photos += [variations.shot(photo, rng, zoom=0.08, turn=True) for photo in photos[:150]]
     images = np.stack([np.asarray(photo.resize((32, 32), Image.Resampling.BILINEAR)) for photo in photos])
     rows = np.arange(len(images))
-    first, second = (related.search(images, rows, rows, rows, rows % 2) for _ in range(2))
+    first, second = (related.search(images, rows, rows, rows, rows % 2, rows < 0) for _ in range(2))
     assert np.array_equal(first.pairs, second.pairs)
     assert (np.ptp(first.pairs, axis=1) == 1200).all() and len(first.pairs) > 135
     assert first.passed_over > 400

@@ -214,6 +214,23 @@ def test_a_near_duplicate_that_links_two_splits_retires_the_test_members_for_goo
     assert run.files[near]["status"] == "ignored" and run.dataset.changes.retired_from_test == 0
 
 
+@pytest.mark.parametrize("copied_later", [False, True])
+def test_a_copy_of_a_retired_test_image_is_not_trained_on(project, copied_later):
+    project.data["group_pattern"] = r"lot-\d+"
+    project.fill("cat", "dog")
+    first = project.run()
+    for split in ("train", "test"):
+        project.move(first.paths(split=split, label="cat")[0], f"cat/lot-1/{split}.png")
+    if copied_later:
+        project.run()
+    for split in ("train", "test"):
+        copy(project, f"cat/lot-1/{split}.png", f"cat/{split}-again.jpg")
+    run = project.run()
+    assert set(run.paths(status="ignored")) == {"cat/lot-1/test.png", "cat/test-again.jpg"}
+    assert run.files["cat/train-again.jpg"]["split"] == "train"
+    assert run.dataset.changes.retired_from_test == (0 if copied_later else 1)
+
+
 def test_a_group_that_links_two_sides_retires_the_test_members(project):
     project.data["group_pattern"] = r"lot-\d+"
     project.fill("cat", "dog")
