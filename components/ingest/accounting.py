@@ -20,6 +20,7 @@ from components.sources.entry import WHOLE_FILE, display_path
 
 CHANGED_MEANWHILE = "it changed or vanished while it was being read; the next run will look again"
 NO_TRAINING_IMAGES = "its class has no training images"
+RETIRED = "retired from the test set, or a copy of such an image: its group or a relative is in training"
 CONFLICT = "the same picture is filed under"
 
 
@@ -127,9 +128,7 @@ def _settle(files: pa.Table, chosen: np.ndarray, split: np.ndarray, is_live: np.
         files, is_duplicate, DUPLICATE, [f"the same picture as {display_path(*at)}" for at in originals]
     )
     files = _mark(files, is_open & ~in_use, IGNORED, NO_TRAINING_IMAGES)
-    files = _mark(
-        files, is_retired, IGNORED, "retired from the test set: its group or a related image is in training"
-    )
+    files = _mark(files, is_retired, IGNORED, RETIRED)
     return tables.with_columns(
         files, split=pa.array(ledger.SPLIT_CODES).take(np.where(in_use, split[picture], 0))
     )

@@ -42,7 +42,8 @@ def _habitual(
     shots = new[~is_copy[new]]
     has_relative = (np.bincount(sets, ~is_copy) > 1)[sets] | np.isin(sets, sets[pairs])
     counts, tied = np.bincount(classes[shots]), np.bincount(classes[shots], has_relative[shots])
-    return pairs[np.isin(classes[pairs], np.flatnonzero(tied > _HABIT * counts)).any(axis=1)]
+    in_habit = np.isin(classes[pairs], np.flatnonzero(tied > _HABIT * counts)).any(axis=1)
+    return pairs[in_habit & np.isin(sets[pairs], sets[shots]).any(axis=1)]
 
 
 def search(
@@ -56,7 +57,7 @@ def search(
 ) -> Search:
     """Links the rows `new` to their relatives in the rows `among`.
 
-    `is_copy` flags the near-duplicates of earlier rows. The rest is as for `gaps.Graph`.
+    `is_copy` flags all but one image in each family of near-duplicates. The rest is as for `gaps.Graph`.
     """
     if not len(new) or len(among) < 2:
         return Search()

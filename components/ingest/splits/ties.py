@@ -47,6 +47,13 @@ def _equal(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.stack([rows, rows[first][number]], axis=1)
 
 
+def _is_copy(family: np.ndarray, may_be_original: np.ndarray) -> np.ndarray:
+    """Flags all but the first row in each family that may stand for it."""
+    rows, is_copy = np.flatnonzero(may_be_original), np.ones(len(family), bool)
+    is_copy[rows[np.unique(family[rows], return_index=True)[1]]] = False
+    return is_copy
+
+
 def tie(
     pictures: pa.Table, evidence: Evidence, align: related.Align = alignment.similarities
 ) -> tuple[pa.Table, Ties]:
@@ -57,8 +64,7 @@ def tie(
     family = near_duplicates.families(pictures, (classes >= 0) & (splits == ledger.NONE))
     pictures = tables.with_columns(pictures, family=family)
     members, keys = np.append(everyone, grouped), np.append(remembered, groups)
-    copies = _equal(everyone, family)
-    given = [copies, _equal(members[keys != 0], keys[keys != 0])]
+    given = [_equal(everyone, family), _equal(members[keys != 0], keys[keys != 0])]
     if not find_related:
         return pictures, Ties(_first_rows(count, given))
 
@@ -71,7 +77,7 @@ def tie(
         np.flatnonzero(has_thumbnail),
         _first_rows(count, [*given, known]),
         classes,
-        _first_rows(count, [copies]) != everyone,
+        _is_copy(family, is_searched | is_due),
         align,
     )
     is_lost = (

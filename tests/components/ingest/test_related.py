@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks import variations
 from components.artifacts import catalog, ledger, store
@@ -93,8 +93,8 @@ def test_different_parts_under_a_fixed_camera_are_not_chained(project, batches):
     assert max(cluster_sizes(run)) <= 2 and len(cluster_sizes(run)) > 0.97 * len(shots)
 
 
-@pytest.mark.parametrize("copied_later", [False, True])
-def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data, copied_later):
+@pytest.mark.parametrize(("copied_later", "mirrored"), [(False, 0), (True, 0), (True, 2)])
+def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data, copied_later, mirrored):
     digits = idx.read_images(str(real_data / "mnist/t10k-images-idx3-ubyte.gz"))
     images = [Image.frombytes("L", *digit) for digit in itertools.islice(digits, 600)]
     put_all(project, enumerate(images))
@@ -102,6 +102,8 @@ def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data
         project.run()
     for number, image in enumerate(images):
         project.put(f"{'ab'[number % 2]}/{number}.jpg", encoded(image, "JPEG", quality=95))
+    for number, image in enumerate(images[:mirrored]):
+        project.put(f"{'ab'[number % 2]}/mirrored-{number}.png", ImageOps.mirror(image))
     run = project.run()
     assert sum(size == 2 for size in cluster_sizes(run)) >= 0.99 * len(images)
     assert not run.ingested.account.retired
