@@ -57,7 +57,7 @@ def search(
 ) -> Search:
     """Links the rows `new` to their relatives in the rows `among`.
 
-    `is_copy` flags all but one image in each family of near-duplicates. The rest is as for `gaps.Graph`.
+    `is_copy` flags the images that are another one, resized or saved again. The rest is as for `gaps.Graph`.
     """
     if not len(new) or len(among) < 2:
         return Search()

@@ -47,10 +47,14 @@ def _equal(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.stack([rows, rows[first][number]], axis=1)
 
 
-def _is_copy(family: np.ndarray, may_be_original: np.ndarray) -> np.ndarray:
-    """Flags all but the first row in each family that may stand for it."""
+def _is_copy(family: np.ndarray, origins: np.ndarray, may_be_original: np.ndarray) -> np.ndarray:
+    """Flags the rows whose origin is not that of the first row that may stand for their family.
+
+    A near-duplicate of the same origin may be the camera's next frame, with nothing moved.
+    """
     rows, is_copy = np.flatnonzero(may_be_original), np.ones(len(family), bool)
-    is_copy[rows[np.unique(family[rows], return_index=True)[1]]] = False
+    members, originals = _equal(rows, family[rows]).T
+    is_copy[members] = origins[members] != origins[originals]
     return is_copy
 
 
@@ -77,7 +81,7 @@ def tie(
         np.flatnonzero(has_thumbnail),
         _first_rows(count, [*given, known]),
         classes,
-        _is_copy(family, is_searched | is_due),
+        _is_copy(family, tables.column(pictures, "origin"), is_searched | is_due),
         align,
     )
     is_lost = (

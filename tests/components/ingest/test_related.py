@@ -93,6 +93,19 @@ def test_different_parts_under_a_fixed_camera_are_not_chained(project, batches):
     assert max(cluster_sizes(run)) <= 2 and len(cluster_sizes(run)) > 0.97 * len(shots)
 
 
+def test_second_frames_in_which_nothing_moved_still_show_a_habit_of_repeated_shots(project, real_data):
+    files, rng = sorted(real_data.glob("flowers/*/*.jpg")), np.random.default_rng(0)
+    photos = [Image.open(files[at]).convert("RGB") for at in rng.permutation(len(files))[:600]]
+    shots = list(variations.fixed_camera(photos, rng, shots=2))
+    for part, first in shots[::2]:
+        if part % 5:
+            noisy = np.asarray(first) + rng.normal(0, 2, (*first.size, 3))
+            shots[2 * part + 1] = part, Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+    parts = put_all(project, shots)
+    untied = sum(len(clusters) > 1 for clusters in spread(project.run(), parts, "cluster"))
+    assert untied <= 0.03 * len(photos)
+
+
 @pytest.mark.parametrize(("copied_later", "mirrored"), [(False, 0), (True, 0), (True, 2)])
 def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data, copied_later, mirrored):
     digits = idx.read_images(str(real_data / "mnist/t10k-images-idx3-ubyte.gz"))
