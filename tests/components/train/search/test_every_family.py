@@ -60,8 +60,9 @@ def searching_job(folder, shown, **settings):
 
 def test_it_trains_on_two_devices_through_a_service_resumes_and_serves(tmp_path, shown):
     settings = {"tf_data_service": "managed", "service_workers": 1, "checkpoint_seconds": 0}
+    # One epoch is six steps, and ends while Adam still overshoots. Its accuracy is a matter of luck.
     job = searching_job(
-        tmp_path, shown, epochs=1, batch_size=16, learning_rate="auto", steps_per_execution=2, **settings
+        tmp_path, shown, epochs=3, batch_size=16, learning_rate="auto", steps_per_execution=2, **settings
     )
     replicas = {"module": "tests.support.replicas", "arguments": ["replicas.npz", 2]}
     process = start_job(job, tmp_path, **replicas)
