@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from components.artifacts.decisions import Calibration, DecisionRule
-from components.artifacts.model_card import Decisions, ModelCard
+from components.artifacts.model_card import RULES, Decisions, ModelCard
 from components.config.decide import DecideSettings
 from components.io.wording import counted, percent
 from components.sampling import binomial_tail, design_effect
@@ -65,6 +65,7 @@ def _shortfall(target: float, is_right: np.ndarray, groups: np.ndarray) -> str:
 
 def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibration | None) -> ModelCard:
     decisions = Decisions(
+        rules=RULES,
         costs=decide.costs_among(card.classes),
         target_accuracy=decide.target_accuracy,
         largest_distance=held_out and largest_distance(held_out.distances, held_out.groups),
