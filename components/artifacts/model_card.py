@@ -94,6 +94,8 @@ class ModelCard(Document):
     temperature: float = 1.0
     # How many bits of a 16-bit file count.
     bits: int = 16
+    # The values that are black and white in a float or 32-bit file. None if the data had no such range.
+    value_range: tuple[float, float] | None = None
     # Whether the weights descend from pretrained ones.
     pretrained: bool = False
     # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.
