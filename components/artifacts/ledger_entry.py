@@ -1,6 +1,7 @@
 """The ledger's entries, and a quick look at its files. A run with nothing to do loads no more than this."""
 
 import os
+from typing import Any
 
 from components.errors import EverlensError
 from components.io import storage
@@ -31,6 +32,13 @@ class Entry(Document):
     rejected: int
     # How the source was read. The first release did not say.
     reading: str = ""
+    # The survey's fingerprint, and the `data` keys that shaped the data. Earlier releases recorded neither.
+    fingerprint: str = ""
+    data_keys: dict[str, Any] | None = None
+    # For each file of `data.labels`, the ledger's rows that it labels, as packed flags. A later file wins.
+    label_files: dict[str, str] = {}
+    # Classes that the source names, and of which no image can be trained on.
+    unusable_classes: list[str] = []
     # The depth of 16-bit files, once there have been some.
     bits: int | None = None
 

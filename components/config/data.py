@@ -18,7 +18,7 @@ ClassName = Annotated[
 Share = Annotated[float, pydantic.Field(gt=0, le=0.5)]
 ColumnName = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
 # They decide which images and labels there are, and the data's fingerprint covers those.
-READING_KEYS = {"source", "labels", "images", "columns", "label_pattern", "exclude"}
+READING_KEYS = {"source", "labels", "images", "columns", "label_pattern", "exclude", "find_masks"}
 
 
 class DataSettings(Section):
@@ -31,6 +31,8 @@ class DataSettings(Section):
     columns: dict[Literal["path", "label", "split", "group"], ColumnName | None] = {}
     label_pattern: str | None = None
     exclude: list[Annotated[str, pydantic.Field(min_length=1)]] = []
+    # Off, a file that looks like another image's mask is an image like any other.
+    find_masks: bool = True
     bits: Annotated[int, pydantic.Field(ge=8, le=16)] | Auto = "auto"
     encoding: str | None = None
     stored_size: pydantic.PositiveInt | Auto = "auto"
