@@ -49,8 +49,10 @@ class ExportResult(pydantic.BaseModel):
     version: int
     format: EdgeFormat
     int8: bool
-    # The test images that it was run on, and the share on which it gives the SavedModel's label.
+    # The images that it was run on, and the share on which it gives the SavedModel's label.
     images: int
     agreement: float
+    # Those of them that are test images, on which both accuracies are measured.
+    test_images: int
     accuracy: float
     saved_model_accuracy: float
