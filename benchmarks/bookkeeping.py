@@ -76,7 +76,10 @@ def made_up(count: int, classes: int) -> tuple[pa.Table, pa.Table]:
     looks = map(
         tables.from_matrix, [np.hstack([means, means**2 + 2500]), sketches, images.reshape(count, -1)]
     )
-    facts = pa.table([digests, digests, length, length, np.arange(count) % 7, *looks, blank], schema=FACTS)
+    plain = [zeros, zeros, zeros, zeros, pa.repeat(b"", count)]
+    facts = pa.table(
+        [digests, digests, length, length, np.arange(count) % 7, *looks, *plain, blank], schema=FACTS
+    )
     return files.drop_columns("group").append_column("group", pa.array(zeros)), facts
 
 

@@ -59,6 +59,9 @@ class Dataset(Document):
     generation: int = 0
     # How many pictures the ledger then has. Later ones are added after them.
     ledger_rows: int = 0
+    # The scale under which the records were made. Ingest may settle what the plan left open.
+    bits: int = 16
+    value_range: tuple[float, float] | None = None
     # The classes that have training images, in the order of their ids.
     class_ids: dict[str, int]
     splits: dict[str, Split]

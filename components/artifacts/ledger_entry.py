@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from components.errors import EverlensError
+from components.images.scale import Scale, ValueRange
 from components.io import storage
 from components.io.documents import Document, Journal
 from components.io.root import Root
@@ -41,6 +42,12 @@ class Entry(Document):
     unusable_classes: list[str] = []
     # The depth of 16-bit files, once there have been some.
     bits: int | None = None
+    # The range of float and 32-bit files, once there have been some.
+    value_range: ValueRange | None = None
+    # Every other scale that the ledger has had. A file that comes back is recognised under them.
+    former_scales: list[Scale] = []
+    # The files whose values pass the scale.
+    clipped: int = 0
 
     def file(self, root: Root, name: str) -> str:
         return root.state("ledger", f"{self.generation:08d}-{self.name}-{name}")

@@ -57,6 +57,8 @@ class RunPlan(Document):
     stored_size: int
     # How many bits of a 16-bit file count. None until the data has such files.
     bits: int | None = None
+    # The values that are black and white in a float or 32-bit file. None until a range is given or accepted.
+    value_range: tuple[float, float] | None = None
     # How the source was read, in one line.
     reading: str = ""
     # Whether the first release took other classes or images from such a source.

@@ -34,6 +34,8 @@ class DataSettings(Section):
     # Off, a file that looks like another image's mask is an image like any other.
     find_masks: bool = True
     bits: Annotated[int, pydantic.Field(ge=8, le=16)] | Auto = "auto"
+    # The values that are black and white in a float or 32-bit file.
+    value_range: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | Auto = "auto"
     encoding: str | None = None
     stored_size: pydantic.PositiveInt | Auto = "auto"
     test_share: Share | Auto = "auto"
@@ -52,6 +54,13 @@ class DataSettings(Section):
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
         return [given] if isinstance(given, str | os.PathLike) else given or []
+
+    @pydantic.field_validator("value_range")
+    @classmethod
+    def _rises(cls, value_range: Any) -> Any:
+        if value_range != "auto" and value_range[0] >= value_range[1]:
+            raise ValueError("should be the lowest value and then a higher one, such as [0, 100]")
+        return value_range
 
     @pydantic.field_validator("encoding")
     @classmethod

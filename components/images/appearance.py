@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageChops
 
-from components.images import decoding, depth, png
+from components.images import decoding, depth, png, rescaling
+from components.images.extent import Extent
+from components.images.scale import PLAIN, Scale, ValueRange
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import tables
 
@@ -33,6 +35,7 @@ class Appearance(NamedTuple):
     # The same at 32 x 32, which shows enough detail to tell one object from another of its kind.
     thumbnail: bytes
     stored: bytes
+    extent: Extent = Extent()
 
 
 def _id(size: tuple[int, int], parts: Iterable[bytes]) -> int:
@@ -67,13 +70,15 @@ def _grey_if_colourless(image: Image.Image) -> Image.Image:
     return image.getchannel("R")
 
 
-def _identified(content: bytes, short_side: int, bits: int | None) -> tuple[int, decoding.Picture]:
+def _identified(
+    content: bytes, short_side: int, bits: int | None, value_range: ValueRange | None
+) -> tuple[int, decoding.Picture]:
     """The picture comes shrunk, so that its full size is held no longer than it must be."""
     with decoding.opened(content) as header, decoding.memory_turn(header):
         if header.format in decoding.JPEG_FORMATS and header.width * header.height > _FULL_DECODE_PIXELS:
             picture = decoding.read(content, short_side)
             return _id(picture.size, [bytes([picture.orientation]), *decoding.jpeg_parts(content)]), picture
-        picture = decoding.read(content, bits=bits)
+        picture = decoding.read(content, bits=bits, value_range=value_range)
         image = _grey_if_colourless(picture.image)
         identity = _id(picture.size, (strip.tobytes() for _, strip in decoding.strips(image)))
         if min(image.size) > short_side:
@@ -81,10 +86,15 @@ def _identified(content: bytes, short_side: int, bits: int | None) -> tuple[int,
         return identity, picture._replace(image=image)
 
 
-def of_file(content: bytes, short_side: int, bits: int | None = depth.FULL) -> Appearance:
+def of_file(
+    content: bytes, short_side: int, bits: int | None = depth.FULL, value_range: ValueRange | None = None
+) -> Appearance:
     """Raises UnreadableImage. `short_side` is the short side to store; the id does not depend on it."""
-    identity, picture = _identified(content, short_side, bits)
+    identity, picture = _identified(content, short_side, bits, value_range)
     image = picture.image
+    stored = _stored(picture, image, content)
+    if picture.extent.kind != PLAIN and bits:
+        stored = rescaling.with_comment(stored, picture.extent.kind, Scale(bits, value_range))
     moments = np.reshape(image.histogram(), (-1, 256)) @ _POWERS / (image.width * image.height)
     grey = image if image.mode == "L" else image.convert("L")
     return Appearance(
@@ -94,8 +104,14 @@ def of_file(content: bytes, short_side: int, bits: int | None = depth.FULL) -> A
         moments=np.repeat(moments.T, 3 // len(moments), axis=1).astype("<f4").tobytes(),
         sketch=grey.resize((SKETCH_SIZE, SKETCH_SIZE), Image.Resampling.BILINEAR).tobytes(),
         thumbnail=grey.resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), Image.Resampling.BILINEAR).tobytes(),
-        stored=_stored(picture, image, content),
+        stored=stored,
+        extent=picture.extent,
     )
+
+
+def id_under(content: bytes, short_side: int, scale: Scale) -> int:
+    """Returns the id that a file has under another scale."""
+    return _identified(content, short_side, scale.bits, scale.value_range)[0]
 
 
 def _resize_weights(length: int, new_length: int) -> np.ndarray:

@@ -14,8 +14,10 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from components.errors import EverlensError
-from components.images import depth, png
+from components.images import depth, extent, measurements, png
+from components.images.extent import Extent
 from components.images.file_kinds import DICOM, MAX_FILE_BYTES, TOO_LARGE, is_dicom
+from components.images.scale import DEEP, MEASURED, UNIT_RANGE, Scale, ValueRange
 
 # A 200-megapixel phone photo has 16,320 x 12,240 pixels.
 MAX_PIXELS = 256_000_000
@@ -52,6 +54,7 @@ class Picture(NamedTuple):
     plain: bool
     # What the camera or program chose when it wrote the file.
     encoding: str
+    extent: Extent
 
 
 @functools.cache
@@ -119,7 +122,7 @@ def _eight_bit(image: Image.Image, bits: int) -> Image.Image:
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 2**bits - 1
     if (bits > 16 and image.mode != "F") or not (values.min() >= 0 and values.max() <= white):
-        # Measurements with no stated range.
+        # Only to show a file, and for what was trained or split without a range.
         values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
         scaled = np.rint((values - values.min()) * (255 / (np.ptp(values) or 1)))
     else:
@@ -172,6 +175,21 @@ def _opaque(image: Image.Image, content: bytes) -> Image.Image:
     return canvas
 
 
+def _scaled(
+    image: Image.Image, content: bytes, bits: int | None, value_range: ValueRange | None, *, is_deep: bool
+) -> tuple[Image.Image, Extent]:
+    """Returns the 8-bit picture, and how far the file's own values reach."""
+    if is_deep:
+        values = depth.values(image, content)
+        highest = extent.highest(values)
+        return depth.eight_bit(values, bits or depth.bits_to_hold(highest)), Extent(DEEP, 0, highest)
+    if measurements.is_measured(image):
+        values = measurements.values(image)
+        pixels = measurements.eight_bit(values, value_range) if value_range else _opaque(image, content)
+        return pixels, measurements.extent_of(values)
+    return _opaque(image, content), Extent()
+
+
 def jpeg_parts(content: bytes) -> Iterator[bytes]:
     """A JPEG's segments without its metadata. The last is the compressed picture."""
     position = 2
@@ -199,10 +217,15 @@ def shrink(image: Image.Image, size: tuple[int, int], box: Any = None) -> Image.
     return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
 
 
-def read(content: bytes, short_side: int | None = None, bits: int | None = depth.FULL) -> Picture:
+def read(
+    content: bytes,
+    short_side: int | None = None,
+    bits: int | None = depth.FULL,
+    value_range: ValueRange | None = None,
+) -> Picture:
     """Decodes the first frame. With `short_side`, shrinks it to that short side, a JPEG while decoding.
 
-    `bits` is the depth of a 16-bit file. None suits the picture itself, and is only for showing it.
+    `bits` and `value_range` are those of a `Scale`. None suits the picture itself, and is for showing it.
     """
     with opened(content) as image:
         size, box = image.size, None
@@ -213,14 +236,12 @@ def read(content: bytes, short_side: int | None = None, bits: int | None = depth
             # A partial last block makes a whole pixel. The box leaves the excess out.
             _, box = image.draft(None, shrunk_size(size, short_side)) or (None, None)
         encoding = f"{image.format} {image.mode} {getattr(image, 'quantization', '')}"
-        is_deep = depth.is_open(image, content) and (bits != depth.FULL or image.mode != "RGB")
+        is_deep = depth.is_open(image, content)
         with memory_turn(image):
             image.load()
             size = size if box else image.size
             orientation = _orientation(image)
-            pixels = (
-                depth.eight_bit(depth.values(image, content), bits) if is_deep else _opaque(image, content)
-            )
+            pixels, reach = _scaled(image, content, bits, value_range, is_deep=is_deep)
             if short_side and min(size) > short_side:
                 pixels = shrink(pixels, shrunk_size(size, short_side), box)
         if orientation != 1:
@@ -229,7 +250,7 @@ def read(content: bytes, short_side: int | None = None, bits: int | None = depth
         if image.format == "PNG":
             plain = plain and content[24] == 8 and not getattr(image, "is_animated", False)
         upright = (size[1], size[0]) if orientation > 4 else size
-        return Picture(pixels, upright, image.format or "", orientation, plain, encoding)
+        return Picture(pixels, upright, image.format or "", orientation, plain, encoding, reach)
 
 
 def encode(image: Image.Image, format: str, **options: int) -> bytes:
@@ -242,9 +263,16 @@ def encode(image: Image.Image, format: str, **options: int) -> bytes:
 
 
 def for_serving(content: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
-    """Bytes that an exported model reads as a viewer shows them: the same ones, or else a PNG."""
+    """Bytes that an exported model reads as a viewer shows them: the same ones, or else a PNG.
+
+    A file of measurements stays as it is, since only the model knows its range. `for_model` finishes it.
+    """
     with opened(content, max_pixels) as image:
         is_jpeg = image.format in JPEG_FORMATS
+        if measurements.is_measured(image):
+            with memory_turn(image):
+                image.load()
+            return content
         if depth.is_open(image, content):
             # The model knows its own depth, so it gets all 16 bits.
             with memory_turn(image):
@@ -262,6 +290,19 @@ def for_serving(content: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
     if picture.format == "PNG" and picture.orientation == 1 and decodes_strictly(content):
         return content
     return encode(read(content).image if is_jpeg else picture.image, "PNG", compress_level=1)
+
+
+def for_model(content: bytes, scale: Scale) -> tuple[bytes, bool]:
+    """Returns what `for_serving` gave as a model of this scale takes it, and whether values were lost."""
+    is_png = content.startswith(b"\x89PNG")
+    is_deep = is_png and content[24:25] == bytes([depth.FULL]) and scale.bits != depth.FULL
+    if not is_deep and (is_png or content.startswith(b"\xff\xd8")):
+        return content, False
+    picture = read(content, bits=scale.bits, value_range=scale.value_range or UNIT_RANGE)
+    is_lossy = picture.extent.exceeds(scale)
+    if is_lossy and picture.extent.kind == MEASURED and scale.value_range is None:
+        picture = read(content)
+    return encode(picture.image, "PNG", compress_level=0), is_lossy
 
 
 def decodes_strictly(content: bytes) -> bool:

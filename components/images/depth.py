@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-FULL = 16
+from components.images import extent
+from components.images.scale import FULL_DEPTH
+
+FULL = FULL_DEPTH
 _CAMERA_DEPTHS = (8, 10, 12, 14, FULL)
 _TIFF_BITS, _TIFF_PLANES, _TIFF_SAMPLE_FORMAT = 258, 284, 339
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -17,12 +20,16 @@ def tiff_bits(image: Image.Image) -> int:
     return getattr(image, "tag_v2", {}).get(_TIFF_BITS, [FULL])[0]
 
 
+def tiff_sample_format(image: Any) -> int:
+    return image.tag_v2.get(_TIFF_SAMPLE_FORMAT, [1])[0]
+
+
 def is_open(image: Any, content: bytes) -> bool:
     """Whether a file has 16 bits a value, and does not say how many of them count. Ask before loading it."""
     if image.mode not in ("I", "I;16", "I;16B", "RGB") or "transparency" in image.info:
         return False
     if image.format == "TIFF":
-        is_plain = image.tag_v2.get(_TIFF_SAMPLE_FORMAT, [1])[0] == image.tag_v2.get(_TIFF_PLANES, 1) == 1
+        is_plain = tiff_sample_format(image) == image.tag_v2.get(_TIFF_PLANES, 1) == 1
         return is_plain and _TIFF_BITS in image.tag_v2 and tiff_bits(image) == FULL
     if image.format == "PPM":
         # Pillow scales a file that states a lower maximum.
@@ -55,12 +62,16 @@ def values(image: Image.Image, content: bytes) -> np.ndarray:
     return found
 
 
-def needed_bits(values: np.ndarray) -> int:
-    highest = int(values.max())
+def bits_to_hold(highest: float) -> int:
     return next(bits for bits in _CAMERA_DEPTHS if highest < 2**bits)
 
 
-def eight_bit(values: np.ndarray, bits: int | None) -> Image.Image:
-    """Higher values than `bits` hold become white. With None, it takes as few bits as these values need."""
-    scaled = values >> ((bits or needed_bits(values)) - 8)
+def needed_bits(values: np.ndarray) -> int:
+    """Returns the depth that a picture fills. A hot pixel must not darken all the others."""
+    return bits_to_hold(extent.highest(values))
+
+
+def eight_bit(values: np.ndarray, bits: int) -> Image.Image:
+    """Returns the picture, in which higher values than `bits` hold are white."""
+    scaled = values >> (bits - 8)
     return Image.fromarray(np.minimum(scaled, 255, out=scaled).astype(np.uint8))

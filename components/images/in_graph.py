@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from components.images.scale import FULL_DEPTH
+
 _ORIENTATION_TAG = 0x0112
-_FULL_DEPTH = 16
 
 
 class FileBytes:
@@ -104,8 +105,7 @@ def _decode_deep_png(content: tf.Tensor, bits: int) -> tf.Tensor:
     return tf.cast(tf.minimum(values // 2 ** (bits - 8), 255), tf.uint8)
 
 
-def _decode_png(content: tf.Tensor, bits: int) -> tf.Tensor:
-    """Asks for alpha only where there is some: below 8 bits, the decoder would invent a faint one."""
+def png_has_alpha(content: tf.Tensor) -> tf.Tensor:
     file = FileBytes(content)
 
     def is_chunk(position: tf.Tensor, name: bytes) -> tf.Tensor:
@@ -116,15 +116,21 @@ def _decode_png(content: tf.Tensor, bits: int) -> tf.Tensor:
         lambda at: [tf.minimum(at + 12 + file.number(at, 4), file.length)],
         [tf.constant(8, tf.int64)],
     )
+    return (file[25] >= 4) | is_chunk(position, b"tRNS")
+
+
+def _decode_png(content: tf.Tensor, bits: int) -> tf.Tensor:
+    """Asks for alpha only where there is some: below 8 bits, the decoder would invent a faint one."""
 
     def opaque() -> tf.Tensor:
         plain = functools.partial(tf.io.decode_png, content, channels=3)
-        if bits == _FULL_DEPTH:
+        if bits == FULL_DEPTH:
             return plain()
-        return tf.cond(tf.equal(file[24], _FULL_DEPTH), lambda: _decode_deep_png(content, bits), plain)
+        is_deep = tf.equal(part(content, 24, 1), bytes([FULL_DEPTH]))
+        return tf.cond(is_deep, lambda: _decode_deep_png(content, bits), plain)
 
     return tf.cond(
-        (file[25] >= 4) | is_chunk(position, b"tRNS"),
+        png_has_alpha(content),
         lambda: _on_white(tf.io.decode_png(content, channels=4)),
         opaque,
     )
@@ -177,7 +183,7 @@ def _decode_other(content: tf.Tensor) -> tf.Tensor:
     return tf.cond(shape[2] < 3, lambda: tf.tile(image[..., :1], [1, 1, 3]), lambda: _on_white(image))
 
 
-def decode_file(content: tf.Tensor, bits: int = _FULL_DEPTH) -> tf.Tensor:
+def decode_file(content: tf.Tensor, bits: int = FULL_DEPTH) -> tf.Tensor:
     """A JPEG, PNG, GIF or WebP file as uint8 [height, width, 3]: its first frame, upright, on white."""
     content = tf.convert_to_tensor(content, tf.string)
     head = tf.strings.substr(content, 0, 3)

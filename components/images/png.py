@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 
-def _chunk(name: bytes, content: bytes) -> bytes:
+def chunk(name: bytes, content: bytes) -> bytes:
     return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
 
 
 @functools.lru_cache(64)
 def _frame(size: tuple[int, int], bits: int, is_grey: bool) -> tuple[bytes, bytes]:
     header = struct.pack(">IIBBBBB", *size, bits, 0 if is_grey else 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header), _chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header), chunk(b"IEND", b"")
 
 
 def uncompressed(pictures: np.ndarray) -> Iterator[bytes]:
@@ -27,4 +27,4 @@ def uncompressed(pictures: np.ndarray) -> Iterator[bytes]:
     lines = np.concatenate([np.zeros((count, height, 1), np.uint8), samples.reshape(count, height, -1)], 2)
     for picture in lines:
         packer = zlib.compressobj(0, zlib.DEFLATED, 14, 5)
-        yield start + _chunk(b"IDAT", packer.compress(picture) + packer.flush()) + end
+        yield start + chunk(b"IDAT", packer.compress(picture) + packer.flush()) + end

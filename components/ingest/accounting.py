@@ -14,7 +14,10 @@ from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.artifacts.ledger import APPEARANCE_COLUMNS, Ledger
 from components.config.data import DataSettings
 from components.errors import InvalidError
+from components.images.scale import DEEP, MEASURED, Scale
+from components.ingest import scales
 from components.ingest.splits import assignment, ties
+from components.ingest.store.index import EXTENT_COLUMNS
 from components.io import storage, tables
 from components.sources.entry import WHOLE_FILE, display_path
 
@@ -27,6 +30,7 @@ CONFLICT = "the same picture is filed under"
 @dataclasses.dataclass(frozen=True)
 class Account:
     # The listing with its final `status`, `reason` and `split`, and `picture`: a ledger row, or -1.
+    # It has each file's extent too.
     files: pa.Table
     proposed: Ledger
     # Test pictures that a link to training put out of the test set in this run.
@@ -86,7 +90,10 @@ def _with_pictures(files: pa.Table, facts: pa.Table, known: pa.Table) -> tuple[p
     pictures = with_new_pictures(_with_thumbnails(known, facts), unseen)
     picture = np.full(len(files), -1)
     picture[is_image] = tables.positions(pa.array(ids), pictures["id"])
-    return tables.with_columns(files, picture=picture), pictures
+    extents = {
+        name: np.where(is_image, np.append(tables.column(facts, name), 0)[fact], 0) for name in EXTENT_COLUMNS
+    }
+    return tables.with_columns(files, picture=picture, **extents), pictures
 
 
 def _reject_conflicts(files: pa.Table, picture_count: int) -> pa.Table:
@@ -144,9 +151,12 @@ def account(
 ) -> Account:
     """`files` is the labelled listing, with its groups as numbers. `suggested` are pictures' ids."""
     generation = accepted.entry.generation + 1 if accepted else 1
-    files, pictures = _with_pictures(
-        files, facts, accepted.pictures if accepted else ledger.SCHEMA.empty_table()
-    )
+    known = accepted.pictures if accepted else ledger.SCHEMA.empty_table()
+    if tables.column(facts, "kind").any():
+        listed = facts.filter(tables.contains(facts["digest"], files["digest"]))
+        known = scales.carried_over(known, listed)
+        suggested = scales.with_successors(np.asarray(suggested, np.int64), listed)
+    files, pictures = _with_pictures(files, facts, known)
     files = _reject_conflicts(files, len(pictures))
     if not len(pictures):
         rejected = files.filter(tables.equals(files, "status", REJECTED))
@@ -223,6 +233,16 @@ def account(
     return Account(files, Ledger(entry, pictures), int(retired.sum()), int(overruled.sum()), tied)
 
 
+def is_clipped(files: pa.Table, scale: Scale) -> np.ndarray:
+    """Returns, for each of an account's files, whether it holds values beyond the scale."""
+    clipped = np.zeros(len(files), bool)
+    for kind in (DEEP, MEASURED):
+        low, high = scale.tolerated(kind)
+        is_beyond = (tables.column(files, "low") < low) | (tables.column(files, "high") > high)
+        clipped |= tables.equals(files, "kind", kind) & is_beyond
+    return clipped
+
+
 def build_catalog(account: Account, folder: str) -> pa.Table:
     files, pictures = account.files, account.proposed.pictures
     start, paths, is_file = display_path(os.fsencode(folder)), [], []
@@ -240,7 +260,8 @@ def build_catalog(account: Account, folder: str) -> pa.Table:
     ids = tables.column(pictures, "id")
     cluster = pa.array(ids[account.ties.clusters[picture]]).cast(pa.string())
     return tables.with_columns(
-        files.select(["status", "label", "split", "picture"]),
+        files.select(["status", "label", "split", "picture", *EXTENT_COLUMNS]),
+        clipped=is_clipped(files, Scale.of(account.proposed.entry)),
         path=paths,
         reason=tables.replaced(files["reason"], has_row, numbered),
         is_file=is_file,

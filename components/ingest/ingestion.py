@@ -16,7 +16,8 @@ from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
 from components.images import alignment, decoding, depth
-from components.ingest import accounting
+from components.images.scale import DEEP, FULL_DEPTH, Scale
+from components.ingest import accounting, scales
 from components.ingest.accounting import Account
 from components.ingest.splits import on_workers
 from components.ingest.store import packs, shards, tie_cache
@@ -77,11 +78,11 @@ def _leak_warnings(account: Account, accepted: Ledger | None) -> Iterator[str]:
 
 def _warnings(account: Account, table: pa.Table, plan: RunPlan, surveyed: Survey) -> Iterator[str]:
     yield from surveyed.warnings
-    if surveyed.bits and plan.bits and not plan.bits - 4 < surveyed.bits <= plan.bits:
-        effect = "their brightest parts become white" if surveyed.bits > plan.bits else "they come out dark"
+    highs = tables.column(table, "high")[tables.equals(table, "kind", DEEP)]
+    if len(highs) and plan.bits and (filled := depth.bits_to_hold(highs.max())) <= plan.bits - 4:
         yield (
-            f"The 16-bit files count as {plan.bits} bits, and a sample of them fills {surveyed.bits}, "
-            f"so {effect}. To change that, set data.bits to {surveyed.bits} in a new root."
+            f"The 16-bit files count as {plan.bits} bits, and they fill {filled}, so they come out dark. "
+            f"To change that, set data.bits to {filled}. Every image keeps its split."
         )
     if not plan.settings.data.encoding and (
         guesses := [it for it in surveyed.encodings if not it.startswith("utf")]
@@ -108,6 +109,41 @@ def _warnings(account: Account, table: pa.Table, plan: RunPlan, surveyed: Survey
         yield f"Left out, as they have no training images: {', '.join(map(repr, names[:10]))}."
 
 
+def _decode(
+    plan: RunPlan, files: pa.Table, source: Containers, index: Index, accepted: Ledger | None, runner: Runner
+) -> tuple[RunPlan, int]:
+    """Decodes what is new. Returns the plan with its scale settled, and how many files that took."""
+
+    def decode(scale: Scale) -> int:
+        return packs.decode_new(
+            files,
+            source,
+            index,
+            plan.stored_size,
+            scale,
+            runner,
+            former_scales=scales.former_scales(accepted.entry if accepted else None, scale),
+            on_cluster=plan.settings.uses_dask,
+        )
+
+    guess = Scale.of(scales.settled(plan, index.facts_of(files["digest"])))
+    decoded = decode(guess)
+    # Only now are the values of all files known.
+    settled = scales.settled(plan, index.facts_of(files["digest"]))
+    if Scale.of(settled) != guess:
+        decoded = max(decoded, decode(Scale.of(settled)))
+    return settled, decoded
+
+
+def _record_reading(account: Account, plan: RunPlan, accepted: Ledger | None) -> None:
+    entry, scale = account.proposed.entry, Scale.of(plan)
+    entry.reading = plan.reading
+    entry.bits = plan.bits
+    entry.value_range = plan.value_range
+    entry.former_scales = list(scales.former_scales(accepted.entry if accepted else None, scale))
+    entry.clipped = int(accounting.is_clipped(account.files, scale).sum())
+
+
 def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     """Decodes what is new, and accounts for every file. It changes nothing under `state/`."""
     root, data = plan.root, plan.settings.data
@@ -126,18 +162,16 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     files = listing.with_group_numbers(files, surveyed.folder, data)
 
     index = Index.load(root)
-    is_open = tables.equals(files, "status", "")
-    source, bits = Containers(surveyed.kind, surveyed.folder, data.columns), plan.bits or depth.FULL
+    source = Containers(surveyed.kind, surveyed.folder, data.columns)
+    open_files = tables.where(files, tables.equals(files, "status", ""))
+    plan, decoded = _decode(plan, open_files, source, index, accepted, runner)
     on_cluster = plan.settings.uses_dask
-    decoded = packs.decode_new(
-        tables.where(files, is_open), source, index, plan.stored_size, bits, runner, on_cluster=on_cluster
-    )
     align = functools.partial(on_workers.similarities, root, runner) if on_cluster else alignment.similarities
     tie = functools.partial(tie_cache.tie, plan, align)
     account = accounting.account(
         files, index.usable_facts(plan.stored_size), accepted, data, tie, suggested.picture_ids(root)
     )
-    account.proposed.entry.reading, account.proposed.entry.bits = plan.reading, plan.bits
+    _record_reading(account, plan, accepted)
     if {accounting.CHANGED_MEANWHILE, decoding.NO_MEMORY} & tables.counts(account.files["reason"]).keys():
         retry_next_time(root, plan.data_fingerprint)
     table = accounting.build_catalog(account, surveyed.folder)
@@ -193,6 +227,8 @@ def write_records(ingested: Ingested, runner: Runner) -> Dataset:
         ledger=proposed.entry.ledger,
         generation=proposed.entry.generation,
         ledger_rows=len(proposed.pictures),
+        bits=plan.bits or FULL_DEPTH,
+        value_range=plan.value_range,
         class_ids={
             name: id for name, id in proposed.entry.class_ids.items() if name in counts[records.TRAIN]
         },

@@ -15,7 +15,7 @@ from components.io.documents import now
 from components.io.root import Root
 from components.io.wording import listed
 from components.plan.architecture import other_view
-from components.plan.bits import settled_bits
+from components.plan.bits import settled_bits, settled_range
 from components.plan.run_key import run_key, training_key
 from components.plan.search_space import plan_network
 from components.registry.publishing import finish_interrupted
@@ -120,6 +120,7 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         other_view=other,
         stored_size=stored_size,
         bits=bits,
+        value_range=settled_range(settings.data, accepted),
         reading=source.reading + f" Its 16-bit files count as {bits} bits." * bool(source.bits),
         corrects_first_release=source.corrects_first_release,
         data_fingerprint=source.fingerprint,

@@ -17,6 +17,7 @@ from components.evaluate.gate.decision import Context, decide
 from components.evaluate.gate.per_image import PerImage
 from components.evaluate.report import details, pictures
 from components.evaluate.tally import Answers, Columns, Contender, Tally
+from components.images.scale import Scale
 from components.io import storage
 from components.io.processes import silenced
 from components.io.root import Root
@@ -179,7 +180,7 @@ def evaluate(
             accepted,
             max(_ledger_rows(root, accepted, folder) for _, folder in models) if accepted else 0,
             short_side=max(_SMALLEST_STORED_SIZE, *sizes),
-            bits=cards[0].bits,
+            scale=Scale.of(cards[0]),
             scratch=scratch,
             runner=runner,
         )

@@ -11,7 +11,8 @@ from components.artifacts.dataset import REJECTED
 from components.artifacts.ledger import Ledger
 from components.config.data import DataSettings
 from components.errors import InvalidError
-from components.ingest import accounting
+from components.images.scale import Scale
+from components.ingest import accounting, scales
 from components.ingest.splits.nearest_training import nearest_training
 from components.ingest.store import packs
 from components.ingest.store.index import Index
@@ -46,7 +47,7 @@ def _account(
     accepted: Ledger | None,
     index: Index,
     short_side: int,
-    bits: int,
+    scale: Scale,
     runner: Runner,
 ) -> tuple[accounting.Account, pa.Table, list[str]]:
     try:
@@ -58,9 +59,9 @@ def _account(
         ) from None
     files = listing.with_group_numbers(labels.labelled(files, data), surveyed.folder, data)
     holders = Containers(surveyed.kind, surveyed.folder, data.columns)
-    packs.decode_new(
-        tables.where(files, tables.equals(files, "status", "")), holders, index, short_side, bits, runner
-    )
+    open_files = tables.where(files, tables.equals(files, "status", ""))
+    former_scales = scales.former_scales(accepted.entry if accepted else None, scale)
+    packs.decode_new(open_files, holders, index, short_side, scale, runner, former_scales=former_scales)
     account = accounting.account(files, index.usable_facts(short_side), accepted, data)
     return account, accounting.build_catalog(account, surveyed.folder), surveyed.warnings
 
@@ -72,13 +73,13 @@ def read_labelled(
     ledger_rows: int,
     *,
     short_side: int,
-    bits: int,
+    scale: Scale,
     scratch: str,
     runner: Runner,
 ) -> LabelledImages:
     """The model was trained when the `accepted` ledger had that many rows. The root is only read."""
     index = Index.load(Root(scratch))
-    account, catalog, warnings = _account(data, root, accepted, index, short_side, bits, runner)
+    account, catalog, warnings = _account(data, root, accepted, index, short_side, scale, runner)
     pictures, clusters = account.proposed.pictures, account.ties.clusters
     is_rejected, picture = tables.equals(catalog, "status", REJECTED), tables.column(catalog, "picture")
     rows = np.flatnonzero((picture >= 0) & ~is_rejected)

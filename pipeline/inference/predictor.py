@@ -10,7 +10,9 @@ import numpy as np
 
 from components.artifacts.model_card import ModelCard
 from components.config.networks import SMALL_IMAGE_SIZE
-from components.errors import EverlensError
+from components.errors import EverlensError, InvalidError
+from components.images import decoding, rescaling, unit_pixels
+from components.images.scale import Scale
 from components.io import storage
 from components.registry.versions import GRAPH_FILE
 from components.train.environment import share_gpus, use_onednn
@@ -31,7 +33,8 @@ class Prediction:
         label, confidence: The class that the model decides on, and its probability.
         probabilities: By class name.
         needs_review: Whether the answer is too unsure for `decide.target_accuracy`, or is `unfamiliar`.
-        unfamiliar: Whether the image is far from the training images. None if the model cannot tell.
+        unfamiliar: Whether the image is unlike the training images, or has values beyond their range.
+            None if the model cannot tell.
         embedding: What the model's last layer is given. None for a model from the first release.
     Example:
         doubtful = [it.path for it in model.predict("photos") if it.needs_review]
@@ -99,13 +102,19 @@ class Predictor:
         )
 
     def classify_pixels(self, images: np.ndarray) -> list[Prediction]:
-        """Through the `classify` signature. Raises ValueError for the wrong shape."""
+        """Through the `classify` signature. Raises InvalidError for the wrong shape or range."""
         signature = self._model.signatures["classify"]
         [wanted] = signature.structured_input_signature[1].values()
         if not (wanted.shape.is_compatible_with(images.shape) and images.size):
-            raise ValueError(f"classify takes the shape {wanted.shape}, and was given {images.shape}")
+            raise InvalidError(f"classify takes the shape {wanted.shape}, and was given {images.shape}")
         if not np.isfinite(images).all():
-            raise ValueError("classify takes numbers from 0 to 1, and was given null or NaN")
+            raise InvalidError("classify takes numbers from 0 to 1, and was given null or NaN")
+        if len(refused := np.flatnonzero(unit_pixels.is_out_of_range(images))):
+            image = images[refused[0]]
+            raise InvalidError(
+                f"classify takes numbers from 0 to 1, and image {refused[0]} goes from {image.min():g} to "
+                f"{image.max():g}. Divide pixels of 0 to 255 by 255, and do not normalise them"
+            )
         parts = (images[start : start + BATCH_FILES] for start in range(0, len(images), BATCH_FILES))
         return [it for part in parts for it in self._predictions(signature(image=self._tf.constant(part)))]
 
@@ -121,9 +130,14 @@ class Predictor:
             add_functions(
                 module := self._tf.Module(), exported_network(plain_path(self.model_dir)), self.card
             )
-        return lambda files: {
-            name: it.numpy() for name, it in module.explain(self._tf.constant(files)).items()
-        }
+
+        def explain(files: Sequence[bytes]) -> dict[str, np.ndarray]:
+            contents = [self._in_own_scale(file)[0] for file in files]
+            return {
+                name: values.numpy() for name, values in module.explain(self._tf.constant(contents)).items()
+            }
+
+        return explain
 
     def embed(self, stored: Sequence[bytes]) -> dict[str, np.ndarray]:
         """Each pooling's values, for images as the records hold them."""
@@ -142,20 +156,31 @@ class Predictor:
                     Prediction(path, error=error) if error else dataclasses.replace(next(answers), path=path)
                 )
 
+    def _in_own_scale(self, content: bytes) -> tuple[bytes, bool]:
+        """Returns the file as this model takes it, and whether that clipped or stretched its values."""
+        scale = Scale.of(self.card)
+        return decoding.for_model(rescaling.under_scale(content, scale), scale)
+
     def _answers(self, contents: Sequence[bytes]) -> list[Prediction]:
         if not contents:
             return []
         try:
-            return self._predictions(self._on_files(self._tf.constant(contents)))
-        except self._tf.errors.InvalidArgumentError:
+            files, are_lossy = zip(*map(self._in_own_scale, contents), strict=True)
+            answers = self._predictions(self._on_files(self._tf.constant(files)))
+        except (self._tf.errors.InvalidArgumentError, decoding.UnreadableImage, MemoryError):
             if len(contents) == 1:
                 return [Prediction(error="the model cannot decode this file")]
             # One file must not cost the others their answers.
             return [answer for content in contents for answer in self._answers([content])]
+        return [
+            dataclasses.replace(answer, unfamiliar=True, needs_review=True) if is_lossy else answer
+            for answer, is_lossy in zip(answers, are_lossy, strict=True)
+        ]
 
     def _predictions(self, tensors: dict[str, Any]) -> list[Prediction]:
         outputs, classes = {name: values.numpy() for name, values in tensors.items()}, self.card.classes
         rows = zip(outputs["classes"].tolist(), outputs["probabilities"].tolist(), strict=True)
+        unfamiliar = outputs.get("unfamiliar", np.zeros(len(outputs["classes"]), bool))
         can_tell = self.card.decisions.largest_distance is not None
         return [
             Prediction(
@@ -163,7 +188,7 @@ class Predictor:
                 confidence=probabilities[column],
                 probabilities=dict(zip(classes, probabilities, strict=True)),
                 needs_review="needs_review" in outputs and bool(outputs["needs_review"][row]),
-                unfamiliar=bool(outputs["unfamiliar"][row]) if can_tell else None,
+                unfamiliar=bool(unfamiliar[row]) if can_tell or unfamiliar[row] else None,
                 embedding=outputs["embeddings"][row] if "embeddings" in outputs else None,
             )
             for row, (column, probabilities) in enumerate(rows)

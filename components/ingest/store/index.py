@@ -10,15 +10,28 @@ from components.artifacts import store
 from components.artifacts.ledger import APPEARANCE_COLUMNS
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError
-from components.images import decoding, depth
+from components.images import decoding
+from components.images.scale import PLAIN
 from components.io import record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
 
 _FORMAT = {"format": "1"}
+EXTENT_COLUMNS = {"kind": pa.int8(), "low": pa.float64(), "high": pa.float64()}
 # By the digest of a file's content. `error` says why it is no image.
 FACTS = pa.schema(
-    {"digest": pa.int64(), "id": pa.int64(), **APPEARANCE_COLUMNS, "error": pa.string()}, metadata=_FORMAT
+    {
+        "digest": pa.int64(),
+        "id": pa.int64(),
+        **APPEARANCE_COLUMNS,
+        **EXTENT_COLUMNS,
+        # For a file that is not plain: a key for the scales that it was read under, and its ids under the
+        # former ones, 8 bytes each.
+        "scales": pa.int64(),
+        "former_ids": pa.binary(),
+        "error": pa.string(),
+    },
+    metadata=_FORMAT,
 )
 # A record file's rows lie together, in the file's order.
 PLACES = pa.schema(
@@ -72,14 +85,13 @@ class Index:
         index.facts = tables.where(index.facts, ~tables.equals(index.facts, "error", decoding.NO_MEMORY))
         return index
 
-    def use_depth(self, bits: int) -> None:
-        """Forgets what the files' contents are, if they were decoded at another depth."""
-        note = self.root.store(store.BITS_FILE)
-        if (storage.read_bytes(note) if storage.exists(note) else b"%d" % depth.FULL) != b"%d" % bits:
-            for location in (self.root.store(store.FACTS_FILE), *self.absorbed):
-                storage.remove(location)
-            self.facts, self.absorbed = FACTS.empty_table(), []
-            storage.write_bytes(note, b"%d" % bits)
+    def use_scales(self, key: int) -> None:
+        """Forgets the files whose pixels depend on the scale, if they were read under others."""
+        is_current = tables.equals(self.facts, "kind", PLAIN) | tables.equals(self.facts, "scales", key)
+        self.facts = tables.where(self.facts, is_current)
+
+    def facts_of(self, digests: pa.ChunkedArray) -> pa.Table:
+        return tables.where(self.facts, tables.contains(self.facts["digest"], digests))
 
     def absorb_decoded(self) -> None:
         folder = self.root.store(store.DECODED)

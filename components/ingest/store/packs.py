@@ -1,19 +1,23 @@
 """Decodes the files that the store does not know yet, into packs of records that have no label."""
 
 import dataclasses
+import functools
 import math
 import os
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from components.artifacts import records, store
+from components.artifacts.ledger import APPEARANCE_COLUMNS
 from components.images import appearance, decoding
 from components.images.appearance import Appearance
+from components.images.scale import Scale
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.ingest.store.index import DECODED, Index
 from components.io import record_files, storage, tables
@@ -32,8 +36,14 @@ _NO_APPEARANCE = Appearance(
     0, 0, 0, 0, bytes(24), bytes(appearance.SKETCH_SIZE**2), bytes(THUMBNAIL_SIZE**2), b""
 )
 
+
+class _Decoded(NamedTuple):
+    image: Appearance
+    former_ids: tuple[int, ...] = ()
+
+
 # An image, or why it is none. None says that the file is not what was listed, which may pass.
-Outcome = Appearance | str | None
+Outcome = _Decoded | str | None
 
 
 def _pack_length(sizes: np.ndarray, short_side: int) -> int:
@@ -71,7 +81,12 @@ class _Decoder:
     root: Root
     source: Containers
     short_side: int
-    bits: int
+    scale: Scale
+    former_scales: tuple[Scale, ...]
+
+    @functools.cached_property
+    def scales_key(self) -> int:
+        return tables.key(repr((self.scale, self.former_scales)).encode())
 
     def __call__(self, batch: pa.Table) -> None:
         sizes = tables.column(batch, "size")
@@ -98,7 +113,8 @@ class _Decoder:
         listed = ((*image, wanted[at]) for at, image in found if wanted.get(at) == idx.digest(*image))
         for some in _in_lists(listed, length):
             sizes, pixels, digests = zip(*some, strict=True)
-            self._save(digests, appearance.of_grey_pixels(sizes[0], list(pixels), self.short_side))
+            images = appearance.of_grey_pixels(sizes[0], list(pixels), self.short_side)
+            self._save(digests, map(_Decoded, images))
 
     def _from_file(self, path: bytes, digest: int) -> Outcome:
         location = storage.locate(self.source.folder, os.fsdecode(path))
@@ -118,23 +134,38 @@ class _Decoder:
 
     def _decoded(self, content: bytes) -> Outcome:
         try:
-            return appearance.of_file(content, self.short_side, self.bits)
+            image = appearance.of_file(content, self.short_side, self.scale.bits, self.scale.value_range)
+            others = (
+                former
+                for former in self.former_scales
+                if not former.reads_alike(self.scale, image.extent.kind)
+            )
+            return _Decoded(
+                image, tuple(appearance.id_under(content, self.short_side, former) for former in others)
+            )
         except MemoryError:
             return decoding.NO_MEMORY
         except decoding.UnreadableImage as error:
             return readable(str(error))
+
+    def _facts(self, decoded: _Decoded) -> tuple[Any, ...]:
+        """Returns the columns of `FACTS` between the digest and the error."""
+        image, former_ids = decoded
+        looks = (getattr(image, name) for name in APPEARANCE_COLUMNS)
+        packed_ids = struct.pack(f"<{len(former_ids)}q", *former_ids)
+        return (image.id, *looks, *image.extent, self.scales_key, packed_ids)
 
     def _save(self, digests: Iterable[int], outcomes: Iterable[Outcome]) -> None:
         name = store.new_name()
         record_file, pack, rows = f"{store.PACKS}/{name}.tfrecord", bytearray(), []
         for digest, outcome in zip(digests, outcomes, strict=True):
             if isinstance(outcome, str):
-                rows.append((digest, *_NO_APPEARANCE[:-1], outcome, "", 0, 0, 0, "", "", 0))
+                rows.append((digest, *self._facts(_Decoded(_NO_APPEARANCE)), outcome, "", 0, 0, 0, "", "", 0))
             elif outcome is not None:
-                record = _record(outcome, self.short_side)
-                short_side = min(outcome.width, outcome.height, self.short_side)
+                record = _record(outcome.image, self.short_side)
+                short_side = min(outcome.image.width, outcome.image.height, self.short_side)
                 place = (record_file, len(pack), len(record), short_side)
-                rows.append((digest, *outcome[:-1], "", *place, "", "", 0))
+                rows.append((digest, *self._facts(outcome), "", *place, "", "", 0))
                 pack += record
         if pack:
             storage.write_bytes(self.root.store(record_file), bytes(pack))
@@ -152,13 +183,15 @@ def decode_new(
     source: Containers,
     index: Index,
     short_side: int,
-    bits: int,
+    scale: Scale,
     runner: Runner,
     *,
+    former_scales: tuple[Scale, ...] = (),
     on_cluster: bool = False,
 ) -> int:
     """Brings the index up to date with the listed files, and says how many it took decoding."""
-    index.use_depth(bits)
+    decoder = _Decoder(index.root, source, short_side, scale, former_scales)
+    index.use_scales(decoder.scales_key)
     new = _undecoded(files.select(["path", "record", "size", "digest"]), index, short_side)
     if not len(new):
         return 0
@@ -169,6 +202,6 @@ def decode_new(
     if len(files):
         length = _task_length(tables.column(files, "size"), short_side, on_cluster)
         batches += [files.slice(start, length) for start in range(0, len(files), length)]
-    run_batches(index.root, runner, _Decoder(index.root, source, short_side, bits), batches)
+    run_batches(index.root, runner, decoder, batches)
     index.absorb_decoded()
     return len(new)

@@ -1,8 +1,7 @@
-"""Writes an edge file only after it has been run beside the SavedModel on the test images."""
+"""Writes an edge file only after it has been run beside the SavedModel on the root's images."""
 
 import importlib
 import importlib.util
-import itertools
 import os
 import tempfile
 from collections.abc import Callable
@@ -13,44 +12,55 @@ from components.artifacts import ledger
 from components.artifacts.decisions import DecisionRule
 from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
+from components.images import rescaling
+from components.images.scale import Scale
 from components.ingest.store.index import Index
 from components.io import storage, tables
 from components.io.processes import silenced
 from components.io.root import Root
-from components.io.wording import counted, percent
 from components.registry.serving import published_model
 from components.settings import Settings
 from components.tasks import Runner
 from pipeline.engines.local.paths import plain_path
+from pipeline.inference.edge import agreement
 from pipeline.inference.inputs import Upload
 from pipeline.inference.predictor import Predictor
 from pipeline.inference.results import EdgeFormat, ExportResult
 
-LEAST_AGREEMENT = 0.995
-# Rounding moves a float file's probabilities by far less. On easy images a wrong graph could still agree.
-_LARGEST_DIFFERENCE = 0.01
-_MOST_IMAGES, _BATCH = 2000, 8
+_MOST_TEST_IMAGES, _BATCH = 2000, 8
+# Validation and training images make up for missing test images. An int8 file differs, so it needs more.
+_WANTED_IMAGES, _WANTED_FOR_INT8 = 100, 500
 _PACKAGES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
 
 
-def _test_images(root: Root) -> tuple[list[StoredImage], list[str]]:
-    """With their labels."""
-    accepted, labels = ledger.load(root), {}
-    if accepted:
-        pictures = accepted.pictures
-        is_tested = tables.column(pictures, "live") & tables.equals(pictures, "split", ledger.TEST)
+def _trial_images(root: Root, wanted: int) -> tuple[list[StoredImage], list[str]]:
+    """Returns the test images and then others, up to `wanted`, and the labels of the test images."""
+    accepted = ledger.load(root)
+    pictures = accepted.pictures if accepted else ledger.SCHEMA.empty_table()
+    index = Index.load(root)
+    is_usable = tables.column(pictures, "live") & tables.contains(pictures["id"], index.places["id"])
+
+    def sample(split: int, count: int) -> list[StoredImage]:
         # Ids are digests, so the lowest are a random sample.
-        labels = dict(
-            itertools.islice(
-                tables.rows(pictures.filter(is_tested).sort_by("id"), "id", "label"), _MOST_IMAGES
-            )
-        )
-    if not (images := list(Index.load(root).images(set(labels)))):
+        members = pictures.filter(is_usable & tables.equals(pictures, "split", split)).sort_by("id")
+        labels = dict(tables.rows(members.slice(0, max(count, 0)), "id", "label"))
+        return [image._replace(label=labels[image.id]) for image in index.images(set(labels))]
+
+    images = sample(ledger.TEST, _MOST_TEST_IMAGES)
+    if not images:
         raise EverlensError(
             f"An export is tried on the test images, and {root.location} holds none. "
             "`everlens check` stores them again, provided that the root has its state/ folder."
         )
-    return images, [labels[image.id] for image in images]
+    test_labels = [image.label for image in images]
+    for split in (ledger.VALIDATION, ledger.TRAIN):
+        images += sample(split, wanted - len(images))
+    if len(images) < agreement.FEWEST_IMAGES:
+        raise EverlensError(
+            f"Nothing was written: it takes {agreement.FEWEST_IMAGES} images to show that a file answers as "
+            f"the SavedModel does, and {root.location} holds {len(images)}. Add images, and run again."
+        )
+    return images, test_labels
 
 
 def _both_answers(
@@ -64,7 +74,8 @@ def _both_answers(
     converted: list[np.ndarray] = []
 
     def run_batch(number: int) -> None:
-        contents = [image.content for image in images[number * _BATCH : (number + 1) * _BATCH]]
+        batch = images[number * _BATCH : (number + 1) * _BATCH]
+        contents = [rescaling.under_scale(image.content, Scale.of(predictor.card)) for image in batch]
         with silenced():
             predictions = predictor.predict(Upload(None, content) for content in contents)
             saved.extend(list(prediction.probabilities.values()) for prediction in predictions)
@@ -99,7 +110,7 @@ def export(
         raise InvalidError(f"This format needs an extra. Install it with: pip install 'everlens[{format}]'")
     root = Root(settings.root)
     version, model_dir = published_model(root, version)
-    images, labels = _test_images(root)
+    images, labels = _trial_images(root, _WANTED_FOR_INT8 if int8 else _WANTED_IMAGES)
     with tempfile.TemporaryDirectory(prefix="everlens-") as scratch:
         file = os.path.join(scratch, f"model.{format}")
         with silenced():
@@ -108,12 +119,13 @@ def export(
         saved, converted = _both_answers(predictor, runtime, images, runner)
         card = predictor.card
         theirs, ours = map(DecisionRule.of(card).labels, (saved, converted))
-        agreement, difference = float(np.mean(theirs == ours)), float(np.abs(saved - converted).max())
-        if not int8 and not (agreement >= LEAST_AGREEMENT and difference <= _LARGEST_DIFFERENCE):
+        is_test = np.arange(len(images)) < len(labels)
+        trial = agreement.Trial(card.classes, saved, converted, theirs, ours, is_test)
+        if fault := agreement.int8_fault(trial) if int8 else agreement.float_fault(trial):
+            advice = "Leave out --int8, or try the other format." if int8 else "Try the other format."
             raise EverlensError(
-                f"Nothing was written: the {format} file agrees with the SavedModel on "
-                f"{percent(agreement)} of {counted(len(images), 'test image')}, and its probabilities "
-                f"differ by up to {difference:.2g}. Try the other format."
+                f"Nothing was written, since the {format} file does not answer as the SavedModel does: "
+                f"{fault}. {advice}"
             )
         storage.copy_file(file, location)
         classes = np.array(card.classes_today(settings.data.rename, set(labels)))
@@ -124,7 +136,8 @@ def export(
             format=format,
             int8=int8,
             images=len(images),
-            agreement=agreement,
-            accuracy=np.mean(classes[ours] == labels),
-            saved_model_accuracy=np.mean(classes[theirs] == labels),
+            agreement=1 - trial.is_changed.mean(),
+            test_images=len(labels),
+            accuracy=np.mean(classes[ours[is_test]] == labels),
+            saved_model_accuracy=np.mean(classes[theirs[is_test]] == labels),
         )

@@ -59,6 +59,7 @@ def metadata(card: ModelCard, version: int | None) -> dict[str, str]:
         "labels": json.dumps(card.classes),
         "image_size": str(shown.image_size),
         "bits": str(card.bits),
+        "value_range": json.dumps(card.value_range),
         "view": shown.view,
         "crop_fraction": str(shown.crop_fraction if shown.view == "crop" else 1.0),
         "label_weights": json.dumps(DecisionRule.of(card).label_weights.tolist()),

@@ -17,6 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from components.errors import InvalidError
 from components.io import pages
 from pipeline.inference.inputs import Upload
 from pipeline.inference.predictor import Prediction, Predictor, as_row
@@ -167,7 +168,7 @@ class Server:
             else:
                 predictions = await self._answers(predictor, asked.images)
             return _json(tf_serving.predict_response(asked, predictions), predictor=predictor)
-        except (ValueError, TypeError, OverflowError) as error:
+        except (InvalidError, ValueError, TypeError, OverflowError) as error:
             raise HTTPException(400, f"{str(error).rstrip('.')}.") from None
 
     async def _describe_v1(self, request: Request) -> Response:

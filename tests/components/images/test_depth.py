@@ -7,10 +7,11 @@ import pytest
 import tifffile
 from PIL import Image
 
+from components.artifacts import ledger
 from components.errors import InvalidError
 from components.images import decoding, png
 from components.images.in_graph import decode_file
-from components.plan.planning import make_plan
+from components.sources import sample
 from tests.support.project import encoded, photo, with_orientation
 
 
@@ -80,15 +81,72 @@ def test_the_depth_is_found(project, bits):
     )
 
 
-def test_a_root_keeps_its_depth(project):
-    fill(project, 10)
+def with_hot_pixels(values, count=12):
+    spoilt = values.copy()
+    spoilt.flat[np.random.default_rng(0).choice(values.size, count, replace=False)] = 65535
+    return spoilt
+
+
+def splits(run):
+    return {path: row["split"] for path, row in run.files.items()}
+
+
+def test_brighter_files_stop_the_run_and_a_higher_depth_keeps_every_split(project):
+    fill(project, 10, range(40))
     before = project.run()
     fill(project, 12, [100])
-    after = project.run(accept=True)
-    assert after.files["1/3.png"]["id"] == before.files["1/3.png"]["id"] and "become white" in after.warnings
+    stopped = project.run()
+    assert "0/100.png. Set data.bits to 12." in stopped.stops["clipped-pixels"]
+    assert ledger.load(project.root).entry.generation == 1
+
+    absent = before.paths(split="test")[0]
+    project.move(absent, "../aside.png")
     project.data["bits"] = 12
-    with pytest.raises(InvalidError, match="as 10 bits.*new root"):
-        make_plan(project.settings, "run")
+    after = project.run()
+    assert not after.stops and np.array_equal(after.stored("0/100.png"), photo(100).convert("L"))
+    assert np.array_equal(after.stored("1/3.png"), np.asarray(photo(3).convert("L")) // 4)
+    assert (after.dataset.changes.added, after.dataset.changes.removed, after.dataset.bits) == (1, 1, 12)
+    after.assert_records_match_catalog()
+
+    # The depth outlasts the key, and a file that was away during the change is still known.
+    del project.data["bits"]
+    project.move("../aside.png", absent)
+    back = project.run()
+    assert back.dataset.bits == 12 and back.dataset.ledger_rows == 41 and back.ingested.decoded == 1
+    assert splits(before).items() <= splits(back).items()
+
+
+def test_clipped_files_stop_first_data_until_they_are_accepted(project, monkeypatch):
+    fill(project, 10)
+    fill(project, 12, [100])
+    # As if the sample had missed the bright file.
+    monkeypatch.setattr(sample, "needed_bits", lambda *_: 10)
+    assert list(project.run().stops) == ["clipped-pixels"] and not ledger.exists(project.root)
+    project.run(accept=True)
+    assert not project.run().stops
+    fill(project, 12, [101])
+    assert "clipped-pixels" in project.run().stops
+
+
+def test_hot_pixels_neither_set_the_depth_nor_stop_a_run(project):
+    for seed in range(20):
+        project.put(f"{seed % 2}/{seed}.png", Image.fromarray(with_hot_pixels(deep(seed, 12))))
+    run = project.run()
+    assert run.dataset.bits == 12 and not run.stops
+
+    # A small bright spot is no hot pixel, though it has fewer pixels.
+    spotted = deep(100, 12)
+    spotted[5:8, 5:8] = 5000
+    project.put("0/spotted.png", Image.fromarray(spotted))
+    assert "data.bits to 14" in project.run().stops["clipped-pixels"]
+
+
+def test_files_that_the_sample_never_saw_settle_the_depth_too(project, monkeypatch):
+    project.fill("0", "1")
+    monkeypatch.setattr(sample, "needed_bits", lambda *_: None)
+    fill(project, 12, [100])
+    assert np.array_equal(project.run().stored("0/100.png"), photo(100).convert("L"))
+    assert ledger.load(project.root).entry.bits == 12
 
 
 def test_the_depth_may_change_until_data_is_accepted(project):

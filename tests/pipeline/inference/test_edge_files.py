@@ -13,7 +13,7 @@ import everlens
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
 from components.train.export import export_model
 from components.train.models.build import build_network
-from pipeline.inference.edge import graph, litert_file, onnx_file
+from pipeline.inference.edge import export, graph, litert_file, onnx_file
 from tests import support
 
 pytestmark = pytest.mark.slow
@@ -44,21 +44,37 @@ def test_the_manuals_client_gets_the_saved_models_answer_without_tensorflow(
 
     small = bands.export(f"small-{name}", format=format, version=1, int8=True)
     assert small.bytes < whole["bytes"] / 3 and small.accuracy > small.saved_model_accuracy - 0.02
+    assert (small.images, small.test_images) == (500, 120)
 
 
-def test_a_float_file_that_disagrees_is_not_written(bands, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("int8", "factor"), [(False, 1 / 4), (True, -1)])
+def test_a_file_that_disagrees_is_not_written(bands, tmp_path, monkeypatch, int8, factor):
     real = graph.exported_network
 
     def spoilt(model_dir):
         head = (network := real(model_dir)).layers[-1]
-        head.kernel.assign(head.kernel / 4)
+        head.kernel.assign(head.kernel * factor)
         return network
 
     monkeypatch.setattr(graph, "exported_network", spoilt)
-    (file := tmp_path / "model.onnx").write_text("an earlier export")
-    with pytest.raises(everlens.EverlensError, match="Nothing was written"):
-        bands.export(file, format="onnx")
-    assert file.read_text() == "an earlier export"
+    with pytest.raises(
+        everlens.EverlensError, match="Nothing was written, since the onnx file does not answer"
+    ):
+        bands.export(file := tmp_path / "model.onnx", format="onnx", int8=int8)
+    assert not file.exists()
+
+
+def test_few_images_vouch_for_no_file(project):
+    project.fill("a", "b", count=25)
+    project.run()
+    with pytest.raises(everlens.EverlensError, match="it takes 60 images.*holds 50"):
+        export._trial_images(project.root, 100)
+    project.fill("a", "b", count=25)
+    run = project.run()
+    images, test_labels = export._trial_images(project.root, 80)
+    tested = {run.files[path]["id"]: run.files[path]["label"] for path in run.paths(split="test")}
+    assert len({image.id for image in images}) == 80
+    assert dict(zip((image.id for image in images), test_labels, strict=False)) == tested
 
 
 def test_a_missing_extra_or_store_names_the_fix(bands, tmp_path, monkeypatch):

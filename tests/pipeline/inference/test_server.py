@@ -151,6 +151,12 @@ def test_status_and_metadata_parse_as_tf_servings_messages(client):
             400,
             "null",
         ),
+        (
+            f"{V1}:predict",
+            {"json": {"inputs": [[[255] * 28] * 28], "signature_name": "classify"}},
+            400,
+            "0 to 1",
+        ),
         ("/predict", {"content": b""}, 400, "empty"),
         ("/predict", {"files": {"text": (None, "a")}}, 400, "no file"),
         ("/predict", {"content": b"a", "headers": {"content-type": "multipart/form-data"}}, 400, "multipart"),

@@ -1,0 +1,72 @@
+"""Rules on what the root's scale does to the values of 16-bit, float and 32-bit files."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts.ledger import Ledger
+from components.images import depth, measurements
+from components.images.scale import DEEP, MEASURED, Scale, written
+from components.io import tables
+from components.io.wording import counted
+from components.validate.findings import Finding, some_paths
+
+# Of the 256 that a picture has.
+FEWEST_LEVELS = 4
+_KEPT = "Every image keeps its split."
+
+
+def _clipped(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> Iterator[Finding]:
+    is_clipped = tables.column(catalog, "clipped")
+    scale = Scale.of(proposed.entry)
+    if accepted and Scale.of(accepted.entry) == scale:
+        has_arrived = (tables.column(catalog, "picture")[is_clipped] >= len(accepted.pictures)).any()
+        # The owner has accepted these very files.
+        if not has_arrived and is_clipped.sum() <= accepted.entry.clipped:
+            return
+    kinds = tables.column(catalog, "kind")
+    lows = tables.column(catalog, "low")
+    highs = tables.column(catalog, "high")
+    if len(rows := np.flatnonzero(is_clipped & (kinds == DEEP))):
+        highest = highs[rows].max()
+        yield Finding(
+            "clipped-pixels",
+            f"16-bit files are read as {scale.bits} bits, so values of up to {highest:,.0f} would become "
+            f"white in {counted(len(rows), 'file')}, {some_paths(catalog, rows)}. "
+            f"Set data.bits to {depth.bits_to_hold(highest)}. {_KEPT}",
+        )
+    if len(rows := np.flatnonzero(is_clipped & (kinds == MEASURED))):
+        fitting = measurements.fitting_range(lows[kinds == MEASURED].min(), highs[kinds == MEASURED].max())
+        yield Finding(
+            "values-out-of-range",
+            f"Float and 32-bit files are read in the range {written(scale.limits(MEASURED))}, so values from "
+            f"{lows[rows].min():g} to {highs[rows].max():g} would be clipped in "
+            f"{counted(len(rows), 'file')}, {some_paths(catalog, rows)}. "
+            f"Set data.value_range to {written(fitting)}. {_KEPT}",
+        )
+
+
+def _flattened(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> Iterator[Finding]:
+    """One file of wild values widens the range for all, so a range is judged when it is new."""
+    scale = Scale.of(proposed.entry)
+    rows = np.flatnonzero(tables.equals(catalog, "kind", MEASURED))
+    if not len(rows) or (accepted and accepted.entry.value_range == scale.value_range):
+        return
+    lows = tables.column(catalog, "low")[rows]
+    highs = tables.column(catalog, "high")[rows]
+    low, high = scale.limits(MEASURED)
+    if np.median(highs - lows) / (high - low) * 256 >= FEWEST_LEVELS:
+        return
+    widest = rows[np.argsort(-np.maximum(highs - np.median(highs), np.median(lows) - lows))]
+    yield Finding(
+        "flattened-pixels",
+        f"In the range {written((low, high))}, most float and 32-bit files keep fewer than {FEWEST_LEVELS} "
+        f"levels of grey: a typical one goes from {np.median(lows):g} to {np.median(highs):g}. "
+        f"Set data.value_range, or leave out the farthest files, {some_paths(catalog, widest)}.",
+    )
+
+
+def lost_values(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> list[Finding]:
+    """Returns a finding unless the scale holds every file's values, and leaves their pictures visible."""
+    return [*_clipped(accepted, proposed, catalog), *_flattened(accepted, proposed, catalog)]
