@@ -90,6 +90,15 @@ def _read_file(path: str) -> dict[str, Any]:
     return {"root": _text(DEFAULT_ROOT, folder), **fields}
 
 
+def is_configuration(path: str) -> bool:
+    """Whether a local file is one that names a source, as those of `everlens init` do."""
+    try:
+        data = _read_file(path).get("data")
+    except InvalidError:
+        return False
+    return isinstance(data, dict) and "source" in data
+
+
 def _section_type(section: type[Section], key: str) -> type[Section] | None:
     annotation = section.model_fields[key].annotation if key in section.model_fields else None
     for candidate in (annotation, *typing.get_args(annotation)):

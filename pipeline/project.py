@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from components.artifacts.result import RunResult
+from components.artifacts.result import RESULT_FILE, RunResult
 from components.config.section import absolute
 from components.errors import EverlensError, InvalidError
+from components.io import ownership, storage
 from components.io.root import Root
 from components.registry import publishing, serving
 from components.settings import Settings
@@ -226,5 +227,12 @@ class Project:
         Example: `project.promote(result.run, "it is faster")`.
         """
         from components.push import ending
+        from components.runs.report.page import REPORT_FILE
 
-        return ending.promote(self._root, run, _checked_reason(reason))
+        # Both are written anew, to say that the run was promoted.
+        files = [self._root.runs(run, name) for name in (REPORT_FILE, RESULT_FILE)]
+        ownership.require_own(self._root.runs(run), files)
+        result = ending.promote(self._root, run, _checked_reason(reason))
+        for file in filter(storage.exists, files):
+            ownership.record_file(file)
+        return result

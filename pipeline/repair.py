@@ -4,20 +4,20 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
 import posixpath
 from collections.abc import Callable, Iterator
 
-from components.artifacts import acceptance, ledger, ledger_entry, store, suggested
+from components.artifacts import acceptance, ledger, ledger_entry, suggested
 from components.artifacts.ledger_entry import RELATED_FILE, TABLE_FILE, Entry
 from components.artifacts.model_card import ModelCard
 from components.errors import EverlensError
-from components.io import storage, tables
+from components.io import own_names, storage, tables
 from components.io.documents import DamagedError, Journal
 from components.io.root import Root
 from components.registry import publishing, serving
-from components.registry.versions import VersionRecord, damage, remove_model
+from components.registry.versions import GRAPH_FILE, RECORD_FILE, VersionRecord, damage
 from components.runs import outcomes
+from components.runs.make_room import set_aside
 
 _REASON = "everlens doctor --repair"
 
@@ -32,18 +32,22 @@ class Fault:
 
 def _set_aside(root: Root, *locations: str) -> None:
     for location in filter(storage.exists, locations):
-        target = storage.join(
-            root.location, "damaged", store.new_name(), location.removeprefix(f"{root.location}/")
-        )
-        if not storage.is_remote(location):
-            os.makedirs(os.path.dirname(target))
-            os.rename(location, target)
-        elif storage.is_folder(location):
-            storage.copy_folder(location, target)
-            remove_model(location)
-        else:
-            storage.copy_file(location, target)
-            storage.remove(location)
+        set_aside(root, location)
+
+
+def _set_models_aside(root: Root, *model_dirs: str) -> None:
+    """Moves the models' own files, the graph first. What their owner has added stays where it is."""
+    for model_dir in model_dirs:
+        files = [storage.join(model_dir, name) for name in storage.list_files(model_dir)]
+        own = [file for file in files if own_names.has_own_name(file, model_dir)]
+        set_aside(root, *sorted(own, key=lambda file: not file.endswith(GRAPH_FILE)))
+        storage.remove_empty_folders(model_dir)
+
+
+def _is_published(root: Root, version: int) -> bool:
+    """Whether Everlens made that version's folder. The history may have lost its entry."""
+    has_record = storage.exists(storage.join(root.serving(version), RECORD_FILE))
+    return has_record or serving.publication(root, version) is not None
 
 
 def _torn(root: Root, location: str, mend: Callable[[], object] | None = None, more: str = "") -> Fault:
@@ -96,7 +100,10 @@ def _broken_model(root: Root) -> Iterator[Fault]:
     if served is None or not (problem := damage(served.model_dir, read_content=True)):
         return
     text = f"The served model {served.model_dir} cannot be read: {problem}."
-    stored = serving.stored_versions(root)[::-1]
+    if not _is_published(root, served.version):
+        yield Fault(f"{served.model_dir} holds a model that Everlens did not publish. Move it away.")
+        return
+    stored = [version for version in serving.stored_versions(root)[::-1] if _is_published(root, version)]
     event = serving.publication(root, served.version)
     earlier = [event.restored, event.fallback] if event else []
     others = (it for it in stored if it not in _rolled_back_from(root))
@@ -104,10 +111,10 @@ def _broken_model(root: Root) -> Iterator[Fault]:
 
     def roll_back(version: int) -> None:
         publishing.rollback(root, version, f"{_REASON}: {problem}.")
-        _set_aside(root, served.model_dir)
+        _set_models_aside(root, served.model_dir)
 
     def withdraw() -> None:
-        _set_aside(root, served.model_dir, *map(root.serving, stored))
+        _set_models_aside(root, served.model_dir, *map(root.serving, stored))
         publishing.withdraw(root, f"{_REASON}: {problem}.")
 
     if version := next(choices, None):

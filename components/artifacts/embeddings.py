@@ -7,7 +7,7 @@ import numpy as np
 
 from components.artifacts import store
 from components.artifacts.model_card import Architecture, Normalisation
-from components.io import storage
+from components.io import ownership, storage
 from components.io.arrays import load_arrays, save_arrays
 from components.io.root import Root
 
@@ -44,19 +44,20 @@ class EmbeddingStore:
         """
         wanted = set(ids)
         for name in storage.list_names(self._folder):
-            if not name.endswith(".npz"):
+            location = storage.join(self._folder, name)
+            if not store.is_new_name(name, ".npz"):
                 continue
             try:
-                arrays = load_arrays(location := storage.join(self._folder, name))
+                arrays = load_arrays(location)
             except FileNotFoundError:
                 continue
             except ValueError:
                 arrays = {"ids": np.zeros(0, np.int64)}
             held = arrays["ids"].tolist()
             if live is not None and live.isdisjoint(held):
-                storage.remove(location)
+                ownership.remove(location)
             elif rows := [row for row, image in enumerate(held) if image in wanted]:
                 yield arrays["ids"][rows], arrays["features"][rows]
 
     def remove(self) -> None:
-        storage.remove(self._folder)
+        ownership.remove(self._folder)

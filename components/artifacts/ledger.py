@@ -14,7 +14,7 @@ from components.artifacts import records, store
 from components.artifacts.ledger_entry import RELATED_FILE, TABLE_FILE, Entry, journal, unreadable
 from components.images.appearance import SKETCH_SIZE
 from components.images.thumbnails import THUMBNAIL_SIZE
-from components.io import storage, tables
+from components.io import ownership, storage, tables
 from components.io.documents import ConflictError, Document
 from components.io.root import Root
 
@@ -129,7 +129,7 @@ def _keep_copy(root: Root, entry: Entry) -> None:
         storage.copy_file(location, copy_of(root, name))
     entry.save(copy_of(root, ENTRY_FILE))
     for name in set(storage.list_names(root.store(store.LEDGER_COPY))) - {*names, ENTRY_FILE}:
-        storage.remove(copy_of(root, name))
+        ownership.remove(copy_of(root, name))
 
 
 def is_committed(root: Root, entry: Entry) -> bool:
@@ -158,7 +158,7 @@ def commit(root: Root, proposed: Ledger, companions: dict[str, bytes] | None = N
     # Each table holds all of the earlier ones. The one before stays, for a run that is comparing with it.
     for name in storage.list_names(root.state("ledger")):
         if name[:8].isdigit() and int(name[:8]) < entry.generation - 1:
-            storage.remove(root.state("ledger", name))
+            ownership.remove(root.state("ledger", name))
 
 
 class Proposal(Document):

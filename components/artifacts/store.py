@@ -1,12 +1,14 @@
 """The layout of `store/`. All of its files can be rebuilt."""
 
 import contextlib
+import re
 import secrets
 import time
 
 import pydantic
 
 from components.errors import EverlensError
+from components.io import own_names
 from components.io.documents import Document
 from components.io.root import Root
 
@@ -46,3 +48,8 @@ class InUse(Document):
 def new_name() -> str:
     """Unique, and starts with the time."""
     return f"{int(time.time())}-{secrets.token_hex(6)}"
+
+
+def is_new_name(name: str, extension: str) -> bool:
+    """Whether `new_name` gave it. A folder's other files are its owner's, and are not read."""
+    return re.fullmatch(own_names.NEW_NAME + re.escape(extension), name) is not None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from components.artifacts.store import new_name
+from components.artifacts.store import is_new_name, new_name
 from components.io import storage
 from components.io.documents import DamagedError, Document
 from components.io.root import Root
@@ -23,7 +23,7 @@ def _files(root: Root) -> list[str]:
     return [
         root.state("suggested", it)
         for it in storage.list_names(root.state("suggested"))
-        if it.endswith(".json")
+        if is_new_name(it, ".json")
     ]
 
 

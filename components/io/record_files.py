@@ -89,6 +89,12 @@ def unframe(framed: bytes) -> bytes:
     return record
 
 
+def starts_with_record(file: IO[bytes]) -> bool:
+    """Whether a record's header, with its checksum, lies at the file's position."""
+    header = file.read(_HEADER.size)
+    return _checksum(header[:8]) == header[8:]
+
+
 def read_up_to(file: IO[bytes], length: int) -> bytes:
     """Reads in blocks, so that a length that the file does not hold is never allocated."""
     blocks = []

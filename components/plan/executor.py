@@ -10,7 +10,9 @@ from components.artifacts.channels import Artifacts
 from components.artifacts.plan import DECISION, PLAN_FILE
 from components.errors import InvalidError
 from components.io import progress, storage
+from components.io.root import Root
 from components.plan.planning import make_plan, new_run_id, record_plan
+from components.runs.make_room import make_room
 from components.settings import Settings
 
 
@@ -29,8 +31,10 @@ def _settings_with_parameters(properties: dict[str, Any]) -> Settings:
 
 class Executor(base_executor.BaseExecutor):
     def Do(self, input_dict: Artifacts, output_dict: Artifacts, exec_properties: dict[str, Any]) -> None:
+        settings = _settings_with_parameters(exec_properties)
+        make_room(Root(settings.root))
         plan = make_plan(
-            _settings_with_parameters(exec_properties),
+            settings,
             exec_properties.get("run_id") or new_run_id(),
             force=bool(exec_properties.get("force")),
         )

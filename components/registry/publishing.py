@@ -7,14 +7,14 @@ import secrets
 from typing import Any
 
 from components.errors import EverlensError, InvalidError
-from components.io import storage
+from components.io import ownership, storage
 from components.io.documents import ConflictError
 from components.io.root import Root
 from components.registry import serving
 from components.registry.serving import Event, Served, history, publication
 from components.registry.versions import VersionRecord, copy_model, damage, has_graph, remove_model
 
-_INCOMING_NAME = re.compile(r"\.incoming-(\d+)-\w+")
+_INCOMING_NAME = re.compile(r"\.incoming-(\d+)-[0-9a-f]{8}")
 
 
 class OutdatedError(EverlensError):
@@ -101,7 +101,7 @@ def _publish(
     _move_to_its_number(root, event)
     with contextlib.suppress(OSError):
         for folder in abandoned_copies(root):
-            remove_model(folder)
+            ownership.remove(folder)
     return event
 
 

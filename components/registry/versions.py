@@ -35,13 +35,15 @@ class VersionRecord(Document):
     def of(cls, model_dir: str) -> "VersionRecord":
         return cls.load(storage.join(model_dir, RECORD_FILE))
 
+    def vital_files(self) -> dict[str, FileRecord]:
+        """Returns all but the warm-up requests, which the owner may replace."""
+        return {name: file for name, file in self.files.items() if name != WARM_UP_FILE}
+
 
 def describe_files(model_dir: str) -> dict[str, FileRecord]:
-    """Less the warm-up requests, which the owner may replace."""
     return {
         file.path: FileRecord(size=file.size, sha256=storage.sha256(storage.join(model_dir, file.path)))
         for file in storage.walk(model_dir)
-        if file.path != WARM_UP_FILE
     }
 
 
@@ -57,7 +59,7 @@ def damage(model_dir: str, *, read_content: bool = False) -> str | None:
         record = VersionRecord.of(model_dir)
     except DamagedError:
         return f"{RECORD_FILE} is damaged"
-    for name, recorded in record.files.items():
+    for name, recorded in record.vital_files().items():
         if name not in sizes:
             return f"{name} is missing"
         location = storage.join(model_dir, name)
@@ -74,12 +76,12 @@ def copy_model(source: str, target: str, record: VersionRecord) -> None:
     """With any files that were added to it. The graph goes last, as the sign that the rest is there."""
     present = {file.path for file in storage.walk(source) if not file.problem} - {RECORD_FILE}
     record.save(storage.join(target, RECORD_FILE))
-    for name in sorted(present | record.files.keys(), key=lambda name: (name == GRAPH_FILE, name)):
+    for name in sorted(present | record.vital_files().keys(), key=lambda name: (name == GRAPH_FILE, name)):
         storage.copy_file(storage.join(source, name), storage.join(target, name))
 
 
 def remove_model(model_dir: str) -> None:
-    """The graph goes first, so that what a kill leaves behind is not taken for a model."""
+    """Removes a copy that the caller has made. The graph goes first, so that a kill leaves no model."""
     storage.remove(storage.join(model_dir, GRAPH_FILE))
     storage.remove(model_dir)
 

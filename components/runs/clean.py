@@ -1,4 +1,4 @@
-"""Frees what no run, rollback or report needs any more. `state/` is never touched."""
+"""Finds what no run, rollback or report needs any more. `ownership` says which of it may go."""
 
 import dataclasses
 import datetime
@@ -12,12 +12,11 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import PLAN_FILE, RunPlan
 from components.artifacts.result import RunResult
 from components.errors import EverlensError
-from components.io import progress, storage
+from components.io import own_names, ownership, progress, storage
 from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
-from components.registry.serving import publication
-from components.registry.versions import damage, remove_model
+from components.registry.versions import damage, has_graph
 from components.runs import outcomes
 from components.settings import Settings
 from components.sources.survey import LATEST_FILE, RETRIES, latest_survey
@@ -28,18 +27,9 @@ _LONGEST_RUN = datetime.timedelta(days=8)
 _LONGEST_PLAN = datetime.timedelta(days=1)
 # A run enters the history right after it ends, so entries this much older cannot come after it.
 _HISTORY_OVERLAP = datetime.timedelta(days=1)
-_GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
-# Unasked, nothing else in `store/` is touched: a root may be a folder that its owner uses too.
-_CACHES = (
-    store.SHARDS,
-    store.PACKS,
-    store.DECODED,
-    store.ACTIVATIONS,
-    RETRIES,
-    store.LISTINGS,
-    store.PROPOSALS,
-    store.TASKS,
-)
+GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+# What the Evaluator says about each test image.
+_PER_IMAGE = "/per_image.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +73,8 @@ def _runs(root: Root, dead_run: str | None) -> list[_Run]:
             plan = RunPlan.load(planned) if storage.exists(planned) else None
         except EverlensError:
             plan = None  # Its configuration may be that of another release.
+        if any(record and record.run != name for record in (plan, ending)):
+            continue  # The owner's copy of a run.
         if time := (ending.finished if ending else plan.started if plan else None):
             is_dead = name == dead_run or now() - time > _LONGEST_RUN
             over = is_dead or (ending is not None and _is_final(root, ending))
@@ -107,26 +99,65 @@ def _old_runs(runs: list[_Run], keep: int, resumable: Collection[str]) -> list[s
     return [run.name for run in ended[keep:] if run is not last_verdict and run.name not in resumable]
 
 
-def _old_artifacts(root: Root, old: Collection[str]) -> Iterator[str]:
+def _publications(root: Root) -> dict[int, serving.Event]:
+    """Returns the history's entry for each stored version. A folder without one is not Everlens's."""
+    stored = serving.stored_versions(root)
+    history = serving.history(root)
+    entries = {}
+    for number in reversed(history.numbers()):
+        event = history.read_if_whole(number)
+        if event and event.version < min(stored, default=0):
+            break
+        if event and event.incoming and event.version in stored:
+            entries[event.version] = event
+    return entries
+
+
+def served_runs(root: Root, without: Collection[int] = ()) -> tuple[str | None, set[str]]:
+    """Returns the run that trained the served model, and those of all stored versions but `without`.
+
+    A rollback may serve any of these again.
+    """
+    _, served = serving.current(root)
+    runs = {version: event.run for version, event in _publications(root).items() if version not in without}
+    return runs.get(served.version) if served else None, set(filter(None, runs.values()))
+
+
+def removable_files(location: str, *, keeps_per_image: bool = False) -> list[str]:
+    """Returns the files there that may go. Where one stays, so does the receipt that vouches for it."""
+    files = ownership.own_files(location)
+    if keeps_per_image and any(file.endswith(_PER_IMAGE) for file in files):
+        return [file for file in files if not file.endswith((_PER_IMAGE, own_names.RECEIPT))]
+    return files
+
+
+def _runs_with_old_artifacts(root: Root, old: Collection[str], runs: list[_Run]) -> Iterator[str]:
     planned_by_now = f"{now() - _LONGEST_PLAN:%Y%m%d-%H%M%S}"
-    artifacts = storage.list_names(root.tfx())
-    folders = storage.list_names(root.runs())
-    for name in artifacts:
-        if name in old or (
-            _GENERATED_RUN_ID.fullmatch(name) and name not in folders and name < planned_by_now
-        ):
-            yield root.tfx(name)
+    known = {run.name for run in runs}
+    for name in storage.list_names(root.tfx()):
+        # A run has a receipt once it has ended.
+        has_lost_its_folder = name not in known and (
+            (GENERATED_RUN_ID.fullmatch(name) and name < planned_by_now)
+            or storage.exists(root.tfx(name, own_names.RECEIPT))
+        )
+        if name in old or has_lost_its_folder:
+            yield name
 
 
-def _old_versions(root: Root, keep: int) -> Iterator[str]:
+def _old_versions(root: Root, keep: int) -> list[int]:
     _, served = serving.current(root)
     if served is None:
-        return
-    event = publication(root, served.version)
-    for version in serving.stored_versions(root)[:-keep]:
-        if version < served.version and version not in (served.anchor, event and event.fallback):
-            yield root.serving(version)
-    yield from publishing.abandoned_copies(root)
+        return []
+    published = _publications(root)
+    event = published.get(served.version)
+    wanted = (served.anchor, event and event.fallback)
+    # Of a version that was cleaned before, only its owner's files may be left.
+    whole = [version for version in sorted(published) if has_graph(root.serving(version))]
+    return [
+        version
+        for version in sorted(published)
+        if version < served.version and version not in (*wanted, *whole[-keep:])
+    ]
 
 
 def _finished_checkpoints(root: Root, resumable_keys: Collection[str]) -> Iterator[str]:
@@ -136,15 +167,11 @@ def _finished_checkpoints(root: Root, resumable_keys: Collection[str]) -> Iterat
             yield root.work(name)
 
 
-def _caches(root: Root, runs: list[_Run], keep: int, unused: list[str]) -> list[str]:
-    """Those of `unused` that are surely ours, and the artifacts of old runs but the served model's."""
-    folders = tuple(f"{root.store(name)}/" for name in _CACHES)
+def _runs_without_artifacts(runs: list[_Run], keep: int) -> set[str]:
+    """Returns the runs whose artifacts are trimmed unasked. Idle runs push out none."""
     worked = [run for run in runs if run.plan and run.plan.decision == "run"]
-    work = {run.plan.work for run in worked if run.plan}
-    _, newest = serving.history(root).head()
     idle = {run.name for run in runs if not run.in_progress} - {run.name for run in worked}
-    old = {*idle, *_old_runs(worked, keep, ())} - {newest and newest.run}
-    return [*(it for it in unused if it.startswith(folders) or it in work), *_old_artifacts(root, old)]
+    return {*idle, *_old_runs(worked, keep, ())}
 
 
 def _lies_under(root: Root, location: str) -> bool:
@@ -167,9 +194,8 @@ def clean(
     """Keeps the newest `keep` runs and versions. `dead_run` has no result, yet is known to be over.
 
     `spare` names files and folders under `store/` that stay in any case. With `caches_only`, so do
-    all versions, reports, candidates and embeddings, and whatever Everlens may not have made.
+    all versions, reports, candidates and embeddings.
     """
-    # A folder that Everlens never ran in may have a `work` or `store` of its own.
     if not outcomes.run_history(root).numbers():
         return Cleaning({}, [])
     if not dry_run:
@@ -177,22 +203,45 @@ def clean(
     runs = _runs(root, dead_run)
     in_progress = [run.name for run in runs if run.in_progress]
     resumable = _resumable(runs, keep)
-    unused = [] if in_progress else [*unused_in_store(root, spare), *_finished_checkpoints(root, resumable)]
+    old_versions = [] if caches_only else _old_versions(root, keep)
+    served_run, stored_runs = served_runs(root, without=old_versions)
+
+    folders = [] if in_progress else list(_finished_checkpoints(root, resumable))
     if caches_only:
-        unwanted = _caches(root, runs, keep, unused)
+        spare = [*spare, root.store(store.EMBEDDINGS)]
+        old_runs = _runs_without_artifacts(runs, keep)
     else:
-        old = _old_runs(runs, keep, resumable.values())
-        unwanted = [
-            *unused,
-            *_old_artifacts(root, set(old)),
-            *map(root.runs, old),
-            *_old_versions(root, keep),
-        ]
-    removed = {place: storage.total_size(place) for place in unwanted if _lies_under(root, place)}
-    for location in () if dry_run else removed:
-        is_model = location.startswith(root.serving()) and not os.path.islink(location)
-        (remove_model if is_model else storage.remove)(location)
+        old_runs = set(_old_runs(runs, keep, resumable.values()))
+        folders += map(root.runs, sorted(old_runs))
+        folders += map(root.serving, old_versions)
+        folders += publishing.abandoned_copies(root)
+
+    # Each location, with those of its files that go.
+    unwanted = {file: [file] for file in ([] if in_progress else unused_in_store(root, spare))}
+    for name in sorted(set(_runs_with_old_artifacts(root, old_runs, runs)) - {served_run}):
+        unwanted[root.tfx(name)] = removable_files(root.tfx(name), keeps_per_image=name in stored_runs)
+    unwanted |= {folder: removable_files(folder) for folder in folders}
+
+    removed = {}
+    for location, files in unwanted.items():
+        # A run that failed early leaves empty folders in `tfx/`. Elsewhere they may be the owner's.
+        is_artifacts = location.startswith(root.tfx(""))
+        if not (files or is_artifacts) or not _lies_under(root, location):
+            continue
+        removed |= _sizes(location, files)
+        if dry_run:
+            continue
+        ownership.remove_files(files)
+        if files != [location]:
+            storage.remove_empty_folders(location)
     return Cleaning(removed, in_progress)
+
+
+def _sizes(location: str, files: list[str]) -> dict[str, int]:
+    """Returns the bytes that are freed: by folder if all of it goes, and else by file."""
+    if files == [location] or 0 < len(files) == len(storage.list_files(location)):
+        return {location: storage.total_size(location)}
+    return {file: storage.total_size(file) for file in files}
 
 
 def clean_after_run(settings: Settings, ending: RunResult, *spare: str) -> None:
@@ -222,7 +271,7 @@ def _embeddings_in_use(root: Root) -> list[str]:
 
 
 def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
-    """The locations under `store/` that the latest data does not need, less those in `spare`."""
+    """Returns Everlens's own files under `store/` that the latest data does not need, less `spare`."""
     names = (
         *store.INDEX_FILES,
         LATEST_FILE,
@@ -242,4 +291,5 @@ def unused_in_store(root: Root, spare: Collection[str] = ()) -> list[str]:
         f"{location}/" for location in (*spare, root.store(store.LEDGER_COPY), *_embeddings_in_use(root))
     )
     locations = map(root.store, storage.list_files(root.store()))
-    return [it for it in locations if it not in needed and not f"{it}/".startswith(spared)]
+    unused = [file for file in locations if file not in needed and not f"{file}/".startswith(spared)]
+    return ownership.own_among(unused, root.store())

@@ -3,7 +3,6 @@
 import enum
 import importlib
 import json
-import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -13,16 +12,16 @@ import typer
 
 from components.artifacts.result import RunResult
 from components.errors import EverlensError, InvalidError
-from components.io import storage
+from components.io import ownership
 from components.io.processes import silenced
 from components.io.root import Root
 from components.settings import Settings
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.run import result_reply
-from pipeline.config import DEFAULT_FILE
 from pipeline.engines.cluster import interface, preflight
 from pipeline.engines.cluster.interface import Cluster, ClusterEngine, Parameters, Spec, spec_text
+from pipeline.outputs import output_location
 
 
 class Target(str, enum.Enum):
@@ -98,11 +97,10 @@ def compile_command(
     settings = invocation.settings()
     if not output.endswith((".yaml", ".yml")):
         raise InvalidError(f"-o: kfp takes only a file whose name ends in .yaml; got {output}.")
-    if os.path.realpath(output) == os.path.realpath(invocation.config_file or DEFAULT_FILE):
-        raise InvalidError(f"-o: {output} is the configuration. Choose another file.")
+    location = output_location(output, "-o", settings)
     spec = compiled(settings, engine.value)
     try:
-        storage.write_bytes(output, spec_text(spec).encode())
+        ownership.write(location, spec_text(spec).encode())
     except OSError as error:
         raise InvalidError(f"-o: cannot write {output} ({error.strerror}). Choose another file.") from None
     return Reply({"engine": engine.value, "file": output}, f"Wrote {output} for {engine.value}.")

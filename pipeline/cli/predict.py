@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from components.errors import InvalidError
-from components.io import storage
+from components.io import ownership
 from components.io.processes import silenced
 from components.io.root import Root
 from components.io.spreadsheets import write_csv
@@ -22,7 +22,7 @@ from components.io.wording import counted, listed, printable
 from components.registry.serving import published_model
 from pipeline.cli.command import Invocation, Reply, Version
 from pipeline.cli.demo import invocation_to_read
-from pipeline.config import output_location
+from pipeline.outputs import output_location
 from pipeline.terminal import with_bar
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _write_csv(location: str, classes: list[str], rows: Iterable[Row]) -> None:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         write_csv(file, header, cells)
         file.flush()
-        storage.copy_file(file.name, location)
+        ownership.copy_file(file.name, location)
 
 
 def _rows(predictor: "Predictor", files: Iterable[str], explainer: "Explainer | None") -> Iterator[Row]:
@@ -91,7 +91,7 @@ def predict(
     from pipeline.inference.predictor import Predictor
 
     settings = invocation_to_read(invocation).settings(needs_source=False)
-    location = None if output is None else output_location(output, "-o", settings)
+    location = None if output is None else output_location(output, "-o", settings, "table")
     folder = None if explain is None else explanations_folder(explain, settings, paths)
     version, model_dir = published_model(Root(settings.root), version)
     files = files_under(paths)

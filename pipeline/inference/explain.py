@@ -10,13 +10,14 @@ from components.config.section import absolute
 from components.errors import InvalidError
 from components.images import decoding
 from components.images.heat_maps import overlay
-from components.io import pages, storage
+from components.io import ownership, pages, storage
 from components.io.root import Root
 from components.registry.explaining import frame_of
 from components.settings import Settings
 from pipeline.inference.inputs import Upload
 from pipeline.inference.predictor import Predictor
 from pipeline.inference.training_images import TrainingImages
+from pipeline.outputs import lies_in, lies_in_source
 
 PAGE = "index.html"
 _SIZE, _NEIGHBOURS, _ON_THE_PAGE = 448, 3, 200
@@ -25,21 +26,15 @@ _SIZE, _NEIGHBOURS, _ON_THE_PAGE = 448, 3, 200
 def explanations_folder(name: str, settings: Settings, paths: Sequence[str]) -> str:
     """Not among images, where the heat maps would be taken for more of them."""
     folder = absolute(name if name.strip() else ".")
-
-    def real(location: str) -> str:
-        return storage.join(location if storage.is_remote(location) else os.path.realpath(location), "")
-
-    # Without a source, the settings hold the current folder in its place.
-    source = [] if settings.data.source == absolute(".") else [settings.data.source]
-    if any(real(folder).startswith(real(images)) for images in (*source, *paths)) or Root(settings.root).owns(
-        folder
-    ):
+    others = filter(None, [*paths, settings.data.images, settings.gate.must_pass])
+    is_among_images = lies_in_source(folder, settings) or any(lies_in(folder, other) for other in others)
+    if is_among_images or Root(settings.root).owns(folder):
         raise InvalidError(
             f"--explain: {folder} lies among the images, or the root's own files. Name another folder."
         )
     if os.path.isfile(folder):
         raise InvalidError(f"--explain: {folder} is a file. Name a folder.")
-    pages.require_replaceable(storage.join(folder, PAGE))
+    ownership.require_replaceable(storage.join(folder, PAGE), option="--explain")
     return folder
 
 
@@ -72,7 +67,7 @@ class Explainer:
             self._count += 1
             stem = re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(row["path"]))[0])[:50]
             location = storage.join(self._folder, f"{self._count:05d}-{stem}.heat.png")
-            storage.write_bytes(location, decoding.encode(picture, "PNG", compress_level=1))
+            ownership.write(location, decoding.encode(picture, "PNG", compress_level=1))
             nearest = self._training.neighbours.nearest(outputs["embeddings"][number], _NEIGHBOURS)
             entries = [(self._training.entry(image), distance) for image, distance in nearest]
             row |= {"heat_map": location, "heat_peak": list(peak)}
@@ -95,5 +90,5 @@ class Explainer:
             "version": self._predictor.version,
         }
         page = pages.render("pipeline.inference", "explanations.html", **values)
-        storage.write_bytes(location := storage.join(self._folder, PAGE), page.encode())
+        ownership.write(location := storage.join(self._folder, PAGE), page.encode())
         return location

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from components.artifacts import acceptance, ledger, suggested
+from components.artifacts.store import new_name
 from components.errors import EverlensError
 from components.io import storage
 from components.io.root import Root
@@ -138,7 +139,7 @@ def test_an_older_copy_of_the_ledger_is_never_restored(project, tmp_path):
 def test_torn_notes_move_aside_in_a_bucket_too(gcs):
     root = Root(f"{gcs.url}/root")
     acceptance.record(root, 3), acceptance.record(root, 4), suggested.record(root, [1])
-    torn = [root.state("acceptances", "00000002.json"), root.state("suggested", "1.json")]
+    torn = [root.state("acceptances", "00000002.json"), root.state("suggested", f"{new_name()}.json")]
     for location in torn:
         storage.write_bytes(location, b"torn")
     assert acceptance.latest(root).generation == 3

@@ -148,9 +148,23 @@ def copy_folder(source: str, target: str) -> None:
 
 
 def remove(location: str) -> None:
-    """Removes a file, or a folder with all in it. A link is removed, never followed."""
+    """Removes a file, or a folder with all in it. A link is removed, never followed.
+
+    It is for what the caller itself has just made. All else goes through `ownership.remove`.
+    """
     with contextlib.suppress(FileNotFoundError):
         backend_for(location).remove(location)
+
+
+def remove_file(location: str) -> None:
+    """Removes one file. In a bucket, a folder of the same name stays."""
+    with contextlib.suppress(FileNotFoundError):
+        backend_for(location).remove_file(location)
+
+
+def remove_empty_folders(folder: str) -> None:
+    """Removes the folder and those below it, as far as they hold no file. Links are not followed."""
+    backend_for(folder).remove_empty_folders(folder)
 
 
 @contextlib.contextmanager

@@ -119,3 +119,14 @@ class Bucket(Backend):
         names = [*(file.path for file in self.objects(location)), location.rstrip("/")]
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
             list(pool.map(self.delete_object, names))
+
+    def remove_file(self, location: str) -> None:
+        self.delete_object(location)
+
+    def remove_empty_folders(self, folder: str) -> None:
+        objects = list(self.objects(folder))
+        markers = [file.path for file in objects if file.path.endswith("/") and not file.size]
+        others = {file.path for file in objects}.difference(markers)
+        for marker in markers:
+            if not any(path.startswith(marker) for path in others):
+                self.delete_object(marker)

@@ -181,3 +181,14 @@ class Disk(Backend):
     def remove(self, location: str) -> None:
         is_folder = os.path.isdir(location) and not os.path.islink(location)
         (shutil.rmtree if is_folder else os.unlink)(location)
+
+    def remove_file(self, location: str) -> None:
+        os.unlink(location)
+
+    def remove_empty_folders(self, folder: str) -> None:
+        if os.path.islink(folder):
+            return
+        for inner, _, _ in os.walk(folder, topdown=False):
+            # The system refuses for a folder that holds anything.
+            with contextlib.suppress(OSError):
+                os.rmdir(inner)

@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from components.artifacts.training import Epoch, Suspect
-from components.io import progress, storage
+from components.io import ownership, progress, storage
 from components.io.arrays import load_arrays, save_arrays
 
 _NAME = re.compile(r"step-(\d+)\.npz")
@@ -56,7 +56,7 @@ def save_checkpoint(folder: str, checkpoint: Checkpoint) -> None:
     locations = _newest_first(folder)
     position = locations.index(location)
     for other in locations[:position] + locations[position + _KEPT :]:
-        storage.remove(other)
+        ownership.remove(other)
 
 
 def latest_checkpoint(folder: str, identity: str) -> Checkpoint | None:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from components.artifacts import records
-from components.io import storage
+from components.io import ownership, storage
 from components.io.record_files import example
 from components.io.storage.disk import appearing_whole
 from components.train.input import views
@@ -51,7 +51,7 @@ class Activations:
         for name in storage.list_names(self._folder):
             shard, _, digest = name.rpartition(".")
             if shard in shards and digest != self._digest:
-                storage.remove(os.path.join(self._folder, name))
+                ownership.remove(os.path.join(self._folder, name))
         done = itertools.count(1)
         for number, rows in itertools.groupby(self._outputs(files), key=lambda row: row[0]):
             target = self.file_for(files[number])

@@ -12,10 +12,12 @@ from collections.abc import Iterator
 from components.errors import EverlensError, InvalidError
 from components.io.documents import now
 from components.io.root import Root
+from components.runs.make_room import make_room
 from components.runs.outcomes import close_dead_run
 from pipeline.engines.local.paths import workspace
 
 FILE_NAME = "run.lock"
+_LOCK_START = b'{"run": '
 
 
 @contextlib.contextmanager
@@ -42,6 +44,21 @@ def require_writable(root: Root) -> None:
     with _explaining_refusals(folder):
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+    _require_own_lock(os.path.join(folder, FILE_NAME))
+    make_room(root)
+
+
+def _require_own_lock(file: str) -> None:
+    """Raises InvalidError if taking the lock would overwrite someone else's file."""
+    if not os.path.lexists(file):
+        return
+    if os.path.isfile(file) and not os.path.islink(file):
+        with _explaining_refusals(os.path.dirname(file)), open(file, "rb") as lock:
+            # A crash may leave zeros.
+            start = lock.read(len(_LOCK_START)).strip(b"\0")
+        if _LOCK_START.startswith(start):
+            return
+    raise InvalidError(f"root: {file} is not Everlens's lock. Move it away, or choose another root.")
 
 
 def _read_owner(descriptor: int) -> dict[str, str]:

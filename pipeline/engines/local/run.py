@@ -13,7 +13,7 @@ import yaml
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.config.train import MANAGED
 from components.errors import EverlensError, InvalidError
-from components.io import progress, storage
+from components.io import ownership, progress, storage
 from components.io.root import Root
 from components.plan.planning import make_plan, new_run_id, record_plan
 from components.runs import outcomes
@@ -179,10 +179,17 @@ class _Attempt:
                 ending.save(self.root.runs(self.run_id, RESULT_FILE))
             if storage.is_remote(self.root.location) and os.path.exists(self.log):
                 storage.copy_file(self.log, self.root.runs(self.run_id, LOG_NAME))
+            self._write_receipts()
             trim_workspace(self.root, self.settings.operations.keep)
-        except OSError as error:
+        except (EverlensError, OSError) as error:
             ending.warnings.append(f"The result could not be saved under {self.root.location}: {error}")
         return ending
+
+    def _write_receipts(self) -> None:
+        """Lets cleaning tell whether anyone has changed this run's files since."""
+        local = workspace(self.root)
+        for folder in {self.root.runs(self.run_id), local.runs(self.run_id), local.tfx(self.run_id)}:
+            ownership.record_folder(folder)
 
     def _name_the_real_root(self, ending: RunResult) -> None:
         """The child may have known the root by a link."""

@@ -4,11 +4,11 @@ import contextlib
 import os
 import sqlite3
 
-from components.io import progress, storage
+from components.io import ownership, progress, storage
 from components.io.root import Root
+from components.runs import clean
+from components.runs.make_room import DATABASE_NAME
 from pipeline.engines.local.paths import workspace
-
-DATABASE_NAME = "metadata.sqlite"
 
 # ML Metadata has no call that deletes. No artifact of ours belongs to two runs.
 _FORGET_OLD_RUNS = """
@@ -31,15 +31,24 @@ COMMIT;
 """
 
 
+def _trim_local_folders(root: Root, local: Root, keep: int) -> None:
+    """Trims as `clean` does in a local root, so the served model's artifacts stay."""
+    served_run, stored_runs = clean.served_runs(root)
+    for folder in (local.tfx, local.runs):
+        # A run's id starts with its time.
+        runs = [name for name in storage.list_names(folder()) if clean.GENERATED_RUN_ID.fullmatch(name)]
+        for name in runs[:-keep]:
+            if name != served_run:
+                files = clean.removable_files(folder(name), keeps_per_image=name in stored_runs)
+                ownership.remove_files(files)
+                storage.remove_empty_folders(folder(name))
+
+
 def trim_workspace(root: Root, keep: int) -> None:
     """Keeps the newest `keep` runs that started the DAG. The caller holds the lock."""
     local = workspace(root)
     if local != root:
-        for folder in (local.tfx, local.runs):
-            # A run's id starts with its time.
-            runs = [name for name in storage.list_names(folder()) if not name.startswith(DATABASE_NAME)]
-            for name in runs[:-keep]:
-                storage.remove(folder(name))
+        _trim_local_folders(root, local, keep)
     if os.path.exists(file := local.tfx(DATABASE_NAME)):
         try:
             with contextlib.closing(sqlite3.connect(file)) as database:

@@ -45,7 +45,8 @@ def test_activations_are_unused_once_their_shard_is(project):
     project.fill("cat", "dog")
     shard = min(project.run().shards).rpartition("/")[2]
     live, dead = (
-        project.root.store(store.ACTIVATIONS, f"{name}.digest") for name in (shard, "gone.tfrecord")
+        project.root.store(store.ACTIVATIONS, f"{name}.{'d' * 16}")
+        for name in (shard, f"{store.new_name()}-train.tfrecord")
     )
     for location in (live, dead):
         storage.write_bytes(location, b"")

@@ -5,15 +5,20 @@ import shutil
 
 import pytest
 
+from components.artifacts.model_card import WARM_UP_FILE
 from components.artifacts.result import RESULT_FILE, RunResult
-from components.io import storage
+from components.artifacts.store import new_name
+from components.io import ownership, storage
 from components.io.documents import now
+from components.io.root import Root
 from components.plan.planning import new_run_id, record_plan
+from components.registry import publishing
 from components.registry.serving import stored_versions
 from components.runs import outcomes
 from components.runs.clean import clean
 from pipeline.engines.local.lock import run_lock
-from tests.support.made_up import LOSING, results
+from tests.support import own_files
+from tests.support.made_up import LOSING, WINNING, results
 
 
 def put(location):
@@ -25,7 +30,7 @@ def test_it_keeps_the_newest_runs_and_their_artifacts_and_all_of_state(deploymen
     root = deployment.root
     runs = [deployment.run().run for _ in range(4)]
     for run in runs:
-        put(root.tfx(run))
+        own_files.artifact(root, run)
     storage.write_bytes(root.tfx("metadata.sqlite"), b"")
     state, everything = storage.list_files(root.state()), storage.list_files(root.location)
 
@@ -62,7 +67,7 @@ def test_only_checkpoints_that_can_be_resumed_stay(deployment):
     deployment.end(deployment.begin(key="finished"))
     outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
     for key in ("overtaken", "finished", "broken"):
-        put(root.work(f"{key}-1"))
+        own_files.checkpoint(root, f"{key}-1")
     clean(root, 5, dry_run=False)
     assert storage.list_names(root.work()) == ["broken-1"]
 
@@ -70,7 +75,7 @@ def test_only_checkpoints_that_can_be_resumed_stay(deployment):
 def test_runs_that_never_trained_do_not_push_out_a_checkpoint(deployment):
     root = deployment.root
     outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
-    checkpoint = put(root.work("broken-0"))
+    checkpoint = own_files.checkpoint(root, "broken-0")
     for number in range(3):
         outcomes.finish(root, RunResult(outcome="invalid", reason="no source", run=f"lost-{number}"))
         clean(root, 1, dry_run=False)
@@ -82,7 +87,8 @@ def test_a_cluster_run_between_two_tries_or_still_in_plan_is_not_harmed(deployme
     retrying = deployment.begin()
     retrying.result("failed", "pre-empted").save(root.runs(retrying.run, RESULT_FILE))
     deployment.run(), deployment.run()
-    planning, orphan = put(root.tfx(new_run_id())), put(root.tfx("20200101-000000-abcdef"))
+    planning = own_files.artifact(root, new_run_id())
+    orphan = own_files.artifact(root, "20200101-000000-abcdef")
     assert clean(root, 1, dry_run=False).runs_in_progress == [retrying.run]
     assert (os.path.exists(planning), os.path.exists(orphan)) == (True, False)
 
@@ -91,7 +97,11 @@ def test_a_cluster_run_in_progress_is_not_harmed_and_a_long_dead_one_does_not_bl
     root = deployment.root
     running = deployment.begin()
     deployment.run(), deployment.run()
-    its_own = [put(root.tfx(running.run)), put(root.work(f"{running.key}-0")), root.runs(running.run)]
+    its_own = [
+        own_files.artifact(root, running.run),
+        own_files.checkpoint(root, f"{running.key}-0"),
+        root.runs(running.run),
+    ]
     assert clean(root, 1, dry_run=False).runs_in_progress == [running.run]
     assert all(map(os.path.exists, its_own))
 
@@ -112,7 +122,7 @@ def test_it_leaves_a_root_alone_while_a_local_run_holds_the_lock(deployment, ope
 def test_a_killed_local_run_is_closed_and_keeps_its_checkpoint(deployment, operate):
     deployment.run()
     killed = deployment.begin()
-    checkpoint = put(deployment.root.work(f"{killed.key}-1"))
+    checkpoint = own_files.checkpoint(deployment.root, f"{killed.key}-1")
     pathlib.Path(deployment.root.location, "run.lock").write_text(f'{{"run": "{killed.run}"}}')
     assert operate("clean")[1]["runs_in_progress"] == []
     assert (os.path.exists(checkpoint), operate("status")[1]["last_run"]["outcome"]) == (True, "failed")
@@ -123,20 +133,25 @@ def test_it_touches_nothing_outside_the_root(deployment, tmp_path):
     old = deployment.run()
     deployment.run(), deployment.run()
     outside = tmp_path / "outside"
-    put(str(outside / "photos"))
+    outside.mkdir()
     os.symlink(outside, root.work())
+    # It would go, if it lay in the root.
+    own_files.checkpoint(root, "finished-1")
     os.symlink(outside, root.runs(old.run, "link"))
     shutil.move(root.serving(1), outside / "model")
     os.symlink(outside / "model", root.serving(1))
     before = storage.list_files(str(outside))
-    assert root.runs(old.run) in clean(root, 1, dry_run=False).removed
+    clean(root, 1, dry_run=False)
+    assert storage.list_names(root.runs(old.run)) == ["link"]
     assert storage.list_files(str(outside)) == before
 
 
-def test_a_folder_that_is_no_root_is_left_alone(deployment, operate):
-    mine = put(deployment.root.work("thesis"))
+def test_a_folder_in_which_no_run_has_ended_is_left_alone(deployment, operate):
+    checkpoint = own_files.checkpoint(deployment.root, "thesis-2024")
     put(deployment.root.state("of the art"))
-    assert (operate("clean")[1]["removed"], os.path.exists(mine)) == ([], True)
+    assert (operate("clean")[1]["removed"], os.path.exists(checkpoint)) == ([], True)
+    deployment.run()
+    assert not os.path.exists(checkpoint)
 
 
 def test_it_can_follow_each_run(deployment):
@@ -150,13 +165,13 @@ def test_it_can_follow_each_run(deployment):
 def test_idle_runs_clean_too_but_leave_records_that_the_next_may_want(deployment):
     operations = {"clean_after_run": True, "keep": 2}
     verdict = deployment.run(operations=operations)
-    half_ingested, stale = put(deployment.root.store("packs")), put(deployment.root.store("tasks"))
+    half_ingested, stale = own_files.pack(deployment.root), own_files.task(deployment.root)
     plans = []
     for _ in range(4):
         plans.append(deployment.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
         record_plan(plans[-1])
     assert storage.list_names(deployment.root.runs()) == [verdict.run, plans[2].run, plans[3].run]
-    assert (storage.list_names(half_ingested), storage.list_names(stale)) == (["file"], [])
+    assert (storage.exists(half_ingested), storage.exists(stale)) == (True, False)
 
 
 @pytest.mark.parametrize("folder", ["work/photos", "store", "runs/2024", "serving/1"])
@@ -171,31 +186,123 @@ def test_images_may_not_lie_where_it_cleans(deployment, operate, key, folder):
 def test_by_default_old_artifacts_and_unused_records_go_and_every_report_and_version_stays(deployment):
     root, runs = deployment.root, []
     for _ in range(4):
-        unused, embeddings = put(root.store("packs")), put(root.store("embeddings", "another-network"))
+        unused, embeddings = own_files.pack(root), own_files.embeddings(root)
         runs.append(deployment.run(operations={"keep": 2}).run)
-        put(root.tfx(runs[-1]))
-    assert (storage.list_names(root.tfx()), storage.list_names(unused)) == (runs[2:], [])
+        own_files.artifact(root, runs[-1])
+    assert (storage.list_names(root.tfx()), storage.exists(unused)) == (runs[2:], False)
     assert (storage.list_names(root.runs()), stored_versions(root)) == (runs, [1, 2, 3, 4])
-    assert storage.list_names(embeddings) == ["file"]
+    assert storage.exists(embeddings)
 
 
-def test_by_default_the_owners_files_in_the_root_stay(deployment):
-    root = deployment.root
-    broken = deployment.begin(key="broken")
-    outcomes.finish(root, broken.result("failed", "killed"))
-    put(broken.work), put(root.work("thesis-2")), put(root.store("invoices"))
+@pytest.fixture(params=["disk", "bucket"])
+def anywhere(request, deployment):
+    """The deployment, with its root on each kind of storage."""
+    if request.param == "bucket":
+        deployment.root = Root(f"{request.getfixturevalue('gcs').url}/root")
+    return deployment
+
+
+@pytest.mark.parametrize("clean_after_run", [False, True])
+def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_after_run):
+    root = anywhere.root
+    operations = {"clean_after_run": clean_after_run, "keep": 1}
+    old = anywhere.run().run
+    own = [own_files.pack(root), own_files.checkpoint(root, "over-1"), own_files.artifact(root, old)]
+    owners = [
+        root.store("invoice.txt"),
+        root.store("listings", "flat.txt"),
+        root.store("listings", f"{new_name()}.json"),
+        root.store("shards", f"{new_name()}-train.tfrecord"),
+        root.work("thesis-2024", "chapter.tex"),
+        root.work("over-1", "notes.txt"),
+        root.runs(old, "notes.txt"),
+        root.tfx("20200101-000000-abcdef", "notes.txt"),
+        storage.join(root.serving(1), "approval.txt"),
+        storage.join(root.serving(), ".incoming-1-notes", "saved_model.pb"),
+        *(f"{file}.bak" for file in own),
+    ]
+    for file in owners:
+        storage.write_bytes(file, b"The owner's own words.")
+    # Copies have the right content, and the first two have the right names too.
+    storage.copy_folder(root.runs(old), root.runs("best-so-far"))
+    storage.copy_folder(root.store("packs"), root.store("backup", "store", "packs"))
+    storage.copy_folder(root.serving(1), root.runs(old, "model"))
+    for folder in (root.runs("best-so-far"), root.store("backup"), root.runs(old, "model")):
+        owners += [storage.join(folder, name) for name in storage.list_files(folder)]
+
+    for _ in range(3):
+        anywhere.run(operations=operations)
+    assert [file for file in owners if not storage.exists(file)] == []
+    assert list(filter(storage.exists, own)) == []
+    gone = [root.runs(old, "report.html"), storage.join(root.serving(1), "saved_model.pb")]
+    assert list(filter(storage.exists, gone)) == ([] if clean_after_run else gone)
+
+
+def test_own_files_that_someone_has_changed_stay(anywhere):
+    root = anywhere.root
+    plan = anywhere.begin()
+    storage.write_bytes(f"{anywhere.export(plan)}/{WARM_UP_FILE}", b"requests")
+    old = anywhere.end(plan).run
+    changed = [
+        own_files.artifact(root, old),
+        root.runs(old, "report.html"),
+        storage.join(root.serving(1), "variables", "variables.data"),
+        storage.join(root.serving(1), WARM_UP_FILE),
+    ]
+    ownership.record_folder(root.runs(old))
+    ownership.record_folder(root.tfx(old))
+    anywhere.run(), anywhere.run()
+    changed.append(own_files.checkpoint(root, "over-1"))
+    for file in changed:
+        storage.write_bytes(file, storage.read_bytes(file) + b" and a note")
+    for _ in range(2):
+        clean(root, 1, dry_run=False)
+        assert all(map(storage.exists, changed))
+    assert not storage.exists(root.runs(old, "evaluation.json"))
+
+
+def test_a_promotion_replaces_no_edited_report_and_its_own_can_be_cleaned(deployment, operate):
     deployment.run()
-    assert (storage.list_names(root.work()), storage.list_files(root.store())) == (
-        ["thesis-2"],
-        ["invoices/file"],
-    )
+    refused = deployment.run(LOSING)
+    ownership.record_folder(deployment.root.runs(refused.run))
+    report = pathlib.Path(refused.report)
+    page = report.read_bytes()
+    report.write_bytes(page + b"Looks fine to me.")
+    status, answer = operate("promote", refused.run, "--reason", "fine")
+    assert status == 2 and "report.html" in answer["reason"] and report.read_bytes() != page
+    report.write_bytes(page)
+    assert operate("promote", refused.run, "--reason", "fine")[0] == 0
+    last = deployment.run(operations={"clean_after_run": True, "keep": 1})
+    assert storage.list_names(deployment.root.runs()) == [last.run]
+
+
+@pytest.mark.parametrize("clean_after_run", [False, True])
+def test_every_model_that_can_be_served_keeps_its_per_image_results(anywhere, clean_after_run):
+    root = anywhere.root
+    operations = {"clean_after_run": clean_after_run, "keep": 1}
+
+    def run(scored):
+        plan = anywhere.begin(operations=operations)
+        files = own_files.per_image(root, plan.run), own_files.artifact(root, plan.run)
+        anywhere.end(plan, scored)
+        return files
+
+    earlier = run(WINNING)
+    served = run(WINNING)
+    publishing.hold(root, "Such an entry names no run.")
+    refused = run(LOSING)
+    run(LOSING)
+    assert list(filter(storage.exists, [*earlier, *served, *refused])) == [earlier[0], *served]
+    publishing.rollback(root, None, "bad")
+    run(LOSING)
+    assert storage.exists(earlier[0])
 
 
 def test_by_default_the_served_models_artifacts_stay_and_idle_runs_push_out_none(deployment):
     root, operations = deployment.root, {"keep": 2}
     runs = [deployment.run().run, deployment.run(LOSING).run, deployment.run(LOSING).run]
     for run in runs:
-        put(root.tfx(run))
+        own_files.artifact(root, run)
     for _ in range(3):
         record_plan(deployment.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
     deployment.run(LOSING, operations=operations)

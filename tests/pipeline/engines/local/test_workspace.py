@@ -6,6 +6,8 @@ from components.io import storage
 from components.io.root import Root
 from pipeline.engines.local.paths import workspace
 from pipeline.engines.local.workspace import DATABASE_NAME, trim_workspace
+from tests.support import own_files
+from tests.support.made_up import LOSING, WINNING, Deployment
 
 
 def record_run(store, name):
@@ -33,12 +35,20 @@ def test_ml_metadata_forgets_old_runs_and_goes_on_working(tmp_path):
     assert len(store.get_events_by_execution_ids(range(1, 6))) == 3
 
 
-def test_a_bucket_roots_folder_on_this_machine_keeps_the_newest_runs(tmp_path, monkeypatch):
+def test_a_bucket_roots_folder_on_this_machine_keeps_the_newest_runs_and_what_a_model_needs(
+    tmp_path, monkeypatch, gcs
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    root = Root("s3://bucket/root")
-    local, runs = workspace(root), [f"2026010{day}-000000-abcdef" for day in range(1, 5)]
+    deployment = Deployment(Root(f"{gcs.url}/root"), tmp_path / "exports")
+    local = workspace(deployment.root)
+    runs = [deployment.run(scored).run for scored in (WINNING, WINNING, LOSING, LOSING, LOSING)]
+    per_image = [own_files.per_image(local, run) for run in runs]
+    artifacts = [own_files.artifact(local, run) for run in runs]
     for run in runs:
-        storage.write_bytes(local.tfx(run, "artifact"), b"")
-        storage.write_bytes(local.runs(run, "log"), b"")
-    trim_workspace(root, keep=2)
-    assert storage.list_names(local.tfx()) == storage.list_names(local.runs()) == runs[2:]
+        storage.write_bytes(local.runs(run, "run.log"), b"lines")
+    storage.write_bytes(local.runs(runs[2], "notes.txt"), b"The owner's.")
+    trim_workspace(deployment.root, keep=2)
+    assert list(map(storage.exists, per_image)) == [True, True, False, True, True]
+    assert list(map(storage.exists, artifacts)) == [False, True, False, True, True]
+    assert storage.list_names(local.runs()) == runs[1:]
+    assert storage.list_names(local.runs(runs[2])) == ["notes.txt"]
