@@ -11,7 +11,7 @@ from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.config.gate import GateSettings
 from components.evaluate.gate.statistics import smallest_margin
 from components.ingest import ingestion
-from components.io import storage, tables
+from components.io import ownership, storage, tables
 from components.io.processes import silenced
 from components.plan.planning import make_plan, new_run_id
 from components.sampling import design_effect
@@ -107,6 +107,7 @@ def check_data(
     settings: Settings, runner: Runner, *, accept: bool = False, list_file: str | None = None
 ) -> dict[str, Any]:
     """The command's JSON document. Only `accept` changes `state/`."""
+    ownership.require_replaceable(storage.join(settings.root, PAGE_NAME), is_root_page=True)
     ingested = read_data(settings, runner)
     proposed, findings = ingested.account.proposed, findings_on(ingested)
     stop = verdict.reason_to_stop(findings)
@@ -129,7 +130,7 @@ def check_data(
         "warnings": warnings + _margin_warnings(settings.gate.margin, counts),
         "report": storage.join(settings.root, PAGE_NAME),
     }
-    storage.write_bytes(summary["report"], page.render(ingested, findings, summary).encode())
+    ownership.write(summary["report"], page.render(ingested, findings, summary).encode(), is_root_page=True)
     if list_file:
-        storage.write_bytes(list_file, page.file_list(ingested.catalog))
+        ownership.write(list_file, page.file_list(ingested.catalog))
     return summary

@@ -10,12 +10,13 @@ import yaml
 
 from components.config.section import absolute
 from components.errors import InvalidError
-from components.io import storage
+from components.io import ownership, storage
 from components.io.root import Root
 from components.io.wording import printable
 from components.settings import DEFAULT_ROOT, Settings
 from pipeline.cli.command import Invocation, Reply
 from pipeline.config import DEFAULT_FILE, load_settings
+from pipeline.outputs import require_no_data
 
 _HEADING = (
     "# `everlens run` reads this file. Relative paths start from its folder.\n"
@@ -113,7 +114,7 @@ def init(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="Class folders, a manifest, or another source.")
     ],
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if there is one.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file, unless it was edited.")] = False,
 ) -> Reply:
     """Write a short everlens.yaml that suits the data."""
     from pipeline.engines.local.lock import require_writable
@@ -128,9 +129,11 @@ def init(
         f"data.source={absolute(source) if source.strip() else source}",
     ]
     settings = load_settings(os.devnull, overrides)
+    require_no_data(os.path.abspath(file), "-c", settings)
+    ownership.require_replaceable(os.path.abspath(file))
     require_writable(Root(settings.root))
     text, facts, network = _describe(settings, folder)
-    storage.write_bytes(file, text.encode())
+    ownership.write(os.path.abspath(file), text.encode())
 
     options = "" if invocation.config_file is None else f" -c {shlex.quote(file)}"
     summary = (

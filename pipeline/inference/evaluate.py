@@ -18,7 +18,7 @@ from components.evaluate.gate.per_image import PerImage
 from components.evaluate.report import details, pictures
 from components.evaluate.tally import Answers, Columns, Contender, Tally
 from components.images.scale import Scale
-from components.io import storage
+from components.io import ownership, storage
 from components.io.processes import silenced
 from components.io.root import Root
 from components.io.wording import counted, listed, printable
@@ -221,7 +221,7 @@ def evaluate(
     result = _with_figures(result, evaluation)
     location = report or _report_location(root, settings.data.source, [number for number, _ in models])
     try:
-        storage.write_bytes(location, page.render(None, evaluation).encode())
+        ownership.write(location, page.render(None, evaluation).encode(), is_root_page=report is None)
         result.report = location
     except (OSError, EverlensError) as error:
         result.warnings.append(f"The report was not written ({error}). Name another place with -o FILE.")

@@ -179,13 +179,16 @@ def test_init_writes_a_file_that_reads_back(call, tmp_path, name):
 
 
 def test_init_replaces_a_file_only_when_asked(call, workdir):
+    assert call("init", "photos", "--force").status == 2
+    (workdir / "everlens.yaml").unlink()
+    assert call("init", "photos", "--set", "name=first").status == 0
     before = (workdir / "everlens.yaml").read_text()
     refusal = call("init", "photos")
     assert refusal.status == 2 and "--force" in refusal.stderr
     assert call("init", "nowhere", "--force").status == 2
     assert (workdir / "everlens.yaml").read_text() == before
     assert call("init", "photos", "--force").status == 0
-    assert "margin" in (workdir / "everlens.yaml").read_text()
+    assert "first" not in (workdir / "everlens.yaml").read_text()
 
 
 def test_init_keeps_the_source_right_for_a_file_in_another_folder(call, workdir):
