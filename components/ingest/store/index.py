@@ -12,9 +12,10 @@ from components.artifacts.records import StoredImage
 from components.errors import EverlensError
 from components.images import decoding
 from components.images.scale import PLAIN
-from components.io import record_files, storage, tables
+from components.io import ownership, record_files, storage, tables
 from components.io.root import Root
 from components.io.tables import equal_runs
+from components.runs.make_room import set_aside
 
 _FORMAT = {"format": "1"}
 EXTENT_COLUMNS = {"kind": pa.int8(), "low": pa.float64(), "high": pa.float64()}
@@ -95,7 +96,8 @@ class Index:
 
     def absorb_decoded(self) -> None:
         folder = self.root.store(store.DECODED)
-        locations = [storage.join(folder, name) for name in storage.list_names(folder) if name[0] != "."]
+        names = [name for name in storage.list_names(folder) if store.is_new_name(name, ".parquet")]
+        locations = [storage.join(folder, name) for name in names]
         fresh = [location for location in locations if location not in self.absorbed]
         parts = storage.for_each(lambda location: tables.read_cache(location, DECODED), fresh)
         decoded = pa.concat_tables([DECODED.empty_table(), *parts])
@@ -135,7 +137,7 @@ class Index:
         tables.write(tables.where(facts, is_first & is_needed), self.root.store(store.FACTS_FILE))
         tables.write(self.places, self.root.store(store.PLACES_FILE), _STORED_NAMES)
         store.InUse(record_files=in_use).save(self.root.store(store.IN_USE_FILE))
-        storage.for_each(storage.remove, self.absorbed)
+        ownership.remove_files(ownership.own_among(self.absorbed, self.root.store()))
         self.absorbed = []
 
 
@@ -150,7 +152,8 @@ def read_placed(root: Root, places: pa.Table) -> Iterator[tuple[int, bytes]]:
                     file.seek(offset)
                     yield identity, record_files.unframe(file.read(length))
         except (record_files.DamagedRecords, FileNotFoundError):
-            storage.remove(root.store(record_file))
+            if storage.exists(root.store(record_file)):
+                set_aside(root, root.store(record_file))
             raise EverlensError(
                 f"{root.store(record_file)} is damaged or gone. Run again to rebuild it."
             ) from None

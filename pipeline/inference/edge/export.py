@@ -15,7 +15,7 @@ from components.errors import EverlensError, InvalidError
 from components.images import rescaling
 from components.images.scale import Scale
 from components.ingest.store.index import Index
-from components.io import storage, tables
+from components.io import ownership, tables
 from components.io.processes import silenced
 from components.io.root import Root
 from components.registry.serving import published_model
@@ -127,7 +127,7 @@ def export(
                 f"Nothing was written, since the {format} file does not answer as the SavedModel does: "
                 f"{fault}. {advice}"
             )
-        storage.copy_file(file, location)
+        ownership.copy_file(file, location)
         classes = np.array(card.classes_today(settings.data.rename, set(labels)))
         return ExportResult(
             file=location,
