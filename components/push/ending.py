@@ -5,7 +5,7 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.artifacts.result import RunResult
 from components.errors import InvalidError
-from components.io import progress, storage
+from components.io import ownership, progress, storage
 from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
@@ -92,7 +92,7 @@ def end_run(plan: RunPlan, found: Evaluation, model_dir: str) -> RunResult:
     ending = _finish(plan.root, _act(plan, found, model_dir), found)
     # Until now, a run that broke off would have resumed from them.
     is_shared = set(storage.list_names(plan.work)) - {CHECKPOINTS}
-    storage.remove(storage.join(plan.work, CHECKPOINTS, plan.run) if is_shared else plan.work)
+    ownership.remove(storage.join(plan.work, CHECKPOINTS, plan.run) if is_shared else plan.work)
     clean_after_run(plan.settings, ending)
     return ending
 

@@ -10,7 +10,7 @@ from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
 from components.images import depth
-from components.io import processes, progress, storage
+from components.io import ownership, processes, progress, storage
 from components.io.arrays import load_arrays
 from components.runs.outcomes import stored_result
 from components.train import job_spec
@@ -117,7 +117,7 @@ def _clear_up_after_ended_runs(plan: RunPlan) -> None:
         return [storage.join(folder, name) for name in sorted(ended, key=ended.__getitem__)]
 
     for folder in [*of_ended_runs(plan.work), *of_ended_runs(storage.join(plan.work, CHECKPOINTS))[:-1]]:
-        storage.remove(folder)
+        ownership.remove(folder)
 
 
 def train_and_export(
@@ -152,7 +152,7 @@ def train_and_export(
         assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
     export_model(network, card, model_dir, calibration)
     outcome.save(storage.join(summary_dir, SUMMARY_FILE))
-    storage.remove(storage.join(work, plan.run))
+    ownership.remove(storage.join(work, plan.run))
     if outcome.choice:
         progress.note(f"kept {card.architecture.describe()}{', frozen' if card.embeddings else ''}")
     elif outcome.best_epoch != len(outcome.epochs) or outcome.stopped_because != SCHEDULE_ENDED:
