@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from components.images.decoding import UnreadableImage, for_serving
+from components.artifacts.model_card import ModelCard
+from components.images.decoding import UnreadableImage, for_model, for_serving
+from components.images.scale import Scale
 from components.io import processes, storage
 
 # Large photos take a third of a second each. Past this many bytes, the first few of a sample must do.
@@ -38,11 +40,17 @@ def _classifier(model_dir: str) -> Callable[[bytes], str | None]:
     return classify
 
 
-def _sample_content(item: dict[str, Any]) -> bytes:
+def _original(path: str, card: ModelCard) -> bytes:
+    """Returns a file as the signature takes it. A 16-bit one keeps its depth, so that the graph scales it."""
+    content, _ = for_model(for_serving(storage.read_bytes(path)), Scale(value_range=card.value_range))
+    return content
+
+
+def _sample_content(item: dict[str, Any], card: ModelCard) -> bytes:
     """The original file, or the stored image if there is no file or it has gone since ingest."""
     try:
         if item["path"]:
-            return for_serving(storage.read_bytes(item["path"]))
+            return _original(item["path"], card)
     except (OSError, UnreadableImage):
         pass
     return base64.b64decode(item["stored"])
@@ -50,18 +58,19 @@ def _sample_content(item: dict[str, Any]) -> bytes:
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     classify = _classifier(request["model_dir"])
+    card = ModelCard.of(request["model_dir"])
     sample: list[str | None] = []
     size = 0
     for item in request["sample"]:
         if size > _SAMPLE_BYTES and len(sample) >= _SMALLEST_SAMPLE:
             break
-        content = _sample_content(item)
+        content = _sample_content(item, card)
         size += len(content)
         sample.append(classify(content))
     must_pass, unreadable = {}, {}
     for path in request["must_pass"]:
         try:
-            must_pass[path] = classify(for_serving(storage.read_bytes(path)))
+            must_pass[path] = classify(_original(path, card))
         except (OSError, UnreadableImage) as error:
             unreadable[path] = str(error)
     return {"sample": sample, "must_pass": must_pass, "unreadable": unreadable}

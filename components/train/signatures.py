@@ -11,6 +11,7 @@ from components.artifacts.model_card import ModelCard
 from components.config import networks
 from components.images.in_graph import decode_file
 from components.images.in_graph_checks import checked_file
+from components.images.in_graph_limits import clipped_files, flagged, out_of_range
 from components.train.class_activation import heat_maps
 from components.train.input import views
 from components.train.models.outputs import Outputs, with_embeddings
@@ -82,7 +83,7 @@ def add_functions(
     @function(tf.TensorSpec([None], tf.string))
     def answer_and_embed(files: tf.Tensor) -> Outputs:
         outputs = from_files(files)
-        return decide(outputs) | {"embeddings": outputs["mean"]}
+        return flagged(decide(outputs), clipped_files(files, card.bits)) | {"embeddings": outputs["mean"]}
 
     @function(tf.TensorSpec([None], tf.string))
     def explain(files: tf.Tensor) -> Outputs:
@@ -106,9 +107,11 @@ def add_functions(
 
     @function(tf.TensorSpec([None, *given], tf.float32, "image"))
     def classify(image: tf.Tensor) -> Outputs:
+        is_out_of_range = out_of_range(image)
         if shown.aspect != 1:
             image = tf.image.resize(image, shown.shape, method="bicubic", antialias=True)
-        return decide(forward(tf.reshape(image, [-1, *shape]) * 255.0))
+        pixels = tf.clip_by_value(tf.reshape(image, [-1, *shape]), 0.0, 1.0) * 255.0
+        return flagged(decide(forward(pixels)), is_out_of_range)
 
     module.embed, module.answer_and_embed = embed, answer_and_embed
     if shown.name in networks.BUILT_IN and isinstance(network.layers[-1], keras.layers.Dense):

@@ -9,7 +9,6 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
-from components.images import depth
 from components.io import ownership, processes, progress, storage
 from components.io.arrays import load_arrays
 from components.runs.outcomes import stored_result
@@ -78,7 +77,8 @@ def _card(
         classes=list(job.class_ids),
         temperature=outcome.temperature,
         origin="none" if outcome.choice and not choice.pretrained else origin,
-        bits=plan.bits or depth.FULL,
+        bits=dataset.bits,
+        value_range=dataset.value_range,
         ledger=dataset.ledger,
         ledger_rows=dataset.ledger_rows,
         renamed=plan.settings.data.rename,
