@@ -181,8 +181,8 @@ def _scaled(
     """Returns the 8-bit picture, and how far the file's own values reach."""
     if is_deep:
         values = depth.values(image, content)
-        highest = extent.highest(values)
-        return depth.eight_bit(values, bits or depth.bits_to_hold(highest)), Extent(DEEP, 0, highest)
+        reach = Extent(DEEP, float(values.min()), extent.highest(values))
+        return depth.eight_bit(values, bits or depth.bits_to_hold(reach.high)), reach
     if measurements.is_measured(image):
         values = measurements.values(image)
         pixels = measurements.eight_bit(values, value_range) if value_range else _opaque(image, content)

@@ -15,6 +15,10 @@ from components.validate.findings import Finding, some_paths
 # Of the 256 that a picture has.
 FEWEST_LEVELS = 4
 _KEPT = "Every image keeps its split."
+_NARROWING = {
+    DEEP: ("16-bit files", "Set data.bits, save them as float TIFFs, which get a range of their own"),
+    MEASURED: ("float and 32-bit files", "Set data.value_range"),
+}
 
 
 def _clipped(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> Iterator[Finding]:
@@ -47,26 +51,30 @@ def _clipped(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> It
         )
 
 
-def _flattened(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> Iterator[Finding]:
-    """One file of wild values widens the range for all, so a range is judged when it is new."""
+def _flattened(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, kind: int) -> Iterator[Finding]:
+    """One file of wild values widens the scale for all, so a scale is judged when it is new."""
     scale = Scale.of(proposed.entry)
-    rows = np.flatnonzero(tables.equals(catalog, "kind", MEASURED))
-    if not len(rows) or (accepted and accepted.entry.value_range == scale.value_range):
+    rows = np.flatnonzero(tables.equals(catalog, "kind", kind))
+    if not len(rows) or (accepted and Scale.of(accepted.entry).reads_alike(scale, kind)):
         return
     lows = tables.column(catalog, "low")[rows]
     highs = tables.column(catalog, "high")[rows]
-    low, high = scale.limits(MEASURED)
+    low, high = scale.limits(kind)
     if np.median(highs - lows) / (high - low) * 256 >= FEWEST_LEVELS:
         return
-    widest = rows[np.argsort(-np.maximum(highs - np.median(highs), np.median(lows) - lows))]
+    farthest = rows[np.argsort(-np.maximum(highs - np.median(highs), np.median(lows) - lows))]
+    files, advice = _NARROWING[kind]
     yield Finding(
         "flattened-pixels",
-        f"In the range {written((low, high))}, most float and 32-bit files keep fewer than {FEWEST_LEVELS} "
-        f"levels of grey: a typical one goes from {np.median(lows):g} to {np.median(highs):g}. "
-        f"Set data.value_range, or leave out the farthest files, {some_paths(catalog, widest)}.",
+        f"In the range {written((low, high))}, most {files} keep fewer than {FEWEST_LEVELS} levels of grey: "
+        f"a typical one goes from {np.median(lows):g} to {np.median(highs):g}. {advice}, "
+        f"or leave out the files whose values lie far from the rest, {some_paths(catalog, farthest)}.",
     )
 
 
 def lost_values(accepted: Ledger | None, proposed: Ledger, catalog: pa.Table) -> list[Finding]:
     """Returns a finding unless the scale holds every file's values, and leaves their pictures visible."""
-    return [*_clipped(accepted, proposed, catalog), *_flattened(accepted, proposed, catalog)]
+    findings = list(_clipped(accepted, proposed, catalog))
+    for kind in (DEEP, MEASURED):
+        findings += _flattened(accepted, proposed, catalog, kind)
+    return findings

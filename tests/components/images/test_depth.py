@@ -7,10 +7,13 @@ import pytest
 import tifffile
 from PIL import Image
 
-from components.artifacts import ledger
+from components.artifacts import ledger, records
+from components.artifacts.model_card import ModelCard
 from components.errors import InvalidError
 from components.images import decoding, png
 from components.images.in_graph import decode_file
+from components.io import record_files
+from components.registry import own_scale
 from components.sources import sample
 from tests.support.project import encoded, photo, with_orientation
 
@@ -147,6 +150,22 @@ def test_files_that_the_sample_never_saw_settle_the_depth_too(project, monkeypat
     fill(project, 12, [100])
     assert np.array_equal(project.run().stored("0/100.png"), photo(100).convert("L"))
     assert ledger.load(project.root).entry.bits == 12
+
+
+def test_a_model_of_the_former_depth_is_asked_about_its_own_pictures(project):
+    fill(project, 10)
+    project.run()
+    card = ModelCard.model_construct(bits=10)
+    assert not own_scale.has_other_scale(project.root, card)
+    project.data["bits"] = 12
+    run = project.run()
+    assert own_scale.has_other_scale(project.root, card)
+    [record, *_] = records.read_shard(run.dataset.splits["test"].shards[0].location)
+    [path] = run.paths(id=records.StoredImage.parse(record).id)
+    features = record_files.parse_example(own_scale.example_for(card, record)).features.feature
+    shown = decoding.read(features[records.ENCODED].bytes_list.value[0]).image
+    own = decoding.read((project.photos / path).read_bytes(), bits=10).image
+    assert np.abs(np.asarray(shown, int) - own).max() <= 3
 
 
 def test_the_depth_may_change_until_data_is_accepted(project):

@@ -100,6 +100,11 @@ def test_one_wild_file_does_not_flatten_the_others_unseen(project):
     assert "0/100.tif" in project.run().stops["flattened-pixels"]
 
 
+def test_16_bit_files_of_a_narrow_band_are_not_flattened_unseen(project):
+    fill(project, 29_000, 29_700, kind=np.uint16)
+    assert "from 29000 to 29" in project.run().stops["flattened-pixels"]
+
+
 def test_missing_values_and_faulty_pixels_do_not_widen_the_range():
     values = np.linspace(20, 28, 1600, dtype=np.float32).reshape(40, 40)
     values[10:20, 10:20] = np.nan
