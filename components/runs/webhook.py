@@ -13,6 +13,9 @@ from components.io import progress
 
 URL_VARIABLE = "EVERLENS_WEBHOOK_URL"
 TIMEOUT_SECONDS = 10.0
+GOOGLE_CHAT_HOSTS = ("chat.googleapis.com",)
+# Where Teams's workflows are served.
+TEAMS_HOSTS = (".logic.azure.com", ".api.powerplatform.com")
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -22,7 +25,21 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def _post(url: str, body: bytes) -> str | None:
+def _body_for(host: str, document: dict[str, Any]) -> dict[str, Any]:
+    """Returns the document in a form that the service at this host shows."""
+    if host.endswith(GOOGLE_CHAT_HOSTS):
+        # It refuses any field that it does not know.
+        return {"text": document["text"]}
+    if host.endswith(TEAMS_HOSTS):
+        # It accepts anything, and posts only cards. An owner's own flow may still read the other fields.
+        block = {"type": "TextBlock", "text": document["text"], "wrap": True}
+        card = {"type": "AdaptiveCard", "version": "1.2", "body": [block]}
+        attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+        return {**document, "type": "message", "attachments": [attachment]}
+    return document
+
+
+def _post(url: str, document: dict[str, Any]) -> str | None:
     """Returns what went wrong, if anything."""
     try:
         parts = urllib.parse.urlsplit(url)
@@ -33,6 +50,7 @@ def _post(url: str, body: bytes) -> str | None:
         if login:
             credentials = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
             headers["Authorization"] = f"Basic {credentials}"
+        body = json.dumps(_body_for(parts.hostname or "", document)).encode()
         request = urllib.request.Request(parts._replace(netloc=host).geturl(), body, headers)
         urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
     except urllib.error.HTTPError as error:
@@ -49,9 +67,8 @@ def send(document: dict[str, Any]) -> None:
     if not url:
         return
     problems: list[str | None] = ["it did not answer in time"]
-    body = json.dumps(document).encode()
     # A socket's timeout covers neither a name look-up nor an answer that trickles in.
-    sender = threading.Thread(target=lambda: problems.append(_post(url, body)), daemon=True)
+    sender = threading.Thread(target=lambda: problems.append(_post(url, document)), daemon=True)
     sender.start()
     sender.join(TIMEOUT_SECONDS)
     if problems[-1]:

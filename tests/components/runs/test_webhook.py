@@ -76,6 +76,25 @@ def test_a_broken_webhook_only_warns_and_never_quotes_the_address(
     assert SECRET not in said
 
 
+def test_google_chat_gets_the_text_alone(deployment, hook, monkeypatch):
+    monkeypatch.setattr(webhook, "GOOGLE_CHAT_HOSTS", ("127.0.0.1",))
+    deployment.run()
+    [(_, _, body)] = hook.received
+    assert list(body) == ["text"]
+    assert "promoted" in body["text"]
+
+
+def test_teams_gets_a_card_beside_the_result(deployment, hook, monkeypatch):
+    monkeypatch.setattr(webhook, "TEAMS_HOSTS", ("127.0.0.1",))
+    deployment.run()
+    [(_, _, body)] = hook.received
+    [attachment] = body["attachments"]
+    assert (body["type"], body["outcome"]) == ("message", "promoted")
+    assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+    assert attachment["content"]["type"] == "AdaptiveCard"
+    assert attachment["content"]["body"][0]["text"] == body["text"]
+
+
 def test_a_failure_is_posted_even_if_it_cannot_be_recorded(deployment, hook):
     plan = deployment.begin()
     storage.write_bytes(deployment.root.state("runs"), b"in the way")
