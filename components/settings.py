@@ -1,6 +1,8 @@
 """The whole configuration. Its larger sections are in `components.config`."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pydantic
 
@@ -8,9 +10,11 @@ from components.config.cloud import CloudSettings
 from components.config.data import DataSettings
 from components.config.decide import DecideSettings
 from components.config.gate import GateSettings
+from components.config.no_secrets import refuse_secrets
 from components.config.section import Location, Section
 from components.config.train import MANAGED, ModelSettings, TrainSettings
 from components.io import storage
+from components.io.documents import STORED
 from components.io.root import Root
 
 DEFAULT_ROOT = "./everlens-out"
@@ -25,6 +29,8 @@ class OperationsSettings(Section):
 
 class Settings(Section):
     """All that `everlens.yaml` can say, checked and frozen. A bad value raises pydantic's ValidationError.
+
+    A value that may hold a secret raises InvalidError, which does not repeat it.
 
     Args:
         name, root: The project's name, and the folder or bucket that holds all that it writes.
@@ -58,6 +64,13 @@ class Settings(Section):
     def has_remote_workers(self) -> bool:
         """Whether Beam's workers may be on other machines."""
         return any(name in self.beam_runner for name in ("dask", "dataflow", "flink", "spark"))
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _holds_no_secret(cls, fields: Any, info: pydantic.ValidationInfo) -> Any:
+        if isinstance(fields, Mapping) and info.context != STORED:
+            refuse_secrets(fields)
+        return fields
 
     @pydantic.model_validator(mode="after")
     def _root_in_reach(self) -> "Settings":

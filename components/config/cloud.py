@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from components.config.section import Section
 from components.gcp import machines
+from components.io.documents import STORED
 
 Task = Literal[
     "Plan",
@@ -27,7 +28,8 @@ def _shaped(pattern: str, example: str) -> Any:
 
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"should look like {example}")
+            # After a full stop the value is not repeated. It may be the secret in place of its name.
+            raise ValueError(f"should look like {example}.")
         return value
 
     return pydantic.AfterValidator(check)
@@ -81,7 +83,7 @@ class TrainingSettings(Section):
         )
 
     @pydantic.model_validator(mode="after")
-    def _offered_by_vertex(self) -> "TrainingSettings":
+    def _offered_by_vertex(self, info: pydantic.ValidationInfo) -> "TrainingSettings":
         machine = self.machine
         if machine.is_tpu and self.nodes > 1:
             raise ValueError(
@@ -89,6 +91,8 @@ class TrainingSettings(Section):
             )
         if machine.is_pod and self.spot:
             raise ValueError("Vertex AI offers no Spot TPU pods; remove spot or take a single host")
+        if machine.type in machines.SPOT_ONLY and not self.spot and info.context != STORED:
+            raise ValueError(f"{machine.type} is not offered on demand; set spot, or take a3-highgpu-8g")
         if machine.is_tpu and self.image is None:
             raise ValueError("a TPU needs the Dockerfile's tpu image; set cloud.training.image")
         if machines.holds_accelerators(self.service_machine_type):

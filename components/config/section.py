@@ -13,7 +13,13 @@ Auto = Literal["auto"]
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        protected_namespaces=(),
+        # A refused value may be a secret, and a traceback ends up in a log.
+        hide_input_in_errors=True,
     )
 
 

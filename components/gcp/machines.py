@@ -18,6 +18,9 @@ _BUILT_IN = {
     **{f"g2-standard-{12 * count}": (_L4, count) for count in (2, 4, 8)},
 }
 
+# Google offers these only as Spot or Flex-start machines.
+SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
+
 # GPUs that an N1 machine can attach: for each count, the most cores that it may have.
 _ATTACHED = {
     _T4: {1: 48, 2: 48, 4: 96},

@@ -14,6 +14,8 @@ from components.io import storage
 
 AnyDocument = TypeVar("AnyDocument", bound="Document")
 
+# The context in which a stored file is validated: a rule for new input must not make an old file damaged.
+STORED = {"stored": True}
 _ENTRY_NAME = re.compile(r"(\d{8})\.json")
 
 
@@ -52,7 +54,7 @@ class Document(pydantic.BaseModel):
                     "Upgrade Everlens to use this root."
                 )
             del fields["format"]
-            return cls.model_validate(fields)
+            return cls.model_validate(fields, context=STORED)
         except (ValueError, KeyError, TypeError) as error:
             advice = "Try `everlens doctor --repair`, or restore it from a backup."
             raise DamagedError(f"{location} is damaged. {advice} ({error})") from error

@@ -22,7 +22,8 @@ def _version_record(plan: RunPlan, found: Evaluation, model_dir: str) -> Version
     return VersionRecord(
         run=plan.run,
         labels=ModelCard.of(model_dir).classes,
-        configuration=plan.settings.model_dump(mode="json"),
+        # A model travels further than its root, and where Beam ran says nothing about it.
+        configuration=plan.settings.model_dump(mode="json", exclude={"beam_args"}),
         data_fingerprint=plan.data_fingerprint,
         code_version=plan.code_version,
         metrics=found.verdict.metrics(),

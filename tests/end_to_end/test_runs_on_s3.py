@@ -18,6 +18,7 @@ from pipeline.engines.cluster.compiler import compile_spec
 from tests import support
 from tests.support.cloud import settings_of
 from tests.support.harness import Harness, TaskFailed
+from tests.support.leaks import files_holding
 from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.timeout(3600)
@@ -50,6 +51,13 @@ def test_a_local_run_ingests_embeds_and_scores_on_dask(s3, dask_cluster, tmp_pat
     assert everlens("run")["outcome"] == "unchanged"
     answer = everlens("predict", f"{s3}/photos/top/0-0000.png")
     assert [row["label"] for row in answer.json] == ["top"], answer.stdout
+
+    # The store's password came from the environment, and went nowhere else.
+    password = os.environ["AWS_SECRET_ACCESS_KEY"]
+    assert password not in first.stdout + first.stderr
+    assert files_holding(f"{s3}/root", password) == files_holding(tmp_path, password) == []
+    assert files_holding(f"{s3}/root", dask_cluster.address)
+    assert files_holding(f"{s3}/root/serving", dask_cluster.address) == []
 
 
 class Cluster(Harness):

@@ -35,7 +35,7 @@ _SMALL = (1.0, 4.0)
 _LARGER = {"ExampleGen": (4.0, 8.0), "Trainer": (4.0, 16.0), "Evaluator": (4.0, 8.0), "Pusher": (2.0, 8.0)}
 _TRAINER_THAT_WAITS = (2.0, 8.0)
 _S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_S3_OPTIONS = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
+_S3_OPTIONS = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION", "AWS_SESSION_TOKEN")
 
 
 def _run_parameters(settings: Settings) -> dict[str, tuple[str | int, str]]:

@@ -123,6 +123,9 @@ class Kubeflow:
         self._endpoint = str(settings.cloud.endpoint).rstrip("/")
         self._service = Service("Kubeflow Pipelines", self._endpoint, _read_error, _ADVICE)
         token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        if token and not (token.isascii() and token.isprintable()):
+            # The HTTP client would refuse it too, and quote it.
+            raise InvalidError(f"{TOKEN_VARIABLE} must hold the token alone, on one line. Set it again.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
             self._client = self._service.call(lambda: _Client(host=self._endpoint, existing_token=token))

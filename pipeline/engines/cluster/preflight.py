@@ -2,6 +2,7 @@
 
 import re
 
+from components.config.no_secrets import refuse_secrets
 from components.config.train import MANAGED, WEIGHTS_BY_NAME
 from components.errors import InvalidError
 from components.io import storage
@@ -13,6 +14,7 @@ _ON_EVERY_MACHINE = re.compile(r"grpc://(localhost|127\.[\d.]+|\[::1\]):\d+")
 
 def check_root(root: str) -> None:
     """The root is part of every artifact's address, where nothing can be escaped."""
+    refuse_secrets({"root": root})
     if special := re.search(r"[][*?\\%{}$]", root):
         raise InvalidError(
             f"root: on a cluster, the {special[0]} in {root} would be read as a pattern or a placeholder. "

@@ -124,6 +124,7 @@ def test_the_jobs_location_holds_nothing_that_vertex_expands(vertex):
         (T4 | {"max_hours": 0}, None, "cloud.training.max_hours"),
         ({"machine_type": "a2-highgpu-2g", "accelerator_count": 1}, None, "comes with 2"),
         ({"machine_type": "n1-standard-8", "accelerator_count": 1}, None, "needs an accelerator"),
+        ({"machine_type": "a3-highgpu-2g"}, None, "not offered on demand; set spot"),
         ({"spot": True}, None, "cloud.training.machine_type"),
     ],
 )
