@@ -96,6 +96,26 @@ def _is_retried_here(task: Task, number: int, error: BaseException) -> bool:
     return task.engine == "kubeflow" and is_mendable and number < task.tries
 
 
+def _tries_made(task: Task, root: Root, run: str) -> int:
+    numbers = re.findall(r"try-(\d+)", " ".join(storage.list_names(root.tfx(run, task.node))))
+    return max(map(int, numbers), default=0)
+
+
+def _refuse_a_try_too_many(task: Task, root: Root, run: str) -> None:
+    """KFP 2.16 starts a failed pod again, although the pod has used up the tries and reported the end."""
+    # Plan's earlier tries may be those of a run that this one was cloned from.
+    if task.engine != "kubeflow" or task.node == PLANNER:
+        return
+    try:
+        is_spent = _tries_made(task, root, run) >= task.tries
+        result = outcomes.stored_result(root, run)
+    except (EverlensError, OSError):
+        # The tries wait for a root that is out of reach.
+        return
+    if is_spent and result is not None and result.outcome in _FAILURES:
+        raise EverlensError(f"{task.node} has no try left, so start a new run. It failed: {result.reason}")
+
+
 class TaskAttempt:
     """A failure is written to the run's folder at once, and withdrawn when the next try starts.
 
@@ -107,8 +127,7 @@ class TaskAttempt:
         """`at_least` counts tries that could not reach the root, and so left no trace there."""
         self.root, self.run, self._task = root, run, task
         self._result_location = root.runs(run, RESULT_FILE)
-        earlier = re.findall(r"try-(\d+)", " ".join(storage.list_names(root.tfx(run, task.node))))
-        self.number = max([at_least, *(int(it) + 1 for it in earlier)])
+        self.number = max(at_least, _tries_made(task, root, run) + 1)
         self.folder = root.tfx(run, task.node, f"try-{self.number}")
 
     def _is_retried(self, error: BaseException) -> bool:
@@ -162,6 +181,7 @@ class TaskAttempt:
 
 
 def try_task(task: Task, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
+    _refuse_a_try_too_many(task, root, run)
     number = 0
     while True:
         number += 1

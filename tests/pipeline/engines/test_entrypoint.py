@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 from unittest import mock
 
 import pytest
@@ -17,6 +18,7 @@ from tests.support import write_class_folders
 from tests.support.cloud import ROOT, settings_of
 from tests.support.gcs import BUCKET
 from tests.support.harness import Harness, TaskFailed
+from tests.support.leaks import files_holding
 from tests.support.loopback import Webhook
 
 pytestmark = pytest.mark.usefixtures("gcs")
@@ -151,6 +153,33 @@ def test_the_last_failure_is_recorded_and_reaches_the_webhook_once(cluster):
     cluster.run(raising(OSError("one")), raising(EverlensError("Two.")), raising(ValueError("three")))
     assert cluster.result().reason == "ExampleGen failed: ValueError: three"
     assert cluster.history() == cluster.hook.outcomes == ["failed"]
+
+
+@pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)
+def test_a_pod_that_the_cluster_starts_after_the_last_try_does_no_work(cluster):
+    def enter_twice_if_it_fails(arguments):
+        try:
+            entrypoint.main(arguments)
+        except OSError:
+            entrypoint.main(arguments)
+
+    cluster.harness.enter = enter_twice_if_it_fails
+    failure = cluster.run(*[raising(OSError("flaky"))] * 3, lambda *_: None)
+    assert "ExampleGen has no try left" in str(failure.__cause__)
+    assert len(cluster.ingests) == 1
+    assert cluster.result().reason == "ExampleGen failed: OSError: flaky"
+    assert cluster.history() == cluster.hook.outcomes == ["failed"]
+
+
+@pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)
+@pytest.mark.parametrize("name", ["source", "root"])
+def test_a_secret_in_a_run_parameter_reaches_no_file_log_or_webhook(cluster, capsys, name):
+    failure = cluster.run(**{name: "s3://bucket/photos?X-Amz-Signature=hunter2"})
+    assert "signed query" in str(failure.__cause__)
+    said = [*traceback.format_exception(failure), *capsys.readouterr(), cluster.hook.requests]
+    assert "hunter2" not in str(said)
+    assert files_holding(cluster.root.location, "hunter2") == []
+    assert cluster.history() == (["invalid"] if name == "source" else [])
 
 
 def test_the_last_failure_cleans_up_after_earlier_ones(cluster):
