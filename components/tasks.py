@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.util
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,7 +17,8 @@ from components.settings import Settings
 
 # Beam's default runner would download a binary.
 IN_PROCESS = "--runner=FnApiRunner"
-# Beam knows it only by this whole name.
+# Beam knows these only by their whole names.
+_ON_LOOPBACK = "--runner=components.io.local_beam.LoopbackRunner"
 _DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"
 WORKER_WAIT_SECONDS = 120
 
@@ -25,10 +27,28 @@ Task = Callable[[int], None]
 Runner = Callable[[Task, int], None]
 
 
+def _names_an_image(settings: Settings) -> bool:
+    return bool(settings.cloud.image) or any("_container_image" in flag for flag in settings.beam_args)
+
+
+def _would_open_ports(settings: Settings) -> bool:
+    """Returns whether Beam would work on this machine alone, through servers that others could reach."""
+    runner = settings.beam_runner.rpartition(".")[2].removesuffix("runner")
+    has_workers = any(re.search(r"\bmulti_(processing|threading)\b", flag) for flag in settings.beam_args)
+    # DirectRunner stands for any local runner, and would download and start Prism.
+    return runner in ("direct", "switchingdirect") or (runner in ("", "fnapi") and has_workers)
+
+
 def beam_arguments(settings: Settings) -> list[str]:
     """The user's flags come after ours, so they win."""
     # Without an image name, each component builds a source distribution of TFX first.
     flags = [IN_PROCESS, f"--sdk_container_image={settings.cloud.image or 'unused'}", *settings.beam_args]
+    if "dataflow" in settings.beam_runner and not _names_an_image(settings):
+        raise InvalidError(
+            "cloud.image: not set, and Dataflow's workers run it. Build the Dockerfile, push it, and name it."
+        )
+    if _would_open_ports(settings):
+        return [*flags, _ON_LOOPBACK]
     if not settings.uses_dask:
         return flags
     if not any(flag.startswith(("--dask_partition_size", "--dask_npartitions")) for flag in flags):

@@ -57,9 +57,22 @@ def test_each_server_is_probed_non_root_and_started_by_a_real_command(objects, k
     _, group, name, *flags = container.command
     command = typer.main.get_command(build_app()).commands[group].commands[name]
     [port] = container.ports
-    assert command.make_context(name, flags).params["port"] == port.container_port
+    options = command.make_context(name, flags).params
+    assert (options["host"], options["port"]) == ("0.0.0.0", port.container_port)
     for probe in (container.startup_probe, container.readiness_probe, container.liveness_probe):
         assert probe.tcp_socket.port == port.name
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_each_server_admits_only_its_own_namespace(objects, kind):
+    policy, template = objects["NetworkPolicy"].spec, objects[kind].spec.template
+    [selector] = policy.pod_selector.match_expressions
+    assert selector.operator == "In"
+    assert template.metadata.labels[selector.key] in selector.values
+    [rule] = policy.ingress
+    [peer] = rule._from
+    assert (peer.ip_block, peer.namespace_selector) == (None, None)
+    assert template.spec.containers[0].ports[0].container_port in [port.port for port in rule.ports]
 
 
 def test_the_dispatcher_is_behind_an_internal_load_balancer(objects):

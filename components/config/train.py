@@ -20,6 +20,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ServiceSharding = Literal["dynamic", "parallel_epochs"]
 Effort = Literal["auto", "fast", "thorough"]
+# TensorFlow's servers take no address, so they are open either to this machine or to all.
+ServiceHost = Literal["127.0.0.1", "0.0.0.0"]
 DataFormat = Literal["channels_last", "channels_first"]
 
 
@@ -116,6 +118,7 @@ class TrainSettings(Section):
     tf_data_service: str | None = None
     service_sharding: ServiceSharding = "dynamic"
     service_workers: PositiveInt = 2
+    service_host: ServiceHost = "127.0.0.1"
 
     optimizer: Literal["auto", "sgd", "adamw"] = "auto"
     learning_rate: PositiveFloat | Auto = "auto"
@@ -162,6 +165,7 @@ class TrainSettings(Section):
 OPERATIONAL_KEYS = {
     "tf_data_service",
     "service_workers",
+    "service_host",
     "cache",
     "checkpoint_seconds",
     "steps_per_execution",

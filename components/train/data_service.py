@@ -1,6 +1,7 @@
 """Starts the servers of a tf.data service, and checks that a service can deliver.
 
-TensorFlow's client retries an absent service for an hour, which looks like a hang.
+TensorFlow's client retries an absent service for an hour, which looks like a hang. Its servers always
+bind to 0.0.0.0 and run any graph that they are sent, so unless asked they are tied to the loopback device.
 """
 
 import contextlib
@@ -13,11 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from components.errors import EverlensError
-from components.io import processes, progress
+from components.errors import EverlensError, InvalidError
+from components.io import loopback, processes, progress
 
 # Where a managed service that the platform started is to be found.
 ADDRESS_VARIABLE = "EVERLENS_TF_DATA_SERVICE"
+THIS_MACHINE = "127.0.0.1"
+EVERY_INTERFACE = "0.0.0.0"
 START_SECONDS = 30.0
 # Long enough for a cluster to replace a dispatcher or its workers.
 OUTAGE_SECONDS = 600.0
@@ -65,7 +68,8 @@ def fault_of(address: str) -> str | None:
     if workers is None:
         return (
             f"No tf.data dispatcher answers at {address}. "
-            "Start one with `everlens data-service dispatcher`, or correct train.tf_data_service."
+            "Start one with `everlens data-service dispatcher`, or correct train.tf_data_service. "
+            "On another machine it needs --host 0.0.0.0."
         )
     # A dispatcher remembers workers that are gone, and each may take a whole time-out.
     with ThreadPoolExecutor(64) as pool:
@@ -74,7 +78,8 @@ def fault_of(address: str) -> str | None:
     unreachable = f" that this machine can reach (it lists {', '.join(workers[:3])})" if workers else ""
     return (
         f"The tf.data service at {address} has no workers{unreachable}. "
-        f"Start one with `everlens data-service worker --dispatcher {address} --advertise HOST`."
+        f"Start one with `everlens data-service worker --dispatcher {address}`. "
+        "On another machine it needs --host 0.0.0.0 and --advertise HOST."
     )
 
 
@@ -117,7 +122,20 @@ class Watchdog:
             warned = fault is not None
 
 
-def _start(kind: str, port: int, **options: Any) -> Any:
+def is_on_this_machine(address: str) -> bool:
+    return loopback.is_loopback(_target(address).rpartition(":")[0])
+
+
+def require_confinement(host: str, option: str) -> None:
+    """Stops unless the servers can be kept to this machine, or need not be."""
+    if host != EVERY_INTERFACE and not loopback.can_confine():
+        raise InvalidError(
+            "TensorFlow's tf.data servers take no password, and only Linux 5.7 or later can keep them "
+            f"to this machine. On a private network, accept that with {option}."
+        )
+
+
+def _start(kind: str, host: str, port: int, **options: Any) -> Any:
     import tensorflow as tf
 
     service = tf.data.experimental.service
@@ -125,20 +143,30 @@ def _start(kind: str, port: int, **options: Any) -> Any:
     if port and _answers(f"localhost:{port}"):
         raise EverlensError(f"Port {port} is in use. Stop what listens there, or choose another with --port.")
     if kind == "dispatcher":
-        return service.DispatchServer(service.DispatcherConfig(port=port, **options))
-    return service.WorkerServer(service.WorkerConfig(port=port, **options))
+        server = service.DispatchServer(service.DispatcherConfig(port=port, **options))
+    else:
+        # A worker listens at once, but tells its port only when its dispatcher has answered.
+        while host != EVERY_INTERFACE and registered_workers(options["dispatcher_address"]) is None:
+            time.sleep(0.3)
+        server = service.WorkerServer(service.WorkerConfig(port=port, **options))
+    if host != EVERY_INTERFACE:
+        loopback.confine(int(server._address.rpartition(":")[2]))
+    return server
 
 
-def _serve(kind: str, port: int, **options: Any) -> None:
+def _serve(kind: str, host: str, port: int, **options: Any) -> None:
     """A worker blocks until its dispatcher answers, so the main thread only waits for signals."""
+    require_confinement(host, "--host 0.0.0.0")
+    reach = "any machine" if host == EVERY_INTERFACE else "this machine only"
     done = threading.Event()
     outcome: list[Any] = []
 
     def start() -> None:
         try:
-            outcome.append(_start(kind, port, **options))
+            outcome.append(_start(kind, host, port, **options))
             dispatcher = options.get("dispatcher_address") or outcome[0].target
-            print(f"The tf.data {kind} is ready, in the service at {dispatcher}", file=sys.stderr, flush=True)
+            ready = f"The tf.data {kind} is ready for {reach}, in the service at {dispatcher}"
+            print(ready, file=sys.stderr, flush=True)
         except Exception as error:  # noqa: BLE001 - raised again below
             outcome.append(error)
             done.set()
@@ -154,23 +182,31 @@ def _serve(kind: str, port: int, **options: Any) -> None:
         outcome[0].stop()
 
 
-def serve_dispatcher(port: int, work_dir: str) -> None:
+def serve_dispatcher(port: int, work_dir: str, host: str = THIS_MACHINE) -> None:
     """Serves until SIGTERM. Restarted with the same port and folder, it carries on its jobs."""
-    _serve("dispatcher", port, work_dir=work_dir, fault_tolerant_mode=True)
+    _serve("dispatcher", host, port, work_dir=work_dir, fault_tolerant_mode=True)
 
 
-def serve_worker(dispatcher: str, port: int = 0, advertise: str | None = None) -> None:
+def serve_worker(
+    dispatcher: str, port: int = 0, advertise: str | None = None, host: str = THIS_MACHINE
+) -> None:
     """Serves until SIGTERM. `advertise` is the host name under which trainers reach this worker."""
-    host = advertise or socket.gethostname()
-    host = f"[{host}]" if ":" in host and not host.startswith("[") else host
-    _serve("worker", port, dispatcher_address=_target(dispatcher), worker_address=f"{host}:%port%")
+    name = advertise or (socket.gethostname() if host == EVERY_INTERFACE else "localhost")
+    if host != EVERY_INTERFACE and not (loopback.is_loopback(name) and is_on_this_machine(dispatcher)):
+        raise InvalidError(
+            "A worker answers this machine only, so --dispatcher and --advertise must name localhost. "
+            "To serve other machines on a private network, add --host 0.0.0.0."
+        )
+    name = f"[{name}]" if ":" in name and not name.startswith("[") else name
+    _serve("worker", host, port, dispatcher_address=_target(dispatcher), worker_address=f"{name}:%port%")
 
 
 @contextlib.contextmanager
-def managed_service(workers: int) -> Iterator[str]:
+def managed_service(workers: int, host: str = THIS_MACHINE) -> Iterator[str]:
     """A dispatcher in this process, and workers in processes that end with it. Yields the address."""
-    dispatcher = _start("dispatcher", 0)
-    children = [processes.start_module(__name__, dispatcher.target) for _ in range(workers)]
+    require_confinement(host, "train.service_host: 0.0.0.0")
+    dispatcher = _start("dispatcher", host, 0)
+    children = [processes.start_module(__name__, dispatcher.target, host) for _ in range(workers)]
     try:
         wait_for_workers(dispatcher.target, OUTAGE_SECONDS / 5)
         yield dispatcher.target
@@ -185,4 +221,4 @@ if __name__ == "__main__":
     # Out of the run's process group, so that it feeds the trainer until that has saved its checkpoint.
     os.setsid()
     processes.exit_with_parent()
-    serve_worker(sys.argv[1], advertise="localhost")
+    serve_worker(sys.argv[1], advertise="localhost", host=sys.argv[2])

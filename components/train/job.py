@@ -61,7 +61,8 @@ def _service(job: TrainingJob, stack: contextlib.ExitStack) -> str | None:
             # The platform starts its machines in no particular order.
             data_service.wait_for_workers(address, data_service.OUTAGE_SECONDS)
             return address
-        return stack.enter_context(data_service.managed_service(job.settings.service_workers))
+        service = data_service.managed_service(job.settings.service_workers, job.settings.service_host)
+        return stack.enter_context(service)
     if address:
         data_service.wait_for_workers(address)
     return address

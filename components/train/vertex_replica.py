@@ -24,13 +24,16 @@ def tf_config(cluster_spec: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _serve(addresses: list[str], index: int) -> None:
-    host, _, port = addresses[index].rpartition(":")
+    name, _, port = addresses[index].rpartition(":")
+    # The pool exists to feed the job's other machines.
+    is_local = all(map(data_service.is_on_this_machine, addresses))
+    host = data_service.THIS_MACHINE if is_local else data_service.EVERY_INTERFACE
     if index == 0:
         # All replicas restart together, so the journal need not outlive this one.
         with tempfile.TemporaryDirectory() as journal:
-            data_service.serve_dispatcher(int(port), journal)
+            data_service.serve_dispatcher(int(port), journal, host)
     else:
-        data_service.serve_worker(f"grpc://{addresses[0]}", int(port), host)
+        data_service.serve_worker(f"grpc://{addresses[0]}", int(port), name, host)
 
 
 def main(job_location: str) -> None:

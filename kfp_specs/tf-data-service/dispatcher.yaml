@@ -1,4 +1,3 @@
-# The service has no authentication and runs the graphs that it is sent. Keep it on a private network.
 apiVersion: v1
 kind: Service
 metadata:
@@ -9,6 +8,8 @@ metadata:
     networking.gke.io/load-balancer-type: Internal
 spec:
   type: LoadBalancer
+  # Keeps each caller's own address, which network-policy.yaml goes by.
+  externalTrafficPolicy: Local
   loadBalancerSourceRanges: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]
   selector:
     app: tf-data-dispatcher
@@ -45,7 +46,7 @@ spec:
       containers:
         - name: dispatcher
           image: everlens
-          command: [everlens, data-service, dispatcher, --port, "5050", --work-dir, /journal/dispatcher]
+          command: [everlens, data-service, dispatcher, --host, 0.0.0.0, --port, "5050", --work-dir, /journal/dispatcher]
           ports:
             - name: grpc
               containerPort: 5050

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - dispatcher.yaml
+  - network-policy.yaml
   - workers.yaml
 images:
   # The Dockerfile's default image.

@@ -35,6 +35,8 @@ spec:
             - worker
             - --dispatcher
             - grpc://tf-data-dispatcher:5050
+            - --host
+            - 0.0.0.0
             - --port
             - "5051"
             # Trainers read from each worker directly. In a VPC-native cluster a pod's address is routable.

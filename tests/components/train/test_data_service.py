@@ -2,22 +2,26 @@
 
 import collections
 import json
+import os
 import queue
 import signal
+import socket
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
 from benchmarks.servers import free_port
 from components.artifacts.training import TrainingSummary
-from components.errors import EverlensError
+from components.errors import EverlensError, InvalidError
 from components.io.arrays import load_arrays
 from components.train import data_service, job_spec
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from tests.support import command_line, environment, everlens
+from tests.support.leaks import listening_ports, open_ports
 from tests.support.training import (
     assert_same_arrays,
     files_of,
@@ -37,8 +41,9 @@ class Service:
         self.folder, self.port = folder, free_port()
         self.address = f"grpc://localhost:{self.port}"
         self.start_dispatcher()
-        options = ["--dispatcher", self.address, "--advertise", "localhost"]
-        self.workers = [self._start("worker", *options) for _ in range(workers)]
+        # Only the last worker is asked to let other machines in.
+        choices = [[]] * (workers - 1) + [["--host", "0.0.0.0", "--advertise", "localhost"]]
+        self.workers = [self._start("worker", "--dispatcher", self.address, *options) for options in choices]
         wait_until(
             lambda: len(data_service.registered_workers(self.address) or []) == workers, self.dispatcher
         )
@@ -87,6 +92,44 @@ def test_two_workers_give_each_example_exactly_once_to_each_of_two_runs(service,
     for first, run in zip(first_batches, runs, strict=True):
         assert first["image"].dtype == tf.uint8
         assert sorted(ids([first, *run])) == list(range(240))
+
+
+def test_only_a_server_that_was_asked_to_answers_beyond_loopback(service):
+    closed, opened = service.workers
+    # A worker is tied to loopback just after it has registered.
+    wait_until(lambda: not open_ports(closed.pid), closed, seconds=30)
+    assert open_ports(service.dispatcher.pid) == []
+    assert len(open_ports(opened.pid)) == 1
+
+
+@pytest.mark.slow
+def test_a_managed_service_answers_this_machine_only():
+    before = set(listening_ports(os.getpid()))
+    with data_service.managed_service(1):
+        [worker] = [
+            child for child in psutil.Process().children() if data_service.__name__ in child.cmdline()
+        ]
+        [port] = set(listening_ports(os.getpid())) - before
+        assert port not in open_ports(os.getpid())
+        assert listening_ports(worker.pid)
+        wait_until(lambda: not open_ports(worker.pid), seconds=30)
+
+
+def test_a_system_that_cannot_keep_the_service_to_itself_must_opt_in(call, monkeypatch):
+    monkeypatch.delattr(socket, "SO_BINDTODEVICE")
+    with (
+        pytest.raises(InvalidError, match=r"train\.service_host: 0\.0\.0\.0"),
+        data_service.managed_service(1),
+    ):
+        pass
+    answer = call("data-service", "dispatcher", "--work-dir", "journal", "--json")
+    assert (answer["outcome"], "--host 0.0.0.0" in answer["reason"]) == ("invalid", True)
+
+
+def test_a_worker_for_other_machines_must_opt_in(call):
+    options = ["--dispatcher", f"grpc://localhost:{free_port()}", "--advertise", "worker-host"]
+    answer = call("data-service", "worker", *options, "--json")
+    assert (answer["outcome"], "--host 0.0.0.0" in answer["reason"]) == ("invalid", True)
 
 
 def test_parallel_epochs_gives_one_copy_a_worker(service, files):
