@@ -25,6 +25,7 @@ from components.evaluate.gate.per_image import PerImage
 from components.evaluate.tally import Answers, Columns, Contender, Tally, runner_up_share
 from components.io import storage
 from components.io.arrays import load_arrays, save_arrays
+from components.registry import own_scale
 from components.registry.loading import load_model
 from components.registry.versions import FileRecord
 
@@ -105,7 +106,8 @@ class _ScoreShard(beam.DoFn):
         is_tie = runner_up_share(found * self._tally.rules[model].label_weights) >= _NEAR_TIE
         if len(doubted := np.flatnonzero(is_tie | [image not in scored_model.estimates for image in ids])):
             signature = self._loaded.model(scored_model.model_dir).signatures["examples"]
-            outputs = signature(examples=tf.constant([batch[row] for row in doubted]))
+            examples = [own_scale.example_for(scored_model.contender.card, batch[row]) for row in doubted]
+            outputs = signature(examples=tf.constant(examples))
             # The first release's exports cannot tell.
             found[doubted], unfamiliar[doubted] = outputs["probabilities"], outputs.get("unfamiliar", False)
         return Answers(np.nan_to_num(found), unfamiliar)

@@ -16,6 +16,7 @@ from components.artifacts.records import ImageReader, StoredImage
 from components.errors import EverlensError
 from components.io import record_files, storage
 from components.io.root import Root
+from components.registry import own_scale
 
 _BATCH, _BATCHES_AT_ONCE = 16, 2
 
@@ -35,7 +36,7 @@ def _probabilities(card: ModelCard, logits: np.ndarray) -> np.ndarray:
 def stored_probabilities(root: Root, model_dir: str, ids: Iterable[int]) -> dict[int, np.ndarray]:
     """A frozen backbone's answers, where the embeddings are stored. Rounding may sway a near-tie."""
     card = ModelCard.of(model_dir)
-    if not card.embeddings:
+    if not card.embeddings or own_scale.has_other_scale(root, card):
         return {}
     head, found = Head.of(model_dir), dict[int, np.ndarray]()
     for numbers, features in EmbeddingStore(root, card.embeddings, card.architecture.pooling).read(ids):
@@ -55,6 +56,7 @@ def stored_unfamiliar(root: Root, model_dir: str, ids: Iterable[int]) -> frozens
 
 def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndarray:
     model, card = load_model(model_dir), ModelCard.of(model_dir)
+    shown = [own_scale.image_for(card, image) for image in images]
 
     def by_signature(batch: Sequence[StoredImage]) -> np.ndarray:
         examples = [record_files.example({records.ENCODED: image.content}) for image in batch]
@@ -63,9 +65,10 @@ def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndar
     def by_embedding(batch: Sequence[StoredImage]) -> dict[str, tf.Tensor]:
         return model.embed(tf.constant([image.content for image in batch]))
 
-    batches = (images[start : start + _BATCH] for start in range(0, len(images), _BATCH))
+    batches = (shown[start : start + _BATCH] for start in range(0, len(images), _BATCH))
     with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-        if not card.embeddings:
+        # Embeddings of rescaled pictures must not be stored for the Trainer.
+        if not card.embeddings or shown != list(images):
             return np.concatenate(list(pool.map(by_signature, batches)))
         parts = list(pool.map(by_embedding, batches))
     outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
