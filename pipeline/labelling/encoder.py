@@ -13,6 +13,7 @@ from components.artifacts.plan import TRAINING_VERSION
 from components.artifacts.records import ImageReader, StoredImage
 from components.config.backbones import BACKBONES
 from components.config.networks import Pooling
+from components.images.scale import ValueRange
 from components.io import storage
 from components.io.processes import silenced
 from components.io.root import Root
@@ -56,8 +57,11 @@ def _by_model(model_dir: str) -> Embed:
 class Encoder:
     """A frozen backbone, where one suits the images: it has learnt no label, and outlasts each version."""
 
-    def __init__(self, root: Root, stored_size: int, bits: int | None = None) -> None:
-        """Until a root has settled its `bits`, each 16-bit file is scaled by its own values."""
+    def __init__(
+        self, root: Root, stored_size: int, bits: int | None = None, value_range: ValueRange | None = None
+    ) -> None:
+        """Until a root has settled its scale, each 16-bit or float file is scaled by its own values."""
+        self.value_range = value_range
         served = served_model(root)
         card = ModelCard.of(served.model_dir) if served else None
         self.root, self.stored_size, self.bits, self.shown = root, stored_size, bits, _DEFAULT

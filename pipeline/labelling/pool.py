@@ -31,9 +31,11 @@ class Pool:
     unreadable: int
 
 
-def appearance_of(path: str, short_side: int, bits: int | None) -> Appearance | None:
+def appearance_of(path: str, encoder: Encoder) -> Appearance | None:
     try:
-        return appearance.of_file(storage.read_bytes(path), short_side, bits)
+        return appearance.of_file(
+            storage.read_bytes(path), encoder.stored_size, encoder.bits, encoder.value_range
+        )
     except (OSError, MemoryError, UnreadableImage):
         return None
 
@@ -51,7 +53,8 @@ def _listed(folder: str, left_out: Collection[str], encoder: Encoder) -> tuple[l
         if is_usable and file.size <= file_kinds.MAX_FILE_BYTES and path not in left_out and not is_own:
             stamp = secrets.token_hex() if file.stamp == disk.UNSETTLED else file.stamp
             paths.append(path)
-            keys.append(tables.key(os.fsencode(f"{file.path}\0{file.size} {stamp} {encoder.bits}")))
+            scale = f"{encoder.bits} {encoder.value_range}"
+            keys.append(tables.key(os.fsencode(f"{file.path}\0{file.size} {stamp} {scale}")))
             size += file.size
     return paths, np.array(keys, np.int64), storage.thread_count(folder, [size / max(len(paths), 1)])
 
@@ -60,9 +63,7 @@ def _decoded(files: Iterable[tuple[int, str]], encoder: Encoder, threads: int) -
     waiting = iter(files)
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         while some := list(itertools.islice(waiting, _DECODED_AT_ONCE)):
-            found = (pool.map if threads > 1 else map)(
-                lambda file: appearance_of(file[1], encoder.stored_size, encoder.bits), some
-            )
+            found = (pool.map if threads > 1 else map)(lambda file: appearance_of(file[1], encoder), some)
             yield from (
                 StoredImage(key, "", it.stored) for (key, _), it in zip(some, found, strict=True) if it
             )

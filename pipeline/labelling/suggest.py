@@ -99,11 +99,7 @@ def _chosen(
     while len(chosen) < count and (
         more := list(itertools.islice(ranked, max(len(tried), count + count // 2 + 8)))
     ):
-        tried += [
-            (pick, found)
-            for pick in more
-            if (found := appearance_of(pool.paths[pick.row], encoder.stored_size, encoder.bits))
-        ]
+        tried += [(pick, found) for pick in more if (found := appearance_of(pool.paths[pick.row], encoder))]
         paths = pa.array([os.fsencode(pool.paths[pick.row]) for pick, _ in tried], pa.binary())
         files = pa.table({"path": paths, "group": pa.array([""] * len(paths), pa.string())})
         usable = _usable(
