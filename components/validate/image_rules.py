@@ -35,8 +35,8 @@ def flat_images(pictures: pa.Table, catalog: pa.Table) -> Iterator[Finding]:
     if len(rows := np.flatnonzero(is_flat & (picture >= 0))):
         yield Finding(
             "nearly-flat",
-            f"Images that come out nearly flat: {len(rows):,}, {some_paths(catalog, rows)}. If they hold "
-            "12-bit values in 16-bit files, scale them to the full range.",
+            f"Images that come out nearly flat: {len(rows):,}, {some_paths(catalog, rows)}. If they have "
+            "over 8 bits a value, check data.bits and data.value_range.",
             stops=False,
         )
 

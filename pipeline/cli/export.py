@@ -30,8 +30,9 @@ def export(
     )
     text = (
         f"Wrote version {done.version} to {printable(done.file)} ({done.bytes / 1e6:,.1f} MB).\n"
-        f"On {counted(done.images, 'test image')} it agrees with the SavedModel on "
-        f"{percent(done.agreement)}. Its accuracy is {percent(done.accuracy)}, "
+        f"On {counted(done.images, 'image')} it agrees with the SavedModel on "
+        f"{percent(done.agreement)}. Its accuracy on {counted(done.test_images, 'test image')} "
+        f"is {percent(done.accuracy)}, "
         f"against {percent(done.saved_model_accuracy)}: "
         f"{points(done.accuracy - done.saved_model_accuracy)} points."
     )
