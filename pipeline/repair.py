@@ -7,7 +7,7 @@ import itertools
 import posixpath
 from collections.abc import Callable, Iterator
 
-from components.artifacts import acceptance, ledger, ledger_entry, suggested
+from components.artifacts import acceptance, ledger, ledger_entry, searches, suggested
 from components.artifacts.ledger_entry import RELATED_FILE, TABLE_FILE, Entry
 from components.artifacts.model_card import ModelCard
 from components.errors import EverlensError
@@ -64,7 +64,7 @@ def _damaged_entries(journal: Journal) -> list[int]:
 
 def _torn_records(root: Root) -> Iterator[Fault]:
     """Those that a root can do without."""
-    for journal in (outcomes.run_history(root), acceptance.journal(root)):
+    for journal in (outcomes.run_history(root), acceptance.journal(root), searches.journal(root)):
         yield from (_torn(root, journal.location(number)) for number in _damaged_entries(journal))
     entries = ledger_entry.journal(root)
     older = set(_damaged_entries(entries)).intersection(entries.numbers()[:-1])

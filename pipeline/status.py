@@ -18,8 +18,6 @@ from components.registry.serving import Action, Event
 from components.registry.versions import VersionRecord
 from components.runs import outcomes
 
-# Data that has grown this many times may well favour another network.
-_GROWTH = 4
 _EFFORTS = ("fast", "auto", "thorough")
 
 
@@ -94,10 +92,6 @@ def _better_default(card: ModelCard, record: VersionRecord) -> str | None:
         reason = "A new root would now search among stronger pretrained networks."
     elif _EFFORTS.index(record.configuration["train"]["effort"]) > _EFFORTS.index(card.effort):
         reason = f"This network was chosen with less effort ({card.effort}) than train.effort now allows."
-    elif card.images >= _GROWTH * card.searched_images:
-        reason = (
-            f"This network was chosen on {card.searched_images:,} images, and there are {card.images:,} now."
-        )
     else:
         return None
     return f"{reason} `everlens run --set model.keep_network=false` searches, and the gate decides."

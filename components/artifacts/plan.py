@@ -15,7 +15,7 @@ from components.io.root import Root
 from components.settings import Settings
 
 # Raise it when the same images and settings would give another model or another verdict.
-TRAINING_VERSION = 3
+TRAINING_VERSION = 4
 PLAN_FILE = "plan.json"
 # The artifact's custom property that the DAG branches on.
 DECISION = "decision"
@@ -30,6 +30,9 @@ class SearchSpace(pydantic.BaseModel):
     candidates: list[Architecture]
     # If not, there is one candidate: the served network, with its view and pooling.
     is_open: bool
+    # How many images the source lists, and whether only their number has opened the search.
+    source_images: int = 0
+    is_for_growth: bool = False
     tries_crop: bool = False
     # Whether training beyond the head is tried without being asked for.
     may_go_deeper: bool = False

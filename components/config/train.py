@@ -40,7 +40,8 @@ class ModelSettings(Section):
     deviation: list[PositiveFloat] = []
     image_size: Annotated[int, Field(ge=8, le=4096)] | Auto = "auto"
     max_latency_ms: PositiveFloat | None = None
-    keep_network: bool = True
+    # `auto` searches again each time that the data has grown fourfold.
+    keep_network: bool | Auto = "auto"
     warm_start: bool = True
     data_format: DataFormat = "channels_last"
 

@@ -46,7 +46,7 @@ def _unchanged_reason(root: Root, key: str, searched_key: str, *, serving: bool,
     # A lifted hold, or a serving folder started afresh, gives the same candidate another chance.
     if (last.outcome == "held" and not held) or (last.outcome == "promoted" and not serving):
         return None
-    if last.outcome == "rejected" and acceptance.latest(root).time > last.finished:
+    if last.outcome in ("rejected", "inconclusive") and acceptance.latest(root).time > last.finished:
         return None
     reason = f"The images, labels and settings are the same as in run {last.run}."
     if last.outcome in REFUSALS:

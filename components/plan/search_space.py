@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from components.artifacts import searches
 from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.plan import SearchSpace
 from components.config import networks
 from components.config.backbones import BACKBONES
 from components.config.networks import SMALL_IMAGE_SIZE
 from components.config.train import Effort
+from components.io.root import Root
 from components.plan.architecture import choose_architecture, is_searched
 from components.settings import Settings
 from components.sources.survey import Survey
@@ -17,6 +19,10 @@ _FOR_SMALL_DEVICES = "mobilenetv3_large"
 _LARGEST_SIZE: dict[Effort, int] = {"fast": 224, "auto": 336, "thorough": 448}
 # Pretrained features gain from enlarging a small image this far, and no further.
 _LARGEST_ENLARGED = 224
+# Data that has grown this many times may well favour another network.
+_GROWTH = 4
+# A card counts the images outside the test split, which are about this share of a small source.
+_LEARNT_SHARE = 0.8
 
 
 class NetworkPlan(NamedTuple):
@@ -51,17 +57,33 @@ def _candidates(settings: Settings, source: Survey) -> list[Architecture]:
 
 
 def _is_kept(settings: Settings, served: ModelCard) -> bool:
-    """Latency and size would change under the user, so only the user ends a network's line."""
+    """Returns whether the settings let the served network stay."""
     limit = settings.model.max_latency_ms
     # The digit network is quicker than any that the search could find.
     latency = 0 if served.architecture.name == networks.MNIST else served.latency_ms
     is_quick_enough = limit is None or (latency is not None and latency <= limit)
     is_resized = settings.model.image_size not in ("auto", served.architecture.image_size)
-    return settings.model.keep_network and is_quick_enough and not (limit and is_resized)
+    return settings.model.keep_network is not False and is_quick_enough and not (limit and is_resized)
+
+
+def _is_outgrown(settings: Settings, served: ModelCard, source: Survey) -> bool:
+    """Returns whether a search chose the served network on a small part of today's data."""
+    if settings.model.keep_network != "auto" or not served.searched_images:
+        return False
+    if source.images * _LEARNT_SHARE < _GROWTH * served.searched_images:
+        return False
+    is_asked_for_another = _chosen(settings, served.architecture, source) != served.architecture
+    if is_asked_for_another or not is_searched(_chosen(settings, None, source).name, settings):
+        return False
+    # A search whose winner was refused counts too, or it would stand in the way of every retrain.
+    return source.images >= _GROWTH * searches.images_at_last_search(Root(settings.root))
 
 
 def plan_network(settings: Settings, served: ModelCard | None, source: Survey) -> NetworkPlan:
     if served and not _is_kept(settings, served):
+        served = None
+    is_outgrown = served is not None and _is_outgrown(settings, served, source)
+    if is_outgrown:
         served = None
     shown = _chosen(settings, served.architecture if served else None, source)
     if not is_searched(shown.name, settings):
@@ -75,6 +97,8 @@ def plan_network(settings: Settings, served: ModelCard | None, source: Survey) -
     space = SearchSpace(
         candidates=candidates[:1] if is_quick and not settings.model.max_latency_ms else candidates,
         is_open=True,
+        source_images=source.images,
+        is_for_growth=is_outgrown,
         tries_crop=settings.train.view == "auto" and shown.view == "whole" and not is_small,
         may_go_deeper=not is_quick,
     )

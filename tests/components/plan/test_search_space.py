@@ -3,24 +3,29 @@ import types
 import pydantic
 import pytest
 
+from components.artifacts import searches
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
+from components.io.root import Root
 from components.plan.search_space import plan_network
 from components.settings import Settings
+from tests.support.made_up import card
 
 FROZEN = Architecture(name="convnext_tiny", image_size=160, view="crop", pooling="peak")
 RESNET = Architecture(name="resnet18", image_size=224, view="whole", crop_fraction=0.95)
 
 
 def planned(served=None, short_side=500, greyscale=False, train=None, latency_ms=None, **model):
-    card = served and ModelCard(
+    served_card = served and ModelCard(
         architecture=served,
         normalisation=Normalisation(mean=[0], deviation=[1]),
         classes=["a", "b"],
         embeddings="key" if served == FROZEN else "",
         latency_ms=latency_ms,
     )
-    source = types.SimpleNamespace(typical_short_side=short_side, greyscale=greyscale, typical_aspect=1.3)
-    return plan_network(Settings(data={"source": "x"}, model=model, train=train or {}), card, source)
+    source = types.SimpleNamespace(
+        typical_short_side=short_side, greyscale=greyscale, typical_aspect=1.3, images=1000
+    )
+    return plan_network(Settings(data={"source": "x"}, model=model, train=train or {}), served_card, source)
 
 
 def offered(plan, field):
@@ -66,6 +71,23 @@ def test_a_root_keeps_its_network(train):
 @pytest.mark.parametrize("model", [{"keep_network": False}, {"name": "dinov2_small"}, {"max_latency_ms": 30}])
 def test_the_user_can_ask_for_another(served, model):
     assert planned(served, **model).search.is_open
+
+
+def after_growth(root, images, **model):
+    """Returns the search for a source of so many images, whose served network was chosen on 100."""
+    served = card(["a", "b"], architecture=FROZEN, embeddings="key", searched_images=80)
+    source = types.SimpleNamespace(typical_short_side=500, greyscale=False, typical_aspect=1.3, images=images)
+    return plan_network(Settings(root=root, data={"source": "x"}, model=model), served, source).search
+
+
+def test_fourfold_growth_opens_the_search_once(tmp_path):
+    assert not after_growth(tmp_path, 399).is_open
+    assert after_growth(tmp_path, 400).is_for_growth
+    assert not after_growth(tmp_path, 400, keep_network=True).is_open
+    assert not after_growth(tmp_path, 400, name="dinov2_small").is_for_growth
+    searches.record(Root(str(tmp_path)), after_growth(tmp_path, 400).source_images)
+    assert not after_growth(tmp_path, 1599).is_open
+    assert after_growth(tmp_path, 1600).is_for_growth
 
 
 def test_a_network_that_kept_the_limit_stays_until_the_limit_falls():
