@@ -27,7 +27,7 @@ class Finding(pydantic.BaseModel):
 
 
 class Comparison(pydantic.BaseModel):
-    """The candidate against a published version, on the classes that both know."""
+    """The candidate against a published version, on the images of the classes that both know."""
 
     version: int
     images: int
@@ -109,7 +109,9 @@ class Verdict(pydantic.BaseModel):
     # Classes with too few test images for a test of their own, and new ones not yet shown to be learnt.
     unprotected: list[str] = []
     provisional: list[str] = []
-    # The published version that beats the candidate on this test set, and so stays the anchor.
+    # The margin of the comparison with the served model.
+    margin: float | None = None
+    # The published version that stays the anchor, since the candidate does not clearly beat it.
     better_version: int | None = None
 
     def decision_figures(self) -> dict[str, float | None]:
@@ -121,7 +123,7 @@ class Verdict(pydantic.BaseModel):
         }
 
     def metrics(self) -> dict[str, float]:
-        names = {"accuracy", "balanced_accuracy", "far_accuracy", "test_images", "unfamiliar_share"}
+        names = {"accuracy", "balanced_accuracy", "far_accuracy", "test_images", "unfamiliar_share", "margin"}
         figures = self.model_dump(include=names, exclude_none=True)
         figures |= {name: value for name, value in self.decision_figures().items() if value is not None}
         if self.served:
@@ -202,7 +204,8 @@ class Evaluation(Document):
     name: str
     model: str
     source: str = ""
-    margin: float
+    # None for a first model.
+    margin: float | None
     # The generation of the data that it was trained on.
     generation: int
     # Where the per-image results lie.

@@ -8,17 +8,19 @@ from collections.abc import Collection, Mapping
 
 import apache_beam as beam
 
-from components.artifacts import acceptance, catalog, records, store
+from components.artifacts import acceptance, catalog, records, searches, store
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.evaluation import Evaluation
-from components.artifacts.model_card import ModelCard
+from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage, read_shard
 from components.artifacts.training import TrainingSummary
+from components.config.backbones import BACKBONES
 from components.errors import EverlensError
 from components.evaluate import serving_check
-from components.evaluate.gate import decision, per_image
+from components.evaluate.gate import answer_rules, decision, per_image
 from components.evaluate.gate.decision import Context
+from components.evaluate.latency import measure_latency
 from components.evaluate.report import details, pictures, tfma
 from components.evaluate.scoring import ScoredModel, model_digest, score
 from components.evaluate.serving_check import SAMPLE_SIZE, SampleImage
@@ -73,14 +75,27 @@ def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[Sa
     return sample
 
 
+def _gigaflops(architecture: Architecture) -> float:
+    """Returns the arithmetic for one image. The networks that are no backbones take next to none."""
+    backbone = BACKBONES.get(architecture.name)
+    return backbone.gigaflops_at(architecture.image_size) if backbone else 0.0
+
+
+def _is_slower(architecture: Architecture, served: Architecture | None) -> bool:
+    return served is not None and _gigaflops(architecture) > answer_rules.CLEARLY_SLOWER * _gigaflops(served)
+
+
 def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, card: ModelCard) -> Context:
     kept = next((epoch for epoch in training.epochs if epoch.epoch == training.best_epoch), None)
     served_generation = VersionRecord.of(plan.served_dir).generation if plan.served_dir else 0
     served_architecture = ModelCard.of(plan.served_dir).architecture if plan.served_dir else None
+    is_for_growth = plan.search is not None and plan.search.is_for_growth
     return Context(
         served_generation=served_generation,
         accepted_generation=acceptance.latest(plan.root).generation,
         view_changed=card.architecture == plan.other_view and plan.architecture == served_architecture,
+        network_changed=is_for_growth and card.architecture != served_architecture,
+        network_is_slower=_is_slower(card.architecture, served_architecture),
         same_weights=plan.keeps_weights,
         decisions=card.decisions,
         validation_accuracy=kept.validation_accuracy if kept else training.start_accuracy,
@@ -93,7 +108,7 @@ def _scored_model(root: Root, folder: str, contender: Contender, ids: Collection
     files = VersionRecord.of(folder).files if contender.version else describe_files(folder)
     is_small = len(ids) * len(contender.classes) <= _MOST_ESTIMATES
     estimates = stored_probabilities(root, folder, ids) if is_small else {}
-    unfamiliar = frozenset[int]() if contender.version else stored_unfamiliar(root, folder, estimates)
+    unfamiliar = stored_unfamiliar(root, folder, estimates)
     return ScoredModel(folder, contender, model_digest(files, contender.card), estimates, unfamiliar)
 
 
@@ -147,9 +162,13 @@ def evaluate(
     others = [serving_check.agreement(results, sample, answers.sample)]
     if expected:
         others.append(serving_check.must_pass_finding(expected, answers.must_pass, answers.unreadable))
+    if limit := plan.settings.model.max_latency_ms:
+        others.append(answer_rules.within_latency(measure_latency(limit, model_dir, plan.served_dir)))
     card = candidate.contender.card
     verdict = decision.decide(results, settings, _context(plan, dataset, training, card), others)
 
+    if plan.search and plan.search.is_open:
+        searches.record(root, plan.search.source_images)
     location = storage.join(folder, per_image.FILE_NAME)
     results.save(location)
     model_dirs = [each.model_dir for each in (candidate, *baselines)]
@@ -160,7 +179,7 @@ def evaluate(
         name=plan.settings.name,
         model=card.architecture.describe(),
         source=plan.settings.data.source,
-        margin=settings.margin,
+        margin=verdict.margin,
         generation=dataset.generation,
         per_image=location,
         details=shown,

@@ -33,14 +33,15 @@ _PIXELS_A_BATCH = 32 * 224 * 224
 _LARGEST_BATCH = 256
 # Stored embeddings are rounded, so where the second class has this share of the first, the export decides.
 _NEAR_TIE = 0.7
+# What is kept of an answer for the next evaluation.
+_KEPT = ("column", "certainty", "unfamiliar")
 
 
 def model_digest(files: Mapping[str, FileRecord], card: ModelCard) -> str:
     """Version numbers will not do: a candidate has none, and a rollback gives a model a new one."""
     contents = sorted((name, file.sha256) for name, file in files.items())
-    return hashlib.sha256(
-        repr((tf.__version__, contents, DecisionRule.of(card).label_weights.tolist())).encode()
-    ).hexdigest()
+    label_weights = DecisionRule.of(card).label_weights.tolist()
+    return hashlib.sha256(repr((tf.__version__, _KEPT, contents, label_weights)).encode()).hexdigest()
 
 
 def prediction_key(digest: str, shard: Shard) -> str:
@@ -49,7 +50,7 @@ def prediction_key(digest: str, shard: Shard) -> str:
 
 
 def load_predictions(location: str) -> dict[str, np.ndarray]:
-    """For each key, the column that the model chose for each image. A damaged file holds nothing."""
+    """Returns for each key a row of `_KEPT` for each image. A damaged file holds nothing."""
     # zipfile reports damage with errors of many kinds.
     with contextlib.suppress(Exception):
         return load_arrays(location)
@@ -71,7 +72,7 @@ class ScoredModel:
 class _Task:
     shard: str
     target: str
-    # By the model's number: its best column for each image, where an earlier evaluation found them.
+    # By the model's number: its answers, where an earlier evaluation found them.
     known: dict[int, np.ndarray]
 
 
@@ -101,7 +102,8 @@ class _ScoreShard(beam.DoFn):
             np.array([it in scored_model.unfamiliar for it in ids]),
         )
         if known is not None:
-            return Answers(known[:, None] == np.arange(classes), unfamiliar)
+            column, certainty, was_unfamiliar = known.T
+            return Answers(column[:, None] == np.arange(classes), was_unfamiliar > 0, certainty)
         found = np.array([scored_model.estimates.get(image, np.ones(classes)) for image in ids], np.float32)
         is_tie = runner_up_share(found * self._tally.rules[model].label_weights) >= _NEAR_TIE
         if len(doubted := np.flatnonzero(is_tie | [image not in scored_model.estimates for image in ids])):
@@ -125,7 +127,7 @@ class _ScoreShard(beam.DoFn):
         parts = []
         for number, batch in enumerate(iter(lambda: list(itertools.islice(examples, size)), [])):
             rows = slice(number * size, number * size + len(batch))
-            parts.append(self._score(batch, {model: best[rows] for model, best in task.known.items()}))
+            parts.append(self._score(batch, {model: kept[rows] for model, kept in task.known.items()}))
         save_arrays(task.target, self._tally.joined(parts))
 
 
@@ -180,10 +182,12 @@ def score(
         )
     parts = list(_collected(shards, targets))
     storage.remove(scratch)
-    best_columns = {
-        prediction_key(scored_model.digest, shard): part[f"column_{number}"]
+    kept = {
+        prediction_key(scored_model.digest, shard): np.stack(
+            [part[f"{name}_{number}"] for name in _KEPT], axis=1, dtype=np.float32
+        )
         for number, scored_model in enumerate(scored_models)
         for shard, part in zip(shards, parts, strict=True)
     }
-    save_arrays(predictions_file, best_columns)
+    save_arrays(predictions_file, kept)
     return tally.per_image(parts, entries, candidate.contender.costs)

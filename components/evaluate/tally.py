@@ -42,6 +42,8 @@ class Contender:
 class Answers(NamedTuple):
     probabilities: np.ndarray
     unfamiliar: np.ndarray
+    # Given where `probabilities` only marks the chosen class, as an earlier evaluation keeps it.
+    certainty: np.ndarray | None = None
 
 
 def runner_up_share(scores: np.ndarray) -> np.ndarray:
@@ -66,14 +68,11 @@ class Tally:
 
     def batch(self, ids: Sequence[int], labels: Sequence[str], answers: Sequence[Answers]) -> Columns:
         """A few numbers for each image, however many classes there are."""
-        probabilities, unfamiliar = answers[0]
+        probabilities = answers[0].probabilities
         ours, *others = (
             it.probabilities * rule.label_weights for it, rule in zip(answers, self.rules, strict=True)
         )
-        confidence, certainty = (
-            probabilities[np.arange(len(ids)), ours.argmax(axis=1)],
-            self.rules[0].certainty(probabilities),
-        )
+        confidence = probabilities[np.arange(len(ids)), ours.argmax(axis=1)]
         columns = {
             "ids": np.array(ids, np.int64),
             "labels": np.array([self._index[label] for label in labels], np.int64),
@@ -81,12 +80,14 @@ class Tally:
             "likeliest": self._best(0, probabilities, known_to=0),
             "confidence": confidence,
             "runner_up": confidence * runner_up_share(ours),
-            "certainty": certainty,
-            "unfamiliar": unfamiliar,
-            "needs_review": unfamiliar | (certainty < self.rules[0].least_certainty),
         }
         for model, scores in enumerate((ours, *others)):
+            certainty = answers[model].certainty
+            if certainty is None:
+                certainty = self.rules[model].certainty(answers[model].probabilities)
             columns[f"column_{model}"] = scores.argmax(axis=1).astype(np.int32)
+            columns[f"certainty_{model}"] = certainty
+            columns[f"unfamiliar_{model}"] = answers[model].unfamiliar
         for baseline, theirs in enumerate(others, start=1):
             columns[f"predicted_{baseline}"] = self._best(baseline, theirs, known_to=baseline)
             columns[f"choice_{baseline}"] = self._best(baseline, theirs, known_to=0)
@@ -98,6 +99,18 @@ class Tally:
         parts = [self.batch([], [], nothing), *parts]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
+    def _needs_review(self, model: int, columns: Columns) -> np.ndarray | None:
+        """Returns None for a baseline whose target the owner has since changed."""
+        candidate = self._contenders[0].card.decisions
+        own = self._contenders[model].card.decisions
+        if own.target_accuracy != candidate.target_accuracy:
+            return None
+        threshold = own.least_certainty
+        if own.target_accuracy is None:
+            # Both by today's default, which a model of an earlier release lacks.
+            threshold = threshold or candidate.least_certainty
+        return columns[f"unfamiliar_{model}"] | (columns[f"certainty_{model}"] < threshold)
+
     def per_image(
         self, parts: Sequence[Columns], entries: Mapping[int, CatalogEntry], costs: Mapping[str, float]
     ) -> PerImage:
@@ -106,7 +119,12 @@ class Tally:
             Baseline(
                 version=baseline.version or 0,
                 shared=np.isin(self.classes, list(set(baseline.classes) & set(candidate.classes))),
-                **{name: columns[f"{name}_{number}"] for name in ("predicted", "choice", "candidate_choice")},
+                predicted=columns[f"predicted_{number}"],
+                choice=columns[f"choice_{number}"],
+                candidate_choice=columns[f"candidate_choice_{number}"],
+                certainty=columns[f"certainty_{number}"],
+                unfamiliar=columns[f"unfamiliar_{number}"],
+                needs_review=self._needs_review(number, columns),
             )
             for number, baseline in enumerate(baselines, start=1)
         ] + [None, None]
@@ -118,6 +136,9 @@ class Tally:
             groups=np.unique([entry.cluster or entry.id for entry in listed], return_inverse=True)[1],
             similarity=np.array([entry.similarity for entry in listed], np.float32),
             costs=np.array([costs.get(name, 1.0) for name in self.classes]) if costs else None,
+            certainty=columns["certainty_0"],
+            unfamiliar=columns["unfamiliar_0"],
+            needs_review=self._needs_review(0, columns),
             served=served,
             anchor=anchor,
             **{

@@ -8,8 +8,8 @@ import numpy as np
 
 from components.artifacts import acceptance, ledger, records
 from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
-from components.config.gate import GateSettings
-from components.evaluate.gate.statistics import smallest_margin
+from components.config.gate import Margin
+from components.evaluate.gate.margins import auto_margin
 from components.ingest import ingestion
 from components.io import ownership, storage, tables
 from components.io.processes import silenced
@@ -45,7 +45,7 @@ def _counts(ingested: ingestion.Ingested) -> dict[str, Any]:
         "classes": tables.counts(catalog["label"].filter(tables.equals(catalog, "status", USED))),
         "splits": splits,
         "retired": ingested.account.retired,
-        "smallest_margin": smallest_margin(round(splits["test"] / _design_effect(ingested))),
+        "smallest_margin": auto_margin(splits["test"] / _design_effect(ingested)),
     }
 
 
@@ -69,19 +69,16 @@ def _groups(ingested: ingestion.Ingested) -> dict[str, Any]:
     }
 
 
-def _margin_warnings(margin: float, counts: dict[str, Any]) -> list[str]:
-    """`init` gives a small folder a wide margin, which the data then outgrows. It sees no groups."""
-    supported = counts["smallest_margin"]
-    if supported > 1.25 * max(margin, smallest_margin(counts["splits"]["test"])):
-        return [
-            f"gate.margin is {margin:g}, but the test images come in groups, and support only {supported:g} "
-            "or more. Raise it, or most retrains will be inconclusive."
-        ]
-    enough = max(supported, GateSettings().margin)
-    text = (
-        f"gate.margin is {margin:g}, and the test set now supports {enough:g}. Lower it for a stricter gate."
-    )
-    return [text] if margin >= 2 * enough else []
+def _margin_warnings(margin: Margin, supported: float) -> list[str]:
+    """Returns a warning about a number that is far from what the test set supports."""
+    if margin == "auto":
+        return []
+    start = f"gate.margin is {margin:g}, and the test set supports about {supported:g}."
+    if supported > 1.25 * margin:
+        return [f"{start} Set it to auto, or many good retrains will be inconclusive."]
+    if margin > 1.25 * supported:
+        return [f"{start} The gate uses the narrower of the two, so set it to auto."]
+    return []
 
 
 def read_data(settings: Settings, runner: Runner) -> ingestion.Ingested:
@@ -127,7 +124,7 @@ def check_data(
         **counts,
         "groups": _groups(ingested),
         "encodings": ingested.encodings,
-        "warnings": warnings + _margin_warnings(settings.gate.margin, counts),
+        "warnings": warnings + _margin_warnings(settings.gate.margin, counts["smallest_margin"]),
         "report": storage.join(settings.root, PAGE_NAME),
     }
     ownership.write(summary["report"], page.render(ingested, findings, summary).encode(), is_root_page=True)

@@ -59,7 +59,7 @@ def _lines(fields: Mapping[str, Any], comments: Mapping[str, str], prefix: str =
 def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str]:
     """The file's text, what it was made from, and the network in words."""
     from components.artifacts.plan import describe_network
-    from components.evaluate.gate.statistics import smallest_margin
+    from components.evaluate.gate.margins import auto_margin
     from components.ingest.splits.shares import expected_test_images
     from components.plan.search_space import plan_network
     from components.sources.survey import survey
@@ -68,15 +68,14 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
     network, search = plan_network(settings, None, found)
     words = describe_network(network, search)
     test_images = expected_test_images(found, settings.data)
-    supported = smallest_margin(test_images)
+    supported = auto_margin(test_images)
     suggested = {
         "name": os.path.splitext(os.path.basename(settings.data.source))[0] or settings.name,
         "root": None,
         "data": {"source": None},
         "model": {"name": "auto"},
         "train": {"effort" if search else "epochs": "auto", "view": "auto"},
-        # Below the default, two runs of one recipe would differ by enough to be refused.
-        "gate": {"margin": max(supported, settings.gate.margin)},
+        "gate": {"margin": "auto"},
         "operations": {"clean_after_run": True},
     }
     fields = _merged(suggested, settings.model_dump(mode="json", exclude_unset=True))
@@ -91,7 +90,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "train.effort": "how long the search for the best network may take: fast, auto or thorough",
         "train.epochs": "auto follows the size of the data",
         "train.view": "auto keeps the whole frame, unless validation favours a central crop",
-        "gate.margin": f"what a retrain may lose; {test_images:,} test images support {supported:g} or more",
+        "gate.margin": "the loss that the evidence may leave open; auto narrows as the test set grows",
         "operations.clean_after_run": f"keeps the newest {settings.operations.keep} runs and versions",
     }
     facts = {
@@ -104,7 +103,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         "view": network.view,
         "test_images": test_images,
         "smallest_margin": supported,
-        "margin": fields["gate"]["margin"],
+        "margin": supported if settings.gate.margin == "auto" else min(supported, settings.gate.margin),
     }
     return _HEADING + "\n".join(_lines(fields, comments)) + "\n", facts, words
 
@@ -140,8 +139,8 @@ def init(
         f"Wrote {file}: {facts['images']:,} images in {len(facts['classes']):,} classes, "
         f"for {network}.\n"
         + "".join(f"{printable(line)}\n" for line in (facts["reading"], *facts["warnings"]))
-        + f"About {facts['test_images']:,} will be test images. The smallest gate margin that they "
-        f"support is {facts['smallest_margin']:g}; the file sets {facts['margin']:g}.\n"
+        + f"About {facts['test_images']:,} will be test images. The gate's margin starts at about "
+        f"{facts['margin']:g}, and narrows as they grow.\n"
         f"Next: everlens check{options}, then everlens run{options}"
     )
     return Reply({"config": os.path.abspath(file), **facts}, summary)

@@ -138,7 +138,7 @@ def _evaluation(
         name=settings.name,
         model=f"Version {predictor.version}, {predictor.card.architecture.describe()}",
         source=settings.data.source,
-        margin=settings.gate.margin,
+        margin=verdict.margin,
         generation=0,
         per_image="",
         details=shown,

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from components.artifacts.model_card import Decisions
+from components.evaluate.gate.class_rules import BLIND_IMAGES, BLIND_RECALL
 from components.evaluate.gate.per_image import PerImage
 from components.evaluate.gate.statistics import ALPHA
 from components.io.wording import counted, listed, percent
 from components.sampling import binomial_tail, ranks, share_interval
 
-BLIND_RECALL, BLIND_IMAGES = 0.15, 5
 FAR_SHARE = 0.25
 # Unusual images are harder in any data. Leaked ones stand out by being all but never wrong.
 LEAK_GAP, LEAK_ERRORS = 0.1, 6
@@ -23,6 +23,7 @@ _GROUP_THEM = "If some images show the same object, group them with data.group_p
 
 
 def blind_classes(results: PerImage) -> Iterator[str]:
+    """Names the classes that a model misses, for one that the rule on blindness lets pass."""
     images, right = results.by_class(), results.by_class(results.right)
     blind = np.flatnonzero((images >= BLIND_IMAGES) & (right <= BLIND_RECALL * images))
     if scores := [

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from components.artifacts.evaluation import Finding
+from components.artifacts.evaluation import Finding, Status
 from components.config.gate import GateSettings
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.evaluate.gate.statistics import ALPHA, Pairs, loss_p_value
@@ -13,6 +13,15 @@ from components.sampling import binomial_tail
 
 COLLAPSE_IMAGES = 5
 COLLAPSE_POINTS = 50
+# A model is blind to a class if it has at most this recall on so many unrelated images.
+BLIND_RECALL = 0.15
+BLIND_IMAGES = 4
+# What a blind class's recall must be significantly below.
+_USEFUL_RECALL = 0.5
+# Among hundreds of small classes a few look blind by chance. A larger share of them does not.
+_BLIND_BY_CHANCE = 0.05
+# The least chance, for an equally good candidate, that an image's result changes.
+_LEAST_CHURN = 0.05
 
 
 def _names(results: PerImage, indices: np.ndarray | list[int]) -> list[str]:
@@ -72,24 +81,82 @@ def recall_losses(results: PerImage, served: Baseline, settings: GateSettings) -
     )
 
 
+def doubtful_losses(results: PerImage, served: Baseline, settings: GateSettings) -> Finding | None:
+    """Finds classes that fell by far more than the rest did, on too few images to prove harm."""
+    overall = results.pairs(served)
+    if not overall.images:
+        return None
+    churn = max(_LEAST_CHURN, 2 * overall.lost / overall.images)
+    level = ALPHA / served.shared.sum()
+    lost, gained = map(results.by_class, results.flips(served))
+    losses = (lost - gained) / results.by_class().clip(1)
+    unrelated = results.effective_images(results.changes(served))
+
+    def is_doubtful(index: int) -> bool:
+        limit = settings.class_limits.get(results.classes[index], settings.max_recall_loss)
+        kept = unrelated[index] * (1 - losses[index])
+        return losses[index] > limit and binomial_tail(kept, unrelated[index], max(0, 1 - churn)) <= level
+
+    fallen = [index for index in np.flatnonzero(served.shared).tolist() if is_doubtful(index)]
+    if not fallen:
+        return None
+    fallen.sort(key=lambda index: -losses[index])
+    fall = _fall(results, fallen, served.choice, served.candidate_choice)
+    text = f"A class may have got worse: {fall} More test images of it would settle that."
+    return Finding(rule="classes", status="unsure", text=text, classes=_names(results, fallen))
+
+
+def blindness(results: PerImage, settings: GateSettings) -> Finding | None:
+    """Refuses a model that misses a class which it brings, unless the owner has set that class's floor."""
+    floors = settings.min_recall
+    if isinstance(floors, float) or (results.served and settings.min_new_class_recall <= BLIND_RECALL):
+        return None
+    images = results.by_class()
+    watched = (
+        results.new_classes(results.served) & (images > 0) & ~np.isin(results.classes, list(floors or ()))
+    )
+    if not watched.any():
+        return None
+    right = results.by_class(results.right)
+    recalls = right / images.clip(1)
+    unrelated = results.effective_images(results.right)
+    blind = np.flatnonzero(watched & (recalls <= BLIND_RECALL) & (unrelated >= BLIND_IMAGES)).tolist()
+    chances = [
+        binomial_tail(recalls[index] * unrelated[index], unrelated[index], _USEFUL_RECALL) for index in blind
+    ]
+    is_proven = min(chances, default=1) <= ALPHA / watched.sum()
+    if not is_proven and len(blind) < _BLIND_BY_CHANCE * watched.sum():
+        return Finding(rule="blind", status="passed", text="It is not shown to be blind to any class.")
+    blind.sort(key=lambda index: recalls[index])
+    scores = [
+        f"{results.classes[index]} ({right[index]} of {counted(int(images[index]), 'test image')} right)"
+        for index in blind
+    ]
+    text = (
+        f"It {'is' if is_proven else 'may be'} blind to {listed(scores)}. Add images, or check the labels. "
+        "To serve such a model all the same, give the class a floor of 0 in gate.min_recall."
+    )
+    status: Status = "harm" if is_proven else "unsure"
+    return Finding(rule="blind", status=status, text=text, classes=_names(results, blind))
+
+
 def collapses(results: PerImage, served: Baseline) -> Finding:
-    """Looks at the final answers too, so a new class cannot swallow an old one unnoticed."""
+    """Refuses a class that has lost over half of its images, whatever the p-value."""
     images = results.by_class()
     watched = served.shared & (results.effective_images(results.changes(served)) >= COLLAPSE_IMAGES)
-    for before, after in ((served.choice, served.candidate_choice), (served.predicted, results.predicted)):
-        loss = results.by_class(before == results.labels) - results.by_class(after == results.labels)
-        fallen = np.flatnonzero(watched & (100 * loss > COLLAPSE_POINTS * images)).tolist()
-        if fallen:
-            fallen = [fallen[rank] for rank in np.argsort(-loss[fallen] / images[fallen], kind="stable")]
-            text = f"A class collapsed: {_fall(results, fallen, before, after)}"
-            return Finding(rule="collapse", status="harm", text=text, classes=_names(results, fallen))
+    lost, gained = map(results.by_class, results.flips(served))
+    loss = lost - gained
+    if fallen := np.flatnonzero(watched & (100 * loss > COLLAPSE_POINTS * images)).tolist():
+        fallen.sort(key=lambda index: -loss[index] / images[index])
+        text = f"A class collapsed: {_fall(results, fallen, served.choice, served.candidate_choice)}"
+        return Finding(rule="collapse", status="harm", text=text, classes=_names(results, fallen))
     text = f"No class with {COLLAPSE_IMAGES} or more unrelated images fell by over {COLLAPSE_POINTS} points."
     return Finding(rule="collapse", status="passed", text=text)
 
 
 def new_classes(results: PerImage, served: Baseline, floor: float) -> tuple[Finding | None, list[str]]:
     """The finding, and the new classes that are provisional: not shown to be either side of the floor."""
-    new = np.flatnonzero(~served.shared[: results.candidate_classes]).tolist()
+    new = np.flatnonzero(results.new_classes(served)).tolist()
     if not new:
         return None, []
     images, right = results.by_class(), results.by_class(results.right)

@@ -5,13 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from components.artifacts.evaluation import Answered, Comparison, Cost, Finding, GateOutcome, Verdict
+from components.artifacts.evaluation import Answered, Comparison, Cost, Finding, GateOutcome, Status, Verdict
 from components.artifacts.model_card import Decisions
-from components.config.gate import GateSettings
-from components.evaluate.gate import cautions, class_rules, overall_rules
+from components.config.gate import GateSettings, Margin
+from components.evaluate.gate import answer_rules, cautions, class_rules, overall_rules
+from components.evaluate.gate.margins import NEW_CLASS_ALLOWANCE, margin_for
 from components.evaluate.gate.per_image import Baseline, PerImage
-from components.evaluate.gate.statistics import lower_bound, smallest_margin, upper_bound
-from components.io.wording import counted, listed, percent, points, printable
+from components.evaluate.gate.statistics import loss_p_value, lower_bound, upper_bound
+from components.io.wording import counted, listed, percent, printable
+
+# A version that became the anchor by luck would hold off equally good candidates from then on.
+_ANCHOR_LEVEL = 0.001
+_ACCURACY_RULES = ("floor", "served", "final answers", "anchor", "recent", "known")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Context:
     accepted_generation: int = 0
     # Whether Everlens, and not the owner, gave the candidate another view than the served model's.
     view_changed: bool = False
+    # The same for another network, and whether that one is clearly slower.
+    network_changed: bool = False
+    network_is_slower: bool = False
     # Whether the candidate is the served model with other decisions.
     same_weights: bool = False
     # Whether it is a published version that `everlens evaluate` scores.
@@ -31,6 +39,11 @@ class Context:
     decisions: Decisions = dataclasses.field(default_factory=Decisions)
     validation_accuracy: float | None = None
     validation_images: int = 0
+
+
+def _final(results: PerImage) -> Baseline | None:
+    """Returns the served model, to be compared with the answers that a user would get."""
+    return results.served and results.by_final_answers(results.served)
 
 
 def _comparison(results: PerImage, baseline: Baseline | None) -> Comparison | None:
@@ -53,7 +66,8 @@ def _comparison(results: PerImage, baseline: Baseline | None) -> Comparison | No
 def _cost(results: PerImage) -> Cost | None:
     if results.costs is None:
         return None
-    comparisons = [found for it in (results.served, results.anchor) if (found := _comparison(results, it))]
+    baselines = (_final(results), results.anchor)
+    comparisons = [comparison for baseline in baselines if (comparison := _comparison(results, baseline))]
     return Cost(
         total=results.cost(results.predicted),
         likeliest=results.cost(results.likeliest),
@@ -71,24 +85,42 @@ def _answered(results: PerImage, decisions: Decisions) -> Answered | None:
     return Answered(share=len(answered) / len(results), accuracy=accuracy, target=decisions.target_accuracy)
 
 
-def _class_findings(results: PerImage, served: Baseline, settings: GateSettings) -> list[Finding]:
-    return [class_rules.collapses(results, served), class_rules.recall_losses(results, served, settings)]
-
-
-def _on_known_images(known: PerImage, settings: GateSettings) -> Finding:
-    """Wrong new labels are in the test set too, and reward the model that learnt them. Old images do not."""
-    served, images = known.served, counted(len(known), "test image")
+def _class_findings(results: PerImage, settings: GateSettings) -> list[Finding]:
+    served = _final(results)
     assert served
-    start, pairs = f"On the {images} that were there before the new data,", known.cost_pairs(served)
-    by_class = _class_findings(known, served, settings)
-    if harm := next((finding for finding in by_class if finding.status == "harm"), None):
-        loss, classes = harm.text[0].lower() + harm.text[1:], harm.classes
-    elif pairs.images and overall_rules.clearly_worse(pairs, settings.margin):
-        loss, classes = f"it is significantly worse, by {points(-pairs.difference)[1:]} points.", []
-    else:
-        return Finding(rule="known", status="passed", text=f"{start} it has no clear loss.")
+    losses = class_rules.recall_losses(results, served, settings)
+    if losses.status == "passed":
+        losses = class_rules.doubtful_losses(results, served, settings) or losses
+    return [class_rules.collapses(results, served), losses]
+
+
+def _overall_findings(results: PerImage, margin: Margin, name: str) -> Iterator[Finding]:
+    """Compares the answers among the classes that both models know, and then the final ones."""
+    served = results.served
+    assert served
+    yield overall_rules.paired(results.cost_pairs(served), margin, rule="served", baseline=name)
+    if results.new_classes(served).any() and served.shared.any():
+        yield overall_rules.paired(
+            results.cost_pairs(results.by_final_answers(served)),
+            margin,
+            rule="final answers",
+            baseline=f"{name}, counting the images that its new classes take",
+            allowance=NEW_CLASS_ALLOWANCE,
+        )
+
+
+def _on_known_images(known: PerImage, settings: GateSettings, name: str) -> Finding:
+    """Wrong new labels are in the test set too, and reward the model that learnt them. Old images do not."""
+    start = f"On the {counted(len(known), 'test image')} that were there before the new data,"
+    # They may be few, so their own number sets the margin.
+    findings = [*_class_findings(known, settings), *_overall_findings(known, "auto", name)]
+    outcome, deciding = _deciding(findings)
+    if outcome == "promoted":
+        return Finding(rule="known", status="passed", text=f"{start} it holds up.")
+    fault = deciding[0]
     advice = "Check the new images' labels. If they are right, run `everlens check --accept`."
-    return Finding(rule="known", status="harm", text=f"{start} {loss} {advice}", classes=classes)
+    text = f"{start} {fault.text[0].lower()}{fault.text[1:]} {advice}"
+    return Finding(rule="known", status=fault.status, text=text, classes=fault.classes)
 
 
 def _findings(
@@ -103,6 +135,8 @@ def _findings(
         yield overall_rules.fixed_floor(results, settings.min_accuracy)
     if settings.min_recall:
         yield class_rules.recall_floors(results, settings.min_recall)
+    if blind := class_rules.blindness(results, settings):
+        yield blind
     served, anchor = results.served, results.anchor
     if served is None:
         return
@@ -110,29 +144,33 @@ def _findings(
     name = f"version {served.version}{measure}"
     if context.same_weights:
         # Then no other rule has anything new to compare.
-        yield overall_rules.new_decisions(results.cost_pairs(served), settings.margin, name)
+        yield overall_rules.new_decisions(results.cost_pairs(served), name)
         return
     if served.shared.sum() == 1:
         # With one answer to choose from, both would be right every time.
         text = f"The candidate and {name} have only one class in common, which is too few to compare them."
         yield Finding(rule="served", status="unsure", text=text)
     else:
-        yield overall_rules.paired(results.cost_pairs(served), settings.margin, rule="served", baseline=name)
+        yield from _overall_findings(results, settings.margin, name)
     if anchor and (pairs := results.cost_pairs(anchor)).images:
-        name = f"the best so far, version {anchor.version}{measure}"
-        yield overall_rules.paired(pairs, settings.margin, rule="anchor", baseline=name)
-    yield from _class_findings(results, served, settings)
+        anchor_name = f"the anchor, version {anchor.version}{measure}"
+        yield overall_rules.paired(pairs, settings.margin, rule="anchor", baseline=anchor_name)
+    yield from _class_findings(results, settings)
     if (pairs := results.cost_pairs(served, recent)).images:
-        yield overall_rules.on_recent(pairs, settings.margin)
+        yield overall_rules.on_recent(pairs)
     is_known = results.added <= max(context.served_generation, context.accepted_generation)
-    if is_known.any() and not is_known.all():
-        yield _on_known_images(results.where(is_known), settings)
+    if served.shared[results.labels[is_known]].any() and not is_known.all():
+        yield _on_known_images(results.where(is_known), settings, name)
+    yield from answer_rules.flags_and_certainty(results)
     if context.view_changed:
         yield overall_rules.new_view(results.cost_pairs(served), name)
+    if context.network_changed:
+        yield overall_rules.new_network(results.cost_pairs(served), name, is_slower=context.network_is_slower)
 
 
-def _cautions(results: PerImage, context: Context) -> Iterator[str]:
-    yield from cautions.blind_classes(results)
+def _cautions(results: PerImage, context: Context, findings: Sequence[Finding]) -> Iterator[str]:
+    if not any(finding.rule == "blind" and finding.classes for finding in findings):
+        yield from cautions.blind_classes(results)
     yield from cautions.missed_target(results, context.decisions)
     yield from cautions.leak(results)
     if context.validation_accuracy is not None and len(results):
@@ -150,26 +188,47 @@ def _warnings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> 
 
 
 def _better_version(results: PerImage, context: Context) -> int | None:
-    """Among shared classes, so that a new class cannot hide a loss. A tie goes to the newer model."""
-    best, lead = None, 0.0
-    for baseline in (None if context.same_weights else results.served, results.anchor):
-        if baseline and (pairs := results.cost_pairs(baseline)).images and -pairs.difference > lead:
-            best, lead = baseline.version, -pairs.difference
-    return best
+    """Returns the version that stays the anchor, or None if the candidate takes its place."""
+    anchor = results.anchor or (None if context.same_weights else results.served)
+    if anchor is None or not (pairs := results.cost_pairs(anchor)).images:
+        return None
+    # Among shared classes, so that a new class cannot hide a loss.
+    if results.new_classes(anchor).any() and pairs.difference >= 0:
+        return None
+    return None if loss_p_value(pairs.reversed()) <= _ANCHOR_LEVEL else anchor.version
+
+
+def _margin(results: PerImage, configured: Margin) -> float | None:
+    """Returns the margin that held for the final answers, before any widening by costs."""
+    served = _final(results)
+    if served is None or not (pairs := results.cost_pairs(served)).images:
+        return None
+    allowance = NEW_CLASS_ALLOWANCE if results.new_classes(served).any() else 0
+    return (margin_for(pairs, configured) + allowance) / pairs.margin_factor
+
+
+# One loss may break several rules, and once is enough to say so. Each is left out beside any of its own.
+_REPEATS = {
+    "classes": {"collapse"},
+    "final answers": {"served"},
+    "known": {"served", "final answers", "collapse", "classes"},
+    "new classes": {"blind"},
+    "review": {"unfamiliar"},
+}
 
 
 def _deciding(findings: Sequence[Finding]) -> tuple[GateOutcome, list[Finding]]:
-    if harms := [finding for finding in findings if finding.status == "harm"]:
-        # One loss may break several rules, and once is enough to say so.
-        rules = {finding.rule for finding in harms}
-        repeated = {"classes": "collapse" in rules, "known": bool(rules & {"served", "collapse", "classes"})}
-        return "rejected", [finding for finding in harms if not repeated.get(finding.rule)]
-    unsure = [finding for finding in findings if finding.status == "unsure"]
-    return "inconclusive" if unsure else "promoted", unsure
+    refusals: dict[Status, GateOutcome] = {"harm": "rejected", "unsure": "inconclusive"}
+    for status, outcome in refusals.items():
+        faults = [finding for finding in findings if finding.status == status]
+        rules = {finding.rule for finding in faults}
+        if faults:
+            return outcome, [finding for finding in faults if not rules & _REPEATS.get(finding.rule, set())]
+    return "promoted", []
 
 
 def _reason(
-    verdict: Verdict, deciding: list[Finding], results: PerImage, margin: float, is_first: bool
+    verdict: Verdict, deciding: list[Finding], results: PerImage, margin: Margin, is_first: bool
 ) -> Iterator[str]:
     yield from verdict.cautions
     yield from (finding.text for finding in deciding[:3])
@@ -180,7 +239,7 @@ def _reason(
     elif verdict.served.images == verdict.test_images and results.served and results.served.shared.all():
         yield f"Accuracy {verdict.served.sentence()}"
     else:
-        yield f"Accuracy {overall}. Among the classes that both models know, {verdict.served.sentence()}"
+        yield f"Accuracy {overall}. On the classes that both models know, {verdict.served.sentence()}"
     if served := verdict.served:
         yield (
             f"From right to wrong: {percent(served.right_to_wrong)} of those images ({served.lost:,}). "
@@ -191,16 +250,24 @@ def _reason(
     if verdict.answered and verdict.answered.target:
         yield verdict.answered.sentence()
 
-    unexplained = verdict.outcome == "rejected" and not any(finding.classes for finding in deciding)
-    if unexplained and results.served and (loss := class_rules.largest_loss(results, results.served)):
+    is_about_accuracy = any(finding.rule in _ACCURACY_RULES for finding in deciding)
+    unexplained = (
+        verdict.outcome == "rejected"
+        and is_about_accuracy
+        and not any(finding.classes for finding in deciding)
+    )
+    if (
+        unexplained
+        and results.served
+        and (loss := class_rules.largest_loss(results, results.by_final_answers(results.served)))
+    ):
         yield loss
     if more := max((finding.more_images or 0 for finding in deciding), default=0):
-        unrelated = results.pairs(results.served).effective()[0] if results.served else 0
-        supported = smallest_margin(round(unrelated)) if unrelated else 0
-        advice = (
-            f" This test set supports a gate.margin of {supported:g} or more." if supported > margin else ""
-        )
-        yield f"About {more:,} more test images would settle it.{advice}"
+        yield f"About {more:,} more test images would settle it."
+        if results.served and (pairs := results.cost_pairs(results.served)).images:
+            supported = margin_for(pairs, "auto")
+            if margin_for(pairs, margin) < supported:
+                yield f"gate.margin is narrower than this test set supports. `auto` gives {supported:g}."
     if verdict.provisional:
         yield f"New and provisional, with too few test images to tell: {listed(verdict.provisional)}."
     if verdict.unprotected:
@@ -233,7 +300,7 @@ def decide(
         reason="",
         findings=findings,
         warnings=list(_warnings(results, settings, recent)),
-        cautions=list(map(printable, _cautions(results, context))),
+        cautions=list(map(printable, _cautions(results, context, findings))),
         test_images=len(results),
         test_groups=len(np.unique(results.groups)),
         accuracy=results.accuracy(results.predicted),
@@ -242,13 +309,14 @@ def decide(
         majority_accuracy=results.by_class().max(initial=0) / max(len(results), 1),
         far_images=len(far),
         far_accuracy=far.accuracy(far.predicted),
-        served=_comparison(by_count, results.served),
+        served=_comparison(by_count, _final(results)),
         anchor=_comparison(by_count, results.anchor),
         cost=_cost(results),
         answered=_answered(results, context.decisions),
         unfamiliar_share=np.mean(results.unfamiliar) if tells_unfamiliar and len(results) else None,
         unprotected=unprotected,
         provisional=provisional,
+        margin=_margin(results, settings.margin),
         better_version=_better_version(results, context),
     )
     is_first = results.served is None and not context.is_published

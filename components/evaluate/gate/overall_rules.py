@@ -6,6 +6,8 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from components.artifacts.evaluation import Finding
+from components.config.gate import Margin
+from components.evaluate.gate.margins import CLEAR_LOSS, is_large_loss, margin_for
 from components.evaluate.gate.per_image import Baseline, PerImage
 from components.evaluate.gate.statistics import ALPHA, Pairs, Z, images_to_settle, loss_p_value, lower_bound
 from components.io.wording import counted, percent, points
@@ -60,42 +62,48 @@ def auto_floor(results: PerImage) -> Finding:
     )
 
 
-def within_margin(pairs: Pairs, margin: float) -> bool:
-    return lower_bound(pairs) > -margin * pairs.margin_factor
-
-
-def clearly_worse(pairs: Pairs, margin: float) -> bool:
+def clearly_worse(pairs: Pairs, allowance: float = 0.0) -> bool:
     """On a huge test set even two seeds of one recipe differ significantly, so the size counts too."""
-    return pairs.difference < -margin / 4 and loss_p_value(pairs) <= ALPHA
+    return pairs.difference < -max(CLEAR_LOSS, allowance) and loss_p_value(pairs) <= ALPHA
 
 
-def paired(pairs: Pairs, margin: float, *, rule: str, baseline: str) -> Finding:
+def _holds_up(pairs: Pairs, margin: Margin, allowance: float) -> bool:
+    is_within_margin = lower_bound(pairs) > -(margin_for(pairs, margin) + allowance)
+    return is_within_margin and not is_large_loss(pairs)
+
+
+def paired(pairs: Pairs, margin: Margin, *, rule: str, baseline: str, allowance: float = 0.0) -> Finding:
+    """Passes a candidate that is shown to be no worse. `allowance` is a loss that the owner has asked for."""
     if not pairs.images:
         text = f"No test image is of a class that both the candidate and {baseline} know."
         return Finding(rule=rule, status="unsure", text=text)
-    if clearly_worse(pairs, margin):
-        text = f"It is significantly worse than {baseline}, by {points(-pairs.difference)[1:]} points."
+    loss = points(-pairs.difference)[1:]
+    if clearly_worse(pairs, allowance):
+        text = f"It is significantly worse than {baseline}, by {loss} points."
         return Finding(rule=rule, status="harm", text=text)
-    allowed = points(-margin * pairs.margin_factor)
-    bound = f"its lower bound is {points(lower_bound(pairs))} points, and the margin allows {allowed}"
-    if within_margin(pairs, margin):
-        return Finding(rule=rule, status="passed", text=f"It holds up against {baseline}: {bound}.")
+    allowed = points(-margin_for(pairs, margin) - allowance)
+    evidence = f"its lower bound is {points(lower_bound(pairs))} points, and the margin allows {allowed}"
+    if _holds_up(pairs, margin, allowance):
+        return Finding(rule=rule, status="passed", text=f"It holds up against {baseline}: {evidence}.")
+    if is_large_loss(pairs):
+        evidence = f"it scored {loss} points lower, which no margin allows"
 
     def settled(factor: float) -> bool:
-        return within_margin(pairs.scaled(factor), margin) or clearly_worse(pairs.scaled(factor), margin)
+        grown = pairs.scaled(factor)
+        return _holds_up(grown, margin, allowance) or clearly_worse(grown, allowance)
 
     return Finding(
         rule=rule,
         status="unsure",
-        text=f"It may be worse than {baseline}: {bound}.",
+        text=f"It may be worse than {baseline}: {evidence}.",
         more_images=images_to_settle(int(pairs.images), settled),
     )
 
 
-def new_decisions(pairs: Pairs, margin: float, baseline: str) -> Finding:
+def new_decisions(pairs: Pairs, baseline: str) -> Finding:
     """The owner has asked for them, and the weights have passed before, so only harm refuses them."""
     start = f"New decisions on the same weights gain {points(pairs.difference)} points on {baseline}"
-    if clearly_worse(pairs, margin):
+    if clearly_worse(pairs):
         return Finding(rule="served", status="harm", text=f"{start}, which is significantly worse.")
     return Finding(rule="served", status="passed", text=f"{start}, which is no clear loss.")
 
@@ -112,12 +120,12 @@ def recent_images(added: np.ndarray, served_generation: int) -> np.ndarray:
     return added >= cutoff
 
 
-def on_recent(pairs: Pairs, margin: float) -> Finding:
+def on_recent(pairs: Pairs) -> Finding:
     text = (
         f"On the {counted(int(pairs.images), 'test image')} added most recently "
         f"the difference is {points(pairs.difference)} points"
     )
-    if clearly_worse(pairs, margin):
+    if clearly_worse(pairs):
         return Finding(rule="recent", status="harm", text=f"{text}, which is significantly worse.")
     return Finding(rule="recent", status="passed", text=f"{text}.")
 
@@ -128,6 +136,20 @@ def new_view(pairs: Pairs, baseline: str) -> Finding:
         return Finding(rule="view", status="passed", text=f"With another view, it beats {baseline}.")
     text = f"It has another view than {baseline}, and does not beat it. The next run keeps the old view."
     return Finding(rule="view", status="unsure", text=text)
+
+
+def new_network(pairs: Pairs, baseline: str, *, is_slower: bool) -> Finding:
+    """Nobody asked for another network, so it must win, and a slower one must win significantly."""
+    if is_slower:
+        start = "It has a slower network"
+        wins = loss_p_value(pairs.reversed()) <= ALPHA
+    else:
+        start = "It has another network"
+        wins = pairs.gained > pairs.lost
+    if wins:
+        return Finding(rule="network", status="passed", text=f"{start} than {baseline}, and beats it.")
+    text = f"{start} than {baseline}, and does not clearly beat it. The next run keeps the served network."
+    return Finding(rule="network", status="unsure", text=text)
 
 
 def drift_warning(results: PerImage, served: Baseline, recent: np.ndarray) -> str | None:

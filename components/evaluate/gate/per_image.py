@@ -25,6 +25,11 @@ class Baseline:
     # This version's and the candidate's best among the shared classes.
     choice: np.ndarray
     candidate_choice: np.ndarray
+    # As the candidate's in `PerImage`.
+    certainty: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
+    # None if the owner has since asked for another `decide.target_accuracy`.
+    needs_review: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +88,15 @@ class PerImage:
         labels = self.labels if among is None else self.labels[among]
         return np.bincount(labels, minlength=len(self.classes))
 
+    def new_classes(self, baseline: Baseline | None) -> np.ndarray:
+        """Flags the classes that the candidate can name and the baseline cannot."""
+        is_learnt = np.arange(len(self.classes)) < self.candidate_classes
+        return is_learnt & ~baseline.shared if baseline else is_learnt
+
+    def by_final_answers(self, baseline: Baseline) -> Baseline:
+        """Returns the baseline for a comparison in which the candidate may also name its new classes."""
+        return dataclasses.replace(baseline, candidate_choice=self.predicted)
+
     def flips(self, baseline: Baseline) -> tuple[np.ndarray, np.ndarray]:
         """Flags the images that only the baseline gets right, and those that only the candidate does."""
         theirs, ours = baseline.choice == self.labels, baseline.candidate_choice == self.labels
@@ -102,8 +116,16 @@ class PerImage:
 
     def pairs(self, baseline: Baseline, among: np.ndarray | bool = True) -> Pairs:
         compared = baseline.shared[self.labels] & among
-        counts = (int(np.count_nonzero(flags & compared)) for flags in (True, *self.flips(baseline)))
-        return Pairs(*counts)._replace(design_effect=self.design_effect(self.changes(baseline), compared))
+        lost, gained = self.flips(baseline)
+        images = np.count_nonzero(compared)
+        reference_errors = np.count_nonzero(compared & (baseline.choice != self.labels))
+        return Pairs(
+            images=int(images),
+            lost=int(np.count_nonzero(lost & compared)),
+            gained=int(np.count_nonzero(gained & compared)),
+            design_effect=self.design_effect(self.changes(baseline), compared),
+            reference_error_rate=float(reference_errors / max(images, 1)),
+        )
 
     def weights(self) -> np.ndarray:
         """What it costs to get each image wrong."""
@@ -128,8 +150,10 @@ class PerImage:
             # Kish's effect of unequal weights, or more if the models differ mostly on the costly images.
             design_effect=plain.design_effect * max(unevenness, of_flips),
             flip_effect=plain.design_effect * of_flips,
-            # The margin suits the test set's size, and unequal weights make the set tell less.
+            # A margin that is given as a number suits the test set's size, and now the set tells less.
             margin_factor=unevenness**0.5,
+            # The costly images make most of the variance.
+            reference_error_rate=np.average((baseline.choice != self.labels)[compared], weights=weights**2),
         )
 
     def where(self, chosen: np.ndarray) -> "PerImage":

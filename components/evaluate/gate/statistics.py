@@ -11,8 +11,8 @@ ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA)
 # At the margin itself a bound at Z errs 5% of the time, and the noise between training runs adds to that.
 BOUND_Z = NormalDist().inv_cdf(0.97)
-# The share of images that one of two equally good models gets right and the other wrong.
-TYPICAL_DISAGREEMENT = 0.05
+# Stands in for a model's own until it has been scored.
+TYPICAL_ERROR_RATE = 0.1
 
 
 class Pairs(NamedTuple):
@@ -28,6 +28,7 @@ class Pairs(NamedTuple):
     # Under costs: the same for the lost and gained images alone, and how many times as wide the margin is.
     flip_effect: float | None = None
     margin_factor: float = 1.0
+    reference_error_rate: float = TYPICAL_ERROR_RATE
 
     @property
     def difference(self) -> float:
@@ -38,6 +39,10 @@ class Pairs(NamedTuple):
         return self._replace(
             images=self.images * factor, lost=self.lost * factor, gained=self.gained * factor
         )
+
+    def reversed(self) -> "Pairs":
+        """Returns the counts with the two models' roles swapped."""
+        return self._replace(lost=self.gained, gained=self.lost)
 
     def effective(self) -> tuple[float, float, float]:
         """The three counts, in unrelated images."""
@@ -68,7 +73,7 @@ def lower_bound(pairs: Pairs) -> float:
 
 
 def upper_bound(pairs: Pairs) -> float:
-    return -lower_bound(pairs._replace(lost=pairs.gained, gained=pairs.lost))
+    return -lower_bound(pairs.reversed())
 
 
 def loss_p_value(pairs: Pairs) -> float:
@@ -90,13 +95,3 @@ def images_to_settle(images: int, settled: Callable[[float], bool]) -> int:
         factor *= 2
     factor = _boundary(lambda tried: not settled(tried), 1, factor)
     return int(round_up(max(10, images * (factor - 1))))
-
-
-def smallest_margin(test_images: int) -> float:
-    """The smallest `gate.margin` that an equally good candidate clears about 85 times in 100."""
-    if test_images < 1:
-        return 0.5
-    differing = test_images * TYPICAL_DISAGREEMENT
-    bad_luck = NormalDist().inv_cdf(0.85) * math.sqrt(differing)
-    gained = max(0.0, (differing - bad_luck) / 2)
-    return min(0.5, round_up(-lower_bound(Pairs(test_images, gained + bad_luck, gained))))

@@ -48,7 +48,7 @@ def render(ending: RunResult | None, found: Evaluation) -> str:
     details, cost = found.details, found.verdict.cost
     comparisons = [comparison for comparison in (found.verdict.served, found.verdict.anchor) if comparison]
     comparisons = cost.comparisons if cost else comparisons
-    margin = found.margin * (cost.margin_factor if cost else 1)
+    margin = (found.margin or 0) * (cost.margin_factor if cost else 1)
     ends = [100 * end for comparison in comparisons for end in (comparison.lower, comparison.upper)]
     classes = _by_concern(found)
     reliability = [(100 * tenth.confidence, 100 * tenth.accuracy) for tenth in details.calibration]

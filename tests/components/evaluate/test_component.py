@@ -113,10 +113,10 @@ def test_a_tie_is_promoted_also_in_beams_multi_process_mode(insects):
 
 
 @pytest.mark.slow
-def test_the_same_tie_on_few_images_is_too_small_to_tell(tmp_path):
+def test_the_same_tie_on_few_images_is_too_small_for_a_narrow_margin(tmp_path):
     insects = Insects(tmp_path, ant=50, bee=50)
     insects.run(**FIRST)
-    done = insects.run(ant=range(1, 6), bee=range(1, 6))
+    done = insects.run(ant=range(1, 6), bee=range(1, 6), settings={"gate": {"margin": 0.02}})
     assert (done.outcome, done.version) == ("inconclusive", 1)
     assert "more test images would settle it" in done.reason
 
@@ -146,9 +146,9 @@ def test_a_new_class_and_a_renamed_one_are_routine_after_intermediate_folders_we
 
 @pytest.mark.slow
 def test_small_losses_stop_at_the_anchor(insects):
-    lenient = {"gate": {"margin": 0.05}}
-    assert insects.run(ant=range(6), bee=range(5), settings=lenient).outcome == "promoted"
-    done = insects.run(ant=range(6), bee=range(6), settings=lenient)
+    # Each loses 20 images, and gains 10.
+    assert insects.run(ant=range(1, 7), bee=range(5)).outcome == "promoted"
+    done = insects.run(ant=range(1, 7), bee=range(1, 7))
     assert (done.outcome, faults(insects, done)) == ("rejected", ["anchor"])
 
 

@@ -10,6 +10,8 @@ import pytest
 from components.artifacts import records
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.dataset import Shard, Split
+from components.evaluate.gate.answer_rules import within_latency
+from components.evaluate.latency import measure_latency
 from components.evaluate.scoring import ScoredModel, load_predictions, model_digest, prediction_key, score
 from components.evaluate.tally import Contender
 from components.io import record_files
@@ -74,6 +76,36 @@ def test_earlier_predictions_change_no_result(tmp_path, models, shards, candidat
     )
     np.testing.assert_equal(dataclasses.asdict(reusing), dataclasses.asdict(afresh))
     assert np.count_nonzero(reusing.served.predicted != reusing.labels) == 60 + 6
+
+
+def test_a_baselines_flags_and_certainty_reach_the_gate(tmp_path, models, shards):
+    def deciding(model, **decisions):
+        changed = card(model.contender.classes, decisions=decisions)
+        return dataclasses.replace(model, contender=dataclasses.replace(model.contender, card=changed))
+
+    def review_shares(candidate, served):
+        results = scored(
+            tmp_path / "kept",
+            shards[:1],
+            deciding(models["second"], **candidate),
+            deciding(models["first"], **served),
+        )
+        assert 0.9 < results.served.certainty.min() < 1
+        return [
+            None if it.needs_review is None else it.needs_review.mean() for it in (results, results.served)
+        ]
+
+    kept = {"target_accuracy": 0.9, "least_certainty": 0.5}
+    assert review_shares(kept | {"least_certainty": 2}, kept) == [1, 0]
+    assert review_shares(kept | {"least_certainty": 2}, {"least_certainty": 0.5}) == [1, None]
+    # A model of an earlier release has no threshold of its own.
+    assert review_shares({"least_certainty": 0.999}, {}) == [1, 1]
+
+
+def test_latency_is_measured_on_both_exports(models):
+    latency = measure_latency(1e-6, models["first"].model_dir, models["second"].model_dir)
+    assert latency.candidate > 0 and latency.served > 0
+    assert within_latency(measure_latency(1e-6, models["first"].model_dir, None)).status == "harm"
 
 
 def test_a_baseline_is_asked_only_about_new_shards(tmp_path, models, shards):

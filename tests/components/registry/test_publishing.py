@@ -35,7 +35,7 @@ def test_a_blessed_model_becomes_the_next_version_and_says_where_it_came_from(de
     record = VersionRecord.of(done.model_dir)
     assert (record.run, record.labels, record.data_fingerprint) == (done.run, ["cat", "dog"], "fingerprint")
     assert (record.code_version, record.metrics["accuracy"]) == ("1.0+abc", 0.89)
-    assert record.configuration["gate"]["margin"] == 0.02
+    assert record.configuration["gate"]["margin"] == "auto"
 
 
 def test_a_refused_model_is_not_published(deployment):

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from components.artifacts.result import RunResult
-from components.evaluate.gate.statistics import smallest_margin
+from components.evaluate.gate.margins import auto_margin
 from components.io.root import Root
 from components.runs import outcomes
 from pipeline.cli import build_app
@@ -122,9 +122,9 @@ def test_check_records_a_run_that_died_holding_the_lock(call, workdir):
 
 def test_check_says_when_the_data_has_outgrown_the_margin(call, workdir):
     support.write_class_folders(workdir / "more", per_class=200)
-    for margin, is_wide in ((0.1, False), (0.5, True)):
+    for margin, is_wide in (("auto", False), (0.1, False), (0.5, True)):
         answer = call("check", "--set", "data.source=more", "--set", f"gate.margin={margin}", "--json")
-        assert any("Lower it" in warning for warning in answer["warnings"]) == is_wide
+        assert any("uses the narrower" in warning for warning in answer["warnings"]) == is_wide
 
 
 def test_the_demo_keeps_out_of_a_configurations_root_and_is_found_without_one(call, workdir, monkeypatch):
@@ -174,7 +174,7 @@ def test_init_writes_a_file_that_reads_back(call, tmp_path, name):
     settings = load_settings("everlens.yaml")
     assert (settings.name, settings.data.source, settings.train.seed) == (name, str(source), 7)
     assert (settings.root, settings.beam_args) == (str(tmp_path / "everlens-out"), ["--a=1"])
-    assert settings.gate.margin == smallest_margin(answer["test_images"]) > 0.02
+    assert (settings.gate.margin, answer["margin"]) == ("auto", auto_margin(answer["test_images"]))
     assert str(tmp_path) not in (tmp_path / "everlens.yaml").read_text()
 
 
@@ -207,7 +207,12 @@ def test_the_verdict_comes_first_and_the_next_command_can_be_pasted():
 
 
 def test_check_counts_groups_in_the_margin_that_it_supports(call, workdir):
-    alone = call("check", "--json")
-    grouped = call("check", "--set", r"data.group_pattern=^(\w+)/0-00(\d)", "--set", "root=other", "--json")
+    support.write_class_folders(workdir / "photos", per_class=60)
+    check = ["check", "--set", "gate.margin=0.22", "--json"]
+    alone = call(*check)
+    grouped = call(*check, "--set", r"data.group_pattern=^(\w+)/0-00(\d)", "--set", "root=other")
     assert grouped["smallest_margin"] > 1.5 * alone["smallest_margin"]
-    assert ["in groups" in " ".join(answer["warnings"]) for answer in (alone, grouped)] == [False, True]
+    assert ["will be inconclusive" in " ".join(answer["warnings"]) for answer in (alone, grouped)] == [
+        False,
+        True,
+    ]

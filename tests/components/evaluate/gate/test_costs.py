@@ -44,8 +44,8 @@ def test_under_costs_a_class_is_still_protected():
 
 def test_new_decisions_on_the_same_weights_are_refused_only_for_harm():
     tie = with_costs({"sound": (30, 2, 0, 0), "crack": (10, 0, 0, 0)})
-    assert decide(tie, GateSettings()).outcome == "inconclusive"
-    assert decide(tie, GateSettings(), Context(same_weights=True)).outcome == "promoted"
+    assert decide(tie, GateSettings(margin=0.02)).outcome == "inconclusive"
+    assert decide(tie, GateSettings(margin=0.02), Context(same_weights=True)).outcome == "promoted"
     assert decide(with_costs(CAUTIOUS, 2), GateSettings(), Context(same_weights=True)).outcome == "rejected"
 
 

@@ -31,10 +31,10 @@ def faults(verdict):
     return {finding.rule: finding for finding in verdict.findings if finding.status != "passed"}
 
 
-def test_a_first_model_needs_only_the_floor():
+def test_a_first_model_needs_only_the_floors():
     verdict = judge(first_model({"a": (8, 0, 0, 2), "b": (8, 0, 0, 2)}))
     assert verdict.outcome == "promoted"
-    assert [finding.rule for finding in verdict.findings] == ["floor"]
+    assert [finding.rule for finding in verdict.findings] == ["floor", "blind"]
 
 
 def test_always_naming_the_commonest_class_is_below_the_floor():
@@ -86,30 +86,61 @@ def test_a_slight_loss_within_the_margin_is_promoted_but_the_anchor_stays():
     assert (verdict.outcome, verdict.better_version) == ("promoted", 1)
 
 
+def test_a_lucky_candidate_does_not_become_the_anchor():
+    verdict = judge(results({"a": (475, 5, 15, 5), "b": STEADY}))
+    assert (verdict.outcome, verdict.better_version) == ("promoted", 1)
+
+
+@pytest.mark.parametrize("margin", ["auto", 0.18, 0.36, 0.5])
+@pytest.mark.parametrize(
+    "counts",
+    [(478, 11, 2, 9), (430, 45, 0, 25), (7, 3, 0, 0), (13, 1, 0, 1), (4, 1, 0, 0)],
+    ids=["97.8 to 96", "95 to 86", "30 points of 20", "7 points of 30", "20 points of 10"],
+)
+def test_no_margin_is_a_licence(margin, counts):
+    assert judge(results(dict.fromkeys("ab", counts)), margin=margin).outcome != "promoted"
+
+
+def test_a_large_measured_loss_is_refused_where_the_margin_would_let_it_pass():
+    verdict = judge(
+        results(
+            dict.fromkeys("abcde", (4, 1, 0, 1)) | dict.fromkeys("fgh", (4, 0, 1, 1)) | {"i": (0, 1, 0, 1)}
+        )
+    )
+    assert verdict.served.lower > -verdict.margin
+    assert verdict.outcome == "inconclusive" and "which no margin allows" in verdict.reason
+
+
+def test_a_number_only_narrows_the_margin():
+    tie = results({"a": STEADY, "b": STEADY})
+    assert judge(tie, margin=0.36).margin == judge(tie).margin == pytest.approx(0.02, abs=0.003)
+    assert (judge(tie, margin=0.005).margin, judge(tie, margin=0.005).outcome) == (0.005, "inconclusive")
+
+
 def test_a_new_class_does_not_make_a_slightly_worse_model_the_anchor():
     verdict = judge(results({"a": (480, 7, 5, 8), "b": STEADY, "c": (0, 0, 30, 0)}, new=["c"]))
     assert (verdict.outcome, verdict.better_version) == ("promoted", 1)
 
 
-def test_a_certain_loss_is_rejected_only_beyond_a_quarter_of_the_margin():
+def test_a_certain_loss_is_rejected_only_beyond_half_a_point():
     def losing(images):
         return judge(results({"a": (50_000 - images, images, 0, 0), "b": (50_000, 0, 0, 0)}))
 
     assert losing(400).served.upper < 0
     assert losing(400).outcome == "promoted"
-    assert losing(600).served.lower > -0.02
+    assert losing(600).served.lower > -0.015
     assert losing(600).outcome == "rejected"
 
 
 def test_the_forecast_of_more_images_would_settle_a_tie():
     def tie(times):
-        return judge(results(dict.fromkeys("ab", (46 * times, times, times, 2 * times))))
+        return judge(results(dict.fromkeys("ab", (46 * times, times, times, 2 * times))), margin=0.02)
 
     more = faults(tie(1))["served"].more_images
     assert tie(1).outcome == tie(more // 100).outcome == "inconclusive"
     assert tie(2 + more // 100).outcome == "promoted"
     assert f"About {more:,} more test images" in tie(1).reason
-    assert "supports a gate.margin of 0.08" in tie(1).reason
+    assert "narrower than this test set supports. `auto` gives 0.1" in tie(1).reason
 
 
 def test_small_losses_cannot_add_up_against_the_anchor():
@@ -136,7 +167,15 @@ def test_a_gain_overall_does_not_hide_a_significant_loss_in_one_class():
 def test_the_class_tests_are_corrected_for_their_number():
     few = {**GAINING, "d": (23, 7, 0, 0)}
     many = {**few, **{f"other {number}": (30, 0, 0, 0) for number in range(20)}}
-    assert (judge(results(few)).outcome, judge(results(many)).outcome) == ("rejected", "promoted")
+    assert (judge(results(few)).outcome, judge(results(many)).outcome) == ("rejected", "inconclusive")
+    assert judge(results(many | {"d": (26, 4, 0, 0)})).outcome == "promoted"
+
+
+def test_a_rare_class_that_halves_is_not_served_though_the_rest_gain():
+    rest = {str(number): (105, 0, int(number < 6), 5) for number in range(9)}
+    verdict = judge(results({**rest, "rare": (7, 7, 0, 0)}))
+    assert (verdict.outcome, faults(verdict)["classes"].classes) == ("inconclusive", ["rare"])
+    assert judge(results({**rest, "rare": (12, 2, 0, 0)})).outcome == "promoted"
 
 
 def test_small_classes_are_tested_together_and_named():
@@ -149,7 +188,7 @@ def test_small_classes_are_tested_together_and_named():
 
 @pytest.mark.parametrize(
     ("counts", "outcome"),
-    [((2, 3, 0, 0), "rejected"), ((3, 3, 0, 0), "promoted"), ((0, 4, 0, 0), "promoted")],
+    [((2, 3, 0, 0), "rejected"), ((3, 3, 0, 0), "inconclusive"), ((0, 4, 0, 0), "inconclusive")],
 )
 def test_five_images_that_fall_by_over_half_block_whatever_the_p_value(counts, outcome):
     assert judge(results({**GAINING, "d": counts})).outcome == outcome
@@ -162,11 +201,33 @@ def test_a_new_class_cannot_swallow_an_old_one():
     assert faults(judge(swallowed))["collapse"].classes == ["c"]
 
 
+def with_a_new_class_that_takes(share):
+    scored = results(dict.fromkeys(["a", "b", "new"], (1000, 0, 0, 0)), new=["new"])
+    is_taken = np.arange(3000) % 1000 < 1000 * share
+    return dataclasses.replace(scored, predicted=np.where(is_taken, 2, scored.predicted))
+
+
+@pytest.mark.parametrize(
+    ("share", "outcome", "rules"),
+    [
+        (0.5, "rejected", ["final answers", "classes"]),
+        (0.04, "rejected", ["final answers"]),
+        (0.01, "promoted", []),
+    ],
+)
+def test_what_a_new_class_takes_from_the_old_ones_counts(share, outcome, rules):
+    verdict = judge(with_a_new_class_that_takes(share))
+    assert (verdict.outcome, list(faults(verdict))) == (outcome, rules)
+    assert verdict.served.right_to_wrong == share
+    assert f"From right to wrong: {share:.0%}" in verdict.reason
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "outcome", "provisional"),
     [
         (18, 2, "promoted", []),
         (2, 18, "rejected", []),
+        (0, 4, "inconclusive", ["new"]),
         (0, 3, "promoted", ["new"]),
         (0, 0, "promoted", ["new"]),
     ],
@@ -203,7 +264,11 @@ def test_photos_of_one_object_count_as_one():
     alone = results(dict.fromkeys("ab", (1152, 24, 24, 0)))
     grouped = results(dict.fromkeys("ab", (1152, 24, 24, 0)), group_size=6)
     as_few = results(dict.fromkeys("ab", (192, 4, 4, 0)))
-    assert (judge(alone).outcome, judge(grouped).outcome) == ("promoted", "inconclusive")
+    assert (judge(alone, margin=0.02).outcome, judge(grouped, margin=0.02).outcome) == (
+        "promoted",
+        "inconclusive",
+    )
+    assert judge(grouped).margin == judge(as_few).margin > judge(alone).margin
     assert judge(grouped).served.lower == pytest.approx(judge(as_few).served.lower)
     assert judge(grouped).accuracy_interval == pytest.approx(judge(as_few).accuracy_interval)
     assert (judge(grouped).test_groups, judge(grouped).served.lost) == (400, 48)
@@ -212,7 +277,7 @@ def test_photos_of_one_object_count_as_one():
 def test_large_groups_whose_images_err_independently_cost_little():
     alone = results(dict.fromkeys("ab", (4750, 125, 125, 0)))
     by_day = dataclasses.replace(alone, groups=np.random.default_rng(0).integers(0, 40, len(alone)))
-    assert judge(by_day).outcome == "promoted"
+    assert judge(by_day, margin=0.02).outcome == "promoted"
     assert judge(by_day).served.lower > 2.5 * judge(alone).served.lower
 
 
@@ -226,12 +291,26 @@ def test_one_lost_object_is_no_collapse_of_its_class():
 BLIND = {"sound": (190, 0, 0, 10), "crack": (1, 0, 0, 24), "dent": (20, 0, 0, 5)}
 
 
-def test_a_class_that_the_model_misses_leads_the_verdict():
+def test_a_first_model_that_is_blind_to_a_class_is_not_served():
     verdict = judge(first_model(BLIND))
-    assert verdict.outcome == "promoted"
-    assert verdict.reason.startswith("The model is nearly blind to crack (1 of 25 test images right).")
-    assert verdict.majority_accuracy == 0.8
-    assert judge(first_model(BLIND | {"crack": (0, 0, 0, 4)})).cautions == []
+    assert (verdict.outcome, verdict.majority_accuracy) == ("rejected", 0.8)
+    assert verdict.reason.startswith("It is blind to crack (1 of 25 test images right).")
+    assert judge(first_model(BLIND | {"crack": (0, 0, 0, 4)})).outcome == "inconclusive"
+    assert judge(first_model(BLIND | {"crack": (0, 0, 0, 3)})).outcome == "promoted"
+
+
+def test_blindness_that_is_allowed_or_no_loss_still_leads_the_verdict():
+    allowed = [judge(first_model(BLIND), min_recall=floor) for floor in (0, {"crack": 0})]
+    for verdict in (*allowed, judge(results(BLIND))):
+        assert verdict.outcome == "promoted"
+        assert verdict.reason.startswith("The model is nearly blind to crack (1 of 25 test images right).")
+    assert judge(first_model(BLIND), min_recall={"dent": 0}).outcome == "rejected"
+
+
+def test_among_hundreds_of_small_classes_one_may_look_blind_by_chance():
+    many = {str(number): (4, 0, 0, 1) for number in range(200)}
+    assert judge(first_model(many | {"0": (0, 0, 0, 5)})).outcome == "promoted"
+    assert judge(first_model(many | {"0": (0, 0, 0, 20)})).outcome == "rejected"
 
 
 @pytest.mark.parametrize(
@@ -245,7 +324,7 @@ def test_a_class_that_the_model_misses_leads_the_verdict():
     ],
 )
 def test_a_recall_floor_holds_for_a_first_model_too(floor, outcome, named):
-    verdict = judge(first_model(BLIND), min_recall=floor)
+    verdict = judge(first_model(BLIND | {"crack": (5, 0, 0, 20)}), min_recall=floor)
     [finding] = (finding for finding in verdict.findings if finding.rule == "recall")
     assert (verdict.outcome, finding.classes) == (outcome, named)
 
@@ -292,8 +371,17 @@ def test_a_loss_on_the_known_images_that_no_single_class_shows_is_rejected():
     assert "On the 500 test images that were there before the new data, it is significantly" in verdict.reason
 
 
+@pytest.mark.parametrize("margin", ["auto", 0.02])
+def test_drift_cannot_hide_a_loss_on_a_few_known_images(margin):
+    def outcome(lost):
+        scored = results(dict.fromkeys("ab", (10 - lost, lost, 100, 0)), added=([1] * 10 + [2] * 100) * 2)
+        return judge(scored, served_generation=1, margin=margin).outcome
+
+    assert (outcome(2), outcome(0)) == ("inconclusive", "promoted")
+
+
 def test_drift_that_the_candidate_has_learnt_is_promoted():
-    scored = results(dict.fromkeys("ab", (98, 2, 1000, 0)), added=([1] * 100 + [2] * 1000) * 2)
+    scored = results(dict.fromkeys("ab", (99, 1, 1000, 0)), added=([1] * 100 + [2] * 1000) * 2)
     assert judge(scored, served_generation=1).outcome == "promoted"
 
 
@@ -301,6 +389,20 @@ def test_another_view_must_win_where_a_tie_would_do():
     tie, changed = results({"a": STEADY, "b": STEADY}), Context(view_changed=True)
     outcomes = [decide(scored, GateSettings(), changed).outcome for scored in (tie, WINNING)]
     assert (judge(tie).outcome, outcomes) == ("promoted", ["inconclusive", "promoted"])
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_slower", "outcome"),
+    [
+        (STEADY, False, "inconclusive"),
+        ((478, 5, 7, 10), False, "promoted"),
+        ((478, 5, 7, 10), True, "inconclusive"),
+        ((465, 5, 20, 10), True, "promoted"),
+    ],
+)
+def test_a_network_that_nobody_asked_for_must_win_and_a_slower_one_clearly(counts, is_slower, outcome):
+    context = Context(network_changed=True, network_is_slower=is_slower)
+    assert decide(results({"a": counts, "b": STEADY}), GateSettings(), context).outcome == outcome
 
 
 def test_the_serving_check_tolerates_a_tenth_and_ignores_near_ties():

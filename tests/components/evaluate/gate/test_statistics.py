@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from benchmarks.gate_simulation import GROUPINGS, promotion_rates
+from benchmarks.gate_simulation import (
+    GROUPED,
+    PROJECT_SIZES,
+    TYPICAL,
+    expected_margin,
+    play_project,
+    promotion_rates,
+)
 from components.evaluate.gate import statistics
-from components.evaluate.gate.statistics import Pairs, loss_p_value, lower_bound, smallest_margin, upper_bound
+from components.evaluate.gate.margins import auto_margin
+from components.evaluate.gate.statistics import Pairs, loss_p_value, lower_bound, upper_bound
 from components.sampling import share_interval
 
 
@@ -46,36 +54,41 @@ def test_the_exact_test_matches_scipy():
     assert loss_p_value(Pairs(10, 0, 0)) == 1
 
 
-def test_the_smallest_margin_shrinks_with_the_test_set():
-    margins = [smallest_margin(images) for images in (0, 10, 60, 300, 1000, 10_000)]
+def test_the_margin_narrows_as_the_test_set_grows_and_the_model_improves():
+    margins = [auto_margin(images) for images in (0, 20, 60, 300, 1000, 3000, 10_000)]
     assert margins == sorted(set(margins), reverse=True)
-    assert smallest_margin(1000) == 0.022
+    assert auto_margin(10**6) == 0.015
+    assert auto_margin(1000, error_rate=0.02) < auto_margin(1000) < auto_margin(1000, error_rate=0.3)
 
 
 @pytest.mark.parametrize("images", [40, 60, 80, 150, 400])
-def test_an_equal_candidate_mostly_clears_the_smallest_margin(images):
+def test_an_equal_candidate_mostly_clears_the_margin(images):
     draws = np.random.default_rng(0).multinomial(images, [0.025, 0.025, 0.95], 500)
-    cleared = [
-        lower_bound(Pairs(images, lost, gained)) > -smallest_margin(images) for lost, gained, _ in draws
-    ]
-    assert np.mean(cleared) >= 0.8
+    cleared = [lower_bound(Pairs(images, lost, gained)) > -auto_margin(images) for lost, gained, _ in draws]
+    assert np.mean(cleared) >= 0.9
 
 
-@pytest.mark.parametrize("images", [50, 300, 1000, 10_000])
-def test_in_simulation_a_candidate_worse_by_the_margin_is_rarely_promoted(images):
-    assert promotion_rates(images, -0.02, noise=0.002, trials=400).gate <= 0.05
+@pytest.mark.parametrize(("images", "scenario"), [(50, TYPICAL), (1000, TYPICAL), (2000, GROUPED[0])])
+def test_in_simulation_a_candidate_worse_by_the_margin_is_rarely_promoted(images, scenario):
+    assert promotion_rates(images, -expected_margin(images, scenario), 300, scenario).gate <= 0.05
 
 
-@pytest.mark.parametrize("images", [1000, 10_000])
+@pytest.mark.parametrize("images", [300, 2000])
 def test_in_simulation_an_equal_candidate_is_promoted_where_the_stock_rule_tosses_a_coin(images):
-    rates = promotion_rates(images, 0, noise=0.002, trials=400)
-    assert rates.gate >= 0.8
-    assert rates.stock < 0.6
+    rates = promotion_rates(images, 0, 300)
+    assert rates.gate >= 0.85
+    assert rates.stock < 0.65
 
 
-@pytest.mark.parametrize("grouping", GROUPINGS[:2], ids=str)
-def test_in_simulation_the_promise_holds_for_related_images(grouping):
-    assert promotion_rates(4000, -0.02, noise=0.002, trials=400, grouping=grouping).gate <= 0.05
+def test_in_simulation_fifty_small_losses_do_not_add_up():
+    rng = np.random.default_rng(0)
+    drifts = [play_project(np.full(51, 1000), rng, decline=0.005).drift for _ in range(3)]
+    assert np.mean(drifts) > -expected_margin(1000, TYPICAL)
+
+
+def test_in_simulation_a_growing_project_keeps_promoting_equal_candidates():
+    rng = np.random.default_rng(0)
+    assert np.mean([play_project(PROJECT_SIZES, rng).is_promoted for _ in range(5)]) >= 0.8
 
 
 @pytest.mark.parametrize(("right", "images"), [(0, 5), (1, 25), (97, 100), (10, 10)])

@@ -1,0 +1,112 @@
+"""The gate's rules about all that comes with a label: its flags, its certainty and the time it takes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from components.artifacts.evaluation import Finding, Status
+from components.evaluate.gate.per_image import Baseline, PerImage
+from components.evaluate.gate.statistics import Pairs, loss_p_value
+from components.io.wording import percent
+
+# Stricter than the tests on accuracy, since each of these adds to the false refusals.
+LEVEL = 0.01
+# Thresholds are set anew in each run, which moves the flagged share by a few points.
+CLEAR_RISE = 0.05
+# A larger rise is refused even where the images are too few to make it significant.
+LARGE_RISE = 0.25
+CLEAR_MISCALIBRATION = 0.03
+# Timings of one model vary by less than this factor.
+CLEARLY_SLOWER = 1.25
+_RESAMPLES = 400
+
+
+class Latency(NamedTuple):
+    """Milliseconds for one image, measured on one machine."""
+
+    limit: float
+    candidate: float
+    served: float | None
+
+
+def _status(rise: float, clear_rise: float, is_significant: bool) -> Status:
+    if rise > clear_rise and is_significant:
+        return "harm"
+    return "unsure" if rise > LARGE_RISE else "passed"
+
+
+def _flag_finding(
+    results: PerImage, served: Baseline, rule: str, flag: str, ours: np.ndarray, theirs: np.ndarray
+) -> Finding:
+    """Tests whether more images get a flag. To flag one that the served model gets wrong is no loss."""
+    needless = ours & ~theirs & (served.predicted == results.labels)
+    spared = theirs & ~ours
+    effect = results.design_effect(spared.astype(int) - needless)
+    pairs = Pairs(len(results), int(needless.sum()), int(spared.sum()), effect)
+    status = _status(-pairs.difference, CLEAR_RISE, loss_p_value(pairs) <= LEVEL)
+    text = (
+        f"It marks {percent(ours.mean())} of the test images {flag}, "
+        f"against {percent(theirs.mean())} for version {served.version}."
+    )
+    return Finding(rule=rule, status=status, text=text)
+
+
+def calibration_error(certainty: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> float:
+    """Returns Kuiper's statistic: the most right answers that any range of certainty claims, or denies."""
+    order = np.argsort(certainty)
+    excess = np.cumsum((weights * (certainty - is_right))[order])
+    # Equally certain answers lie in one range.
+    range_ends = np.append(np.diff(certainty[order]) > 0, True)
+    return float(np.ptp(np.append(excess[range_ends], 0)) / weights.sum())
+
+
+def _calibration_finding(results: PerImage, served: Baseline, served_certainty: np.ndarray) -> Finding:
+    served_right = served.predicted == results.labels
+
+    def errors(weights: np.ndarray) -> tuple[float, float]:
+        return (
+            calibration_error(results.certainty, results.right, weights),
+            calibration_error(served_certainty, served_right, weights),
+        )
+
+    def is_significant() -> bool:
+        """A Bayesian bootstrap over the groups."""
+        rng = np.random.default_rng(0)
+        groups = int(results.groups.max()) + 1
+        resampled = (errors(rng.exponential(size=groups)[results.groups]) for _ in range(_RESAMPLES))
+        return sum(ours <= theirs for ours, theirs in resampled) <= LEVEL * _RESAMPLES
+
+    ours, theirs = errors(np.ones(len(results)))
+    rise = ours - theirs
+    status = _status(rise, CLEAR_MISCALIBRATION, rise > CLEAR_MISCALIBRATION and is_significant())
+    text = (
+        f"Its certainty is off by {100 * ours:.1f} points, "
+        f"against {100 * theirs:.1f} for version {served.version}."
+    )
+    return Finding(rule="calibration", status=status, text=text)
+
+
+def flags_and_certainty(results: PerImage) -> Iterator[Finding]:
+    """Compares the candidate with the served model, on the images of the classes that both know."""
+    assert results.served
+    shared = results.where(results.served.shared[results.labels])
+    served = shared.served
+    assert served
+    if not len(shared):
+        return
+    if served.needs_review is not None:
+        yield _flag_finding(shared, served, "review", "for review", shared.needs_review, served.needs_review)
+    if served.unfamiliar is not None:
+        yield _flag_finding(shared, served, "unfamiliar", "unfamiliar", shared.unfamiliar, served.unfamiliar)
+    if served.certainty is not None:
+        yield _calibration_finding(shared, served, served.certainty)
+
+
+def within_latency(latency: Latency) -> Finding:
+    """Refuses a candidate that is over the limit, unless the served model is as slow on this machine."""
+    allowed = CLEARLY_SLOWER * max(latency.limit, latency.served or 0)
+    text = f"It takes {latency.candidate:.1f} ms an image, and model.max_latency_ms is {latency.limit:g}."
+    if latency.served is not None:
+        text += f" The served model takes {latency.served:.1f} ms."
+    return Finding(rule="latency", status="harm" if latency.candidate > allowed else "passed", text=text)
