@@ -16,7 +16,8 @@ AnyDocument = TypeVar("AnyDocument", bound="Document")
 
 # The context in which a stored file is validated: a rule for new input must not make an old file damaged.
 STORED = {"stored": True}
-_ENTRY_NAME = re.compile(r"(\d{8})\.json")
+# Without the zero, a file that is named after a date would be an entry.
+_ENTRY_NAME = re.compile(r"(0\d{7})\.json")
 
 
 class NewerFormatError(EverlensError):
