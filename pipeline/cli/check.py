@@ -27,7 +27,7 @@ def _text(summary: dict[str, Any]) -> str:
         f"Classes  {len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}",
         "Splits   " + ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items()),
         *(f"Groups   {note}" for note in group_notes(summary["groups"])),
-        f"Gate     this test set supports a gate.margin of {summary['smallest_margin']:g} or more",
+        f"Gate     on this test set, gate.margin: auto is about {summary['smallest_margin']:g}",
         *(f"Text     read as {encoding}" for encoding in summary["encodings"]),
         *(f"Warning  {warning}" for warning in summary["warnings"]),
         f"Page     {summary['report']}",

@@ -15,7 +15,7 @@ from components.evaluate.gate.statistics import loss_p_value, lower_bound, upper
 from components.io.wording import counted, listed, percent, printable
 
 # A version that became the anchor by luck would hold off equally good candidates from then on.
-_ANCHOR_LEVEL = 0.001
+_ANCHOR_LEVEL = 0.01
 _ACCURACY_RULES = ("floor", "served", "final answers", "anchor", "recent", "known")
 
 
