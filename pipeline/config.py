@@ -121,7 +121,8 @@ def _apply_override(fields: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     key = key.strip()
     if not equals or not key:
-        raise InvalidError(f"--set takes key=value, such as --set train.epochs=3; got {override!r}.")
+        # What was given is not repeated, since it may be a secret.
+        raise InvalidError("--set takes key=value, such as --set train.epochs=3.")
     field = dict(keys()).get(key)
     value: Any = None if text in _NULLS else text
     # Only lists and mappings are YAML, so that a path such as `[2024] photos #2` stays text.
@@ -131,7 +132,7 @@ def _apply_override(fields: dict[str, Any], override: str) -> None:
         try:
             value = _plain_data(_composed(text), "")
         except (yaml.YAMLError, RecursionError):
-            raise InvalidError(f"{key}: write the value as [a, b] or {{a: b}}; got {text!r}.") from None
+            raise InvalidError(f"{key}: write the value as [a, b] or {{a: b}}.") from None
     *sections, last = key.split(".")
     for section in sections:
         if not isinstance(fields.get(section), dict):

@@ -130,6 +130,8 @@ def test_a_secret_in_an_address_is_refused_and_not_repeated(key):
         f"cloud.s3_secret=A/{WORD}",
         f"beam_args=--s3_secret_access_key={WORD}",
         f"beam_args=[--s3_secret_access_key: {WORD}]",
+        f"beam_args=[--s3_secret_access_key={WORD}",
+        f"beam_args --s3_secret_access_key {WORD}",
     ],
 )
 def test_a_secret_in_the_wrong_place_is_not_repeated(override):
@@ -177,6 +179,26 @@ def test_a_root_that_holds_an_old_secret_still_opens(deployment, operate):
         status, answer = operate(*command)
         assert status == 0, answer
         assert SECRET not in json.dumps(answer)
+    assert storage.exists(deployment.root.serving(3))
+    assert files_holding(deployment.root.serving(3), SECRET) == []
+
+
+def test_a_signed_url_in_a_manifest_is_neither_stored_nor_shown(call, workdir):
+    rows = [f"{path},{path.parent.name}" for path in workdir.glob("photos/*/*.png")]
+    rows += [f"http://me:{SECRET}@127.0.0.1:9/a.png?X-Amz-Signature={SECRET},top"]
+    (workdir / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    answer = call("check", "--set", "data.source=labels.csv", "--list", "all.csv")
+    assert "/a.png,rejected" in (workdir / "all.csv").read_text()
+    assert SECRET not in answer.stdout + answer.stderr
+    assert files_holding(workdir, SECRET) == [str(workdir / "labels.csv")]
+
+
+def test_an_address_outside_the_configuration_is_not_repeated(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://me:{SECRET}@127.0.0.1:9")
+    for location in ("s3://bucket/photos", f"http://127.0.0.1:9/a.png?sig={SECRET}"):
+        with pytest.raises(InvalidError) as caught:
+            storage.exists(location)
+        assert SECRET not in str(caught.value)
 
 
 def test_a_token_that_cannot_be_sent_is_not_repeated(cli, kubeflow, monkeypatch):

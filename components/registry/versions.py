@@ -75,7 +75,9 @@ def damage(model_dir: str, *, read_content: bool = False) -> str | None:
 def copy_model(source: str, target: str, record: VersionRecord) -> None:
     """With any files that were added to it. The graph goes last, as the sign that the rest is there."""
     present = {file.path for file in storage.walk(source) if not file.problem} - {RECORD_FILE}
-    record.save(storage.join(target, RECORD_FILE))
+    # A model from an earlier release may have a secret there, which no new copy may spread.
+    configuration = {key: value for key, value in record.configuration.items() if key != "beam_args"}
+    record.model_copy(update={"configuration": configuration}).save(storage.join(target, RECORD_FILE))
     for name in sorted(present | record.vital_files().keys(), key=lambda name: (name == GRAPH_FILE, name)):
         storage.copy_file(storage.join(source, name), storage.join(target, name))
 

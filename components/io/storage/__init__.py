@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeVar
 
 from components.errors import InvalidError
+from components.io.credentials import without_credentials
 from components.io.storage.backend import Backend, File
 from components.io.storage.disk import Disk, appearing_whole
 from components.io.storage.gcs import GoogleCloudStorage
@@ -35,7 +36,7 @@ def backend_for(location: str) -> Backend:
     scheme = _SCHEME.match(location)
     if scheme and scheme[0] not in _BUCKETS:
         raise InvalidError(
-            f"Everlens cannot reach {scheme[0]} addresses such as {location}. "
+            f"Everlens cannot reach {scheme[0]} addresses such as {without_credentials(location)}. "
             f"Use a local path, {' or '.join(SCHEMES)}."
         )
     if scheme and re.match(r"[^/]*[:@]", location[scheme.end() :]):

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import re
 import time
 import uuid
@@ -10,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from components.errors import EverlensError, InvalidError
+from components.io.credentials import has_credentials
 from components.io.storage.backend import File
 from components.io.storage.bucket import BLOCK_BYTES, Bucket, split_address
 
@@ -30,6 +32,10 @@ def _client(location: str) -> Iterator[Any]:
     import botocore.exceptions as boto
     from s3fs import S3FileSystem
 
+    for variable in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        # botocore would quote it in errors, which reach the log, the result and the webhook.
+        if has_credentials(os.environ.get(variable, "")):
+            raise InvalidError(f"{variable} may hold no login or query. {_SETUP}.")
     try:
         yield S3FileSystem(
             use_listings_cache=False,
