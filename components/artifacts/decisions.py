@@ -41,18 +41,39 @@ def unit_length(embeddings: np.ndarray) -> np.ndarray:
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1e-6)
 
 
+def _mean_of_nearest(similarities: np.ndarray, references: np.ndarray, count: int) -> np.ndarray:
+    """Returns, for each row, the direction of that many of the most similar references together."""
+    columns = np.argpartition(similarities, -count, axis=1)[:, -count:]
+    is_neighbour = np.zeros(similarities.shape, bool)
+    np.put_along_axis(is_neighbour, columns, True, axis=1)
+    is_neighbour &= np.isfinite(similarities)
+    return unit_length(is_neighbour.astype(np.float32) @ references)
+
+
 def distances(
-    embeddings: np.ndarray, references: np.ndarray, groups: tuple[np.ndarray, np.ndarray] | None = None
+    embeddings: np.ndarray,
+    references: np.ndarray,
+    groups: tuple[np.ndarray, np.ndarray] | None = None,
+    neighbours: int = 1,
 ) -> np.ndarray:
-    """The cosine distance to the nearest reference. Given both sides' `groups`, the nearest unrelated one."""
-    found, references = np.empty(len(embeddings), np.float32), unit_length(references)
+    """Returns each embedding's cosine distance to the mean of its nearest references.
+
+    Given both sides' `groups`, related references are left out. If that leaves none, it is infinite.
+    """
+    result = np.empty(len(embeddings), np.float32)
+    references = unit_length(references)
     for start in range(0, len(embeddings), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        similarities = unit_length(embeddings[rows]) @ references.T
+        vectors = unit_length(embeddings[rows])
+        similarities = vectors @ references.T
         if groups:
             similarities[groups[0][rows, None] == groups[1]] = -np.inf
-        found[rows] = 1 - similarities.max(axis=1)
-    return found
+        likeness = similarities.max(axis=1)
+        if neighbours > 1:
+            means = _mean_of_nearest(similarities, references, neighbours)
+            likeness = np.where(np.isfinite(likeness), np.sum(vectors * means, axis=1), likeness)
+        result[rows] = 1 - likeness
+    return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,13 +89,21 @@ class Calibration:
     distances: np.ndarray
     # The images that the references are of.
     reference_ids: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+    # How many references an image is compared with. A model that was stored without it takes the nearest.
+    neighbours: int = 1
+
+    def distances_of(self, embeddings: np.ndarray) -> np.ndarray:
+        """Returns the distances that the model compares with its limit."""
+        return distances(embeddings, self.references, neighbours=self.neighbours)
 
     def save(self, model_dir: str) -> None:
         save_arrays(_location(model_dir), vars(self))
 
     @classmethod
     def of(cls, model_dir: str) -> "Calibration":
-        return cls(**load_arrays(_location(model_dir)))
+        arrays = load_arrays(_location(model_dir))
+        neighbours = int(arrays.pop("neighbours", 1))
+        return cls(**arrays, neighbours=neighbours)
 
 
 def _location(model_dir: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from components.artifacts import records
-from components.artifacts.decisions import Calibration, distances
+from components.artifacts.decisions import Calibration
 from components.artifacts.embeddings import EmbeddingStore
 from components.artifacts.head import Head
 from components.artifacts.model_card import ModelCard
@@ -45,13 +45,18 @@ def stored_probabilities(root: Root, model_dir: str, ids: Iterable[int]) -> dict
 
 
 def stored_unfamiliar(root: Root, model_dir: str, ids: Iterable[int]) -> frozenset[int]:
-    """Those of the images whose stored embeddings a frozen backbone takes for unfamiliar."""
+    """Returns the images whose stored embeddings are beyond a frozen backbone's limit.
+
+    An embedding does not show whether its image is grey. `colours.has_unfamiliar_colour` tells that.
+    """
     card = ModelCard.of(model_dir)
     if not card.embeddings or (limit := card.decisions.largest_distance) is None:
         return frozenset()
-    references, stored = Calibration.of(model_dir).references, EmbeddingStore(root, card.embeddings, "mean")
-    far = (numbers[distances(features, references) > limit] for numbers, features in stored.read(ids))
-    return frozenset(image for numbers in far for image in numbers.tolist())
+    calibration = Calibration.of(model_dir)
+    unfamiliar = set[int]()
+    for numbers, features in EmbeddingStore(root, card.embeddings, "mean").read(ids):
+        unfamiliar.update(numbers[calibration.distances_of(features) > limit].tolist())
+    return frozenset(unfamiliar)
 
 
 def _asked(root: Root, model_dir: str, images: Sequence[StoredImage]) -> np.ndarray:

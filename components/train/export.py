@@ -41,6 +41,7 @@ def export_model(
     if calibration:
         with tf.device("CPU"):
             module.references = tf.Variable(unit_length(calibration.references), trainable=False)
+        module.neighbours = calibration.neighbours
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tempfile.TemporaryDirectory(prefix="everlens-") as local:
         tf.saved_model.save(module, local, signatures=add_functions(module, network, card), options=options)

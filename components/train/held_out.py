@@ -1,16 +1,34 @@
 """What a training job leaves for setting thresholds: answers on images that the model had not learnt."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
 from components.artifacts.decisions import Calibration, distances, unit_length
 from components.io.arrays import load_arrays, save_arrays
+from components.sampling import ranks
 from components.train.fit.calibration import log_softmax
 
 # Each served image is compared with all of them.
 REFERENCE_IMAGES = 2048
 _MOST_IMAGES, _MOST_LOGITS = 20_000, 4_000_000
+# This share of each class, the least like the other images, is not compared with.
+_STRAY_SHARE = 0.04
+# Among varied photos, a single one resembles almost anything by chance. The mean of several keeps only what
+# they share. They must be a small part of the references, or it is a blend of unlike things.
+_MOST_NEIGHBOURS, _REFERENCES_A_NEIGHBOUR = 15, 12
+
+
+def _looked_up(values: Mapping[int, int], ids: np.ndarray) -> np.ndarray:
+    return np.array([values[image] for image in ids.tolist()], np.int64)
+
+
+def _typical(references: np.ndarray, groups: np.ndarray, labels: np.ndarray, neighbours: int) -> np.ndarray:
+    """Flags the references to keep. One stray photo of another product would make all of them familiar."""
+    apart = distances(references, references, (groups, groups), neighbours)
+    farthest_first = ranks(labels, np.argsort(-apart, kind="stable"))
+    return farthest_first >= np.floor(_STRAY_SHARE * np.bincount(labels))[labels]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,17 +52,23 @@ class HeldOut:
     def load(cls, location: str) -> "HeldOut":
         return cls(**load_arrays(location))
 
-    def calibration(self, group_of: dict[int, int], temperature: float) -> Calibration:
-        groups, reference_groups = (
-            np.array([group_of[image] for image in ids.tolist()], np.int64)
-            for ids in (self.ids, self.reference_ids)
-        )
+    def calibration(
+        self, group_of: Mapping[int, int], label_of: Mapping[int, int], temperature: float
+    ) -> Calibration:
+        """Returns what the model keeps. The mappings are by id, and hold every image."""
         references = unit_length(self.references).astype(np.float16)
+        reference_groups = _looked_up(group_of, self.reference_ids)
+        neighbours = int(np.clip(len(references) // _REFERENCES_A_NEIGHBOUR, 1, _MOST_NEIGHBOURS))
+        kept = _typical(references, reference_groups, _looked_up(label_of, self.reference_ids), neighbours)
+        groups = _looked_up(group_of, self.ids)
         return Calibration(
-            references=references,
-            reference_ids=self.reference_ids,
+            references=references[kept],
+            reference_ids=self.reference_ids[kept],
+            neighbours=neighbours,
             labels=self.labels,
             groups=groups,
             probabilities=np.exp(log_softmax(self.logits / temperature)).astype(np.float32),
-            distances=distances(self.embeddings, references, (groups, reference_groups)),
+            distances=distances(
+                self.embeddings, references[kept], (groups, reference_groups[kept]), neighbours
+            ),
         )

@@ -1,5 +1,6 @@
 """The functions of an exported model: from image files, pixels or records to its answers."""
 
+import functools
 from collections.abc import Callable
 
 import keras
@@ -20,16 +21,41 @@ from components.train.models.outputs import Outputs, with_embeddings
 _DECODED_AT_ONCE = 4
 
 
-def _decide(outputs: Outputs, card: ModelCard, references: tf.Variable | None) -> Outputs:
-    """As `components.artifacts.decisions` does in NumPy."""
+def _distances(embeddings: tf.Tensor, references: tf.Variable, neighbours: int) -> tf.Tensor:
+    """Returns what `Calibration.distances_of` does in NumPy."""
+    vectors = tf.math.l2_normalize(embeddings, -1)
+    similarities = tf.matmul(vectors, references, transpose_b=True)
+    nearest = tf.math.top_k(similarities, neighbours).indices
+    total = tf.reduce_sum(tf.gather(references, nearest), 1)
+    return 1 - tf.reduce_sum(vectors * tf.math.l2_normalize(total, -1), -1)
+
+
+def _colourfulness(pixels: tf.Tensor) -> tf.Tensor:
+    """Returns what `colours.colourfulness` does in NumPy."""
+    # A reduction over an axis of three is slow.
+    channels = tf.unstack(pixels, axis=-1)
+    spread = functools.reduce(tf.maximum, channels) - functools.reduce(tf.minimum, channels)
+    return tf.sqrt(tf.reduce_mean(tf.square(spread), (1, 2)))
+
+
+def _unfamiliar(outputs: Outputs, card: ModelCard, module: tf.Module) -> tf.Tensor:
+    """Flags each image that cannot be shown to lie within the card's limits."""
+    is_familiar = tf.ones_like(outputs["colourfulness"], tf.bool)
+    if hasattr(module, "references") and card.decisions.largest_distance is not None:
+        distances = _distances(outputs["mean"], module.references, module.neighbours)
+        is_familiar &= distances <= card.decisions.largest_distance
+    if card.decisions.colour_range:
+        least, most = card.decisions.colour_range
+        is_familiar &= (outputs["colourfulness"] >= least) & (outputs["colourfulness"] <= most)
+    return ~is_familiar
+
+
+def _decide(outputs: Outputs, card: ModelCard, unfamiliar: tf.Tensor) -> Outputs:
+    """Returns the answers, as `components.artifacts.decisions` does in NumPy."""
     rule, probabilities = DecisionRule.of(card), tf.nn.softmax(outputs["logits"] / card.temperature)
     classes = tf.argmax(probabilities * rule.label_weights, -1)
     chances = probabilities * rule.frequency_weights
     certainty = tf.gather(chances, classes, batch_dims=1) / tf.reduce_sum(chances, -1)
-    unfamiliar = tf.zeros_like(classes, tf.bool)
-    if references is not None and card.decisions.largest_distance is not None:
-        similarities = tf.matmul(tf.math.l2_normalize(outputs["mean"], -1), references, transpose_b=True)
-        unfamiliar = 1 - tf.reduce_max(similarities, -1) > card.decisions.largest_distance
     return {
         "labels": tf.gather(card.classes, classes),
         "classes": classes,
@@ -54,10 +80,10 @@ def add_functions(
 
     @function(tf.TensorSpec([None, *shape], tf.float32))
     def forward(pixels: tf.Tensor) -> Outputs:
-        return outputs_of(normalised(pixels))
+        return outputs_of(normalised(pixels)) | {"colourfulness": _colourfulness(pixels)}
 
     def decide(outputs: Outputs) -> Outputs:
-        return _decide(outputs, card, getattr(module, "references", None))
+        return _decide(outputs, card, _unfamiliar(outputs, card, module))
 
     def viewed(files: tf.Tensor, decoder: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         def decode(number: tf.Tensor) -> tf.Tensor:

@@ -17,6 +17,11 @@ RISK = 0.1
 # The shares of the images, the surest first, that are tried as the answered ones.
 _SHARES = (1, 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2)
 _ABOVE_ANY_CERTAINTY = 2.0
+# Without a target, an answer below the first certainty always needs review, and one above the second never.
+_LIKELIER_WRONG, SURE = 0.5, 0.8
+# In levels of colourfulness. An image below the first is grey, and one above the second is plainly in colour.
+_GREY, _COLOURED = 1.0, 3.0
+_MOST_COLOURFUL = 255.0
 
 
 def largest_distance(distances: np.ndarray, groups: np.ndarray) -> float | None:
@@ -30,6 +35,26 @@ def largest_distance(distances: np.ndarray, groups: np.ndarray) -> float | None:
     # Too few to have such a quantile, so this is the bound of a normal prediction interval.
     reach = stdtrit(count - 1, 1 - UNFAMILIAR_SHARE) * distances.std(ddof=1) * math.sqrt(1 + 1 / count)
     return float(max(distances[-1], distances.mean() + reach))
+
+
+def colour_range(colourfulness: np.ndarray) -> tuple[float, float] | None:
+    """Returns the familiar range, if all but `UNFAMILIAR_SHARE` of the images are in colour, or are grey."""
+    ordered = np.sort(colourfulness)
+    exceptions = int(UNFAMILIAR_SHARE * len(ordered))
+    palest = float(ordered[exceptions])
+    if palest >= _GREY:
+        # Images of a steel part have little colour, and must stay well inside the range.
+        return min(palest / 2, _COLOURED), _MOST_COLOURFUL
+    if ordered[-1 - exceptions] < _GREY:
+        return 0.0, _COLOURED
+    return None
+
+
+def default_certainty(certainty: np.ndarray) -> float:
+    """Returns `SURE`, or less where that would mark most held-out answers, as it may after a small start."""
+    if not len(certainty):
+        return SURE
+    return float(np.clip(np.median(certainty), _LIKELIER_WRONG, SURE))
 
 
 def least_certainty(
@@ -64,15 +89,15 @@ def _shortfall(target: float, is_right: np.ndarray, groups: np.ndarray) -> str:
 
 
 def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibration | None) -> ModelCard:
+    """Returns the card with new thresholds. Its range of colours stays."""
     decisions = Decisions(
         rules=RULES,
         costs=decide.costs_among(card.classes),
         target_accuracy=decide.target_accuracy,
         largest_distance=held_out and largest_distance(held_out.distances, held_out.groups),
+        colour_range=card.decisions.colour_range,
     )
     card = card.model_copy(update={"decisions": decisions})
-    if decide.target_accuracy is None:
-        return card
     certainty, is_right, groups = np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int64)
     if held_out:
         # The others need review whatever the threshold.
@@ -82,6 +107,9 @@ def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibratio
         rule, probabilities = DecisionRule.of(card), held_out.probabilities[familiar]
         certainty, groups = rule.certainty(probabilities), held_out.groups[familiar]
         is_right = rule.labels(probabilities) == held_out.labels[familiar]
+    if decide.target_accuracy is None:
+        decisions.least_certainty = default_certainty(certainty)
+        return card
     threshold = least_certainty(certainty, is_right, groups, decide.target_accuracy)
     decisions.least_certainty = _ABOVE_ANY_CERTAINTY if threshold is None else threshold
     decisions.shortfall = _shortfall(decide.target_accuracy, is_right, groups) if threshold is None else ""

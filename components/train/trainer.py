@@ -1,11 +1,16 @@
 """What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
 
+import itertools
+import math
+
 import tensorflow as tf
 
+from components.artifacts import records
+from components.artifacts.colours import colourfulness
 from components.artifacts.dataset import Dataset
 from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
-from components.artifacts.model_card import ModelCard
+from components.artifacts.model_card import Architecture, Decisions, ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
@@ -21,7 +26,9 @@ from components.train.models.weights import assign_weights
 from components.train.preparation import prepare_job
 from components.train.search.examples import Examples
 from components.train.starting_point import served_card
-from components.train.thresholds import with_decisions
+from components.train.thresholds import colour_range, with_decisions
+
+_COLOUR_SAMPLE = 500
 
 
 def run_locally(job_location: str) -> None:
@@ -54,6 +61,22 @@ def _run_job(plan: RunPlan, location: str) -> None:
     run_on_vertex(plan, location)
 
 
+def _familiar_colours(dataset: Dataset, architecture: Architecture) -> tuple[float, float] | None:
+    """Returns the range that a sample of the training images sets. A shard is in a random order."""
+    if architecture.channels == 1:
+        # Such a network is shown every image in grey.
+        return None
+    train = dataset.splits[records.TRAIN]
+    sample = (
+        records.StoredImage.parse(record).content
+        for shard in train.shards
+        for record in itertools.islice(
+            records.read_shard(shard.location), math.ceil(_COLOUR_SAMPLE * shard.count / train.count)
+        )
+    )
+    return colour_range(colourfulness(sample, architecture))
+
+
 def _card(
     plan: RunPlan,
     job: TrainingJob,
@@ -83,6 +106,7 @@ def _card(
         ledger_rows=dataset.ledger_rows,
         renamed=plan.settings.data.rename,
         class_weights=outcome.class_weights,
+        decisions=Decisions(colour_range=_familiar_colours(dataset, choice.architecture)),
         training_key=plan.training_key,
         **fields,
     )
@@ -93,7 +117,8 @@ def _calibration(location: str, dataset: Dataset, temperature: float) -> Calibra
         return None
     examples = Examples.of(dataset)
     group_of = dict(zip(examples.ids.tolist(), examples.groups.tolist(), strict=True))
-    return HeldOut.load(file).calibration(group_of, temperature)
+    label_of = dict(zip(examples.ids.tolist(), examples.labels.tolist(), strict=True))
+    return HeldOut.load(file).calibration(group_of, label_of, temperature)
 
 
 def _export_served_weights(plan: RunPlan, served: ModelCard, model_dir: str, summary_dir: str) -> None:

@@ -5,11 +5,14 @@ import tensorflow as tf
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
-from components.artifacts.decisions import Calibration, DecisionRule, distances
+from components.artifacts.colours import colourfulness, has_unfamiliar_colour
+from components.artifacts.decisions import Calibration, DecisionRule
 from components.artifacts.model_card import Architecture, Decisions, ModelCard, Normalisation
+from components.io.arrays import save_arrays
 from components.train.export import export_model, exported_weights
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
+from components.train.input.views import evaluation_view
 from components.train.models.build import mnist_network
 from components.train.models.outputs import with_embeddings
 from components.train.models.weights import weights_of
@@ -79,29 +82,44 @@ def deciding(tmp_path_factory):
     keras.utils.set_random_seed(0)
     rng, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("deciding"))
     network, pixels = tiny(16, 3, 3), rng.integers(0, 256, (60, 16, 16, 3), np.uint8)
+    pixels[-10:] = pixels[-10:, ..., :1]
+    files = [encode(Image.fromarray(image)) for image in pixels]
     embeddings = np.asarray(with_embeddings(network)((pixels - 100.0) / 50)["mean"])
-    far = distances(embeddings, embeddings[:10])
+    calibration = Calibration(embeddings[::4], *[np.zeros(0)] * 4, neighbours=3)
+    distances = calibration.distances_of(embeddings)
     card = ModelCard(
         architecture=Architecture(name="own:tiny", image_size=16, view="whole"),
         normalisation=Normalisation(mean=[100.0] * 3, deviation=[50.0] * 3),
         classes=CLASSES,
         class_weights=[1, 2, 0.5],
-        decisions=Decisions(costs={CLASSES[1]: 6}, least_certainty=0.6, largest_distance=np.median(far)),
+        decisions=Decisions(
+            costs={CLASSES[1]: 6},
+            least_certainty=0.6,
+            largest_distance=np.median(distances),
+            colour_range=(3, 255),
+        ),
     )
-    export_model(network, card, folder, Calibration(embeddings[:10], *[np.zeros(0)] * 4))
-    return folder, card, [encode(Image.fromarray(image)) for image in pixels], far > np.median(far)
+    export_model(network, card, folder, calibration)
+    is_far = distances > card.decisions.largest_distance
+    is_grey = has_unfamiliar_colour(card, files)
+    assert np.flatnonzero(is_grey).tolist() == list(range(50, 60))
+    assert (is_grey & ~is_far).any() and (is_far & ~is_grey).any()
+    return folder, card, files, is_far | is_grey
+
+
+def every_signature(folder, files):
+    """The outputs of each for the same PNG files."""
+    signatures = tf.saved_model.load(folder).signatures
+    pixels = tf.stack([tf.io.decode_png(file) for file in files]).numpy()
+    yield signatures["serving_default"](image_bytes=tf.constant(files))
+    yield signatures["examples"](examples=tf.constant([example(file, 1) for file in files]))
+    yield signatures["classify"](image=pixels / np.float32(255))
 
 
 def test_the_graph_decides_as_the_evaluator_does(deciding):
     folder, card, files, unfamiliar = deciding
-    signatures, rule = tf.saved_model.load(folder).signatures, DecisionRule.of(card)
-    for outputs in (
-        signatures["serving_default"](image_bytes=tf.constant(files)),
-        signatures["examples"](examples=tf.constant([example(file, 1) for file in files])),
-        signatures["classify"](
-            image=tf.stack([tf.io.decode_png(file) for file in files]).numpy() / np.float32(255)
-        ),
-    ):
+    rule = DecisionRule.of(card)
+    for outputs in every_signature(folder, files):
         assert set(outputs) == {"labels", "classes", "probabilities", "needs_review", "unfamiliar"}
         probabilities = outputs["probabilities"].numpy()
         is_unsure = rule.certainty(probabilities) < 0.6
@@ -110,6 +128,42 @@ def test_the_graph_decides_as_the_evaluator_does(deciding):
         np.testing.assert_array_equal(outputs["needs_review"], unfamiliar | is_unsure)
         assert (outputs["classes"] != probabilities.argmax(axis=1)).numpy().any()
         assert len(set(zip(is_unsure, unfamiliar, strict=True))) == 4
+
+
+def test_weights_from_the_last_release_keep_the_distance_that_their_limit_was_set_on(tmp_path):
+    keras.utils.set_random_seed(0)
+    network = tiny(16, 3, 3)
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 1), np.uint8).repeat(3, axis=-1)
+    pixels[-1, ..., 0] //= 2
+    embeddings = np.asarray(with_embeddings(network)((pixels - 100.0) / 50)["mean"])
+    vectors = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
+    nearest = 1 - (vectors @ vectors[-20:].T).max(axis=1)
+    stored = dict.fromkeys(("labels", "groups", "probabilities", "distances", "reference_ids"), np.zeros(0))
+    save_arrays(f"{tmp_path}/old/assets.extra/calibration.npz", stored | {"references": embeddings[-20:]})
+    calibration = Calibration.of(f"{tmp_path}/old")
+    np.testing.assert_allclose(calibration.distances_of(embeddings), nearest, atol=1e-5)
+
+    card = ModelCard(
+        architecture=Architecture(name="own:tiny", image_size=16, view="whole"),
+        normalisation=Normalisation(mean=[100.0] * 3, deviation=[50.0] * 3),
+        classes=CLASSES,
+        decisions=Decisions(largest_distance=np.median(nearest), colour_range=(0, 3)),
+    )
+    export_model(network, card, folder := f"{tmp_path}/new", calibration)
+    # The last image is a reference, and only its colour is against it.
+    expected = (nearest > np.median(nearest)) | (np.arange(60) == 59)
+    for outputs in every_signature(folder, [encode(Image.fromarray(image)) for image in pixels]):
+        np.testing.assert_array_equal(outputs["unfamiliar"], expected)
+
+
+@pytest.mark.parametrize(("view", "aspect"), [("crop", 1), ("whole", 1), ("whole", 4), ("whole", 0.25)])
+def test_colour_is_measured_on_what_the_network_is_shown(view, aspect):
+    architecture = Architecture(name="resnet20", image_size=32, view=view, aspect=aspect)
+    pixels = np.full((40, 160, 3), 128, np.uint8)
+    pixels[:, :70:2] = np.random.default_rng(0).integers(0, 256, (40, 35, 3))
+    seen = evaluation_view(tf.constant(pixels), architecture).numpy()
+    expected = np.sqrt(np.mean(np.ptp(seen, axis=-1).astype(float) ** 2))
+    assert colourfulness([encode(Image.fromarray(pixels))], architecture) == pytest.approx([expected], 0.02)
 
 
 def test_a_model_server_is_warmed_up_and_told_which_image_is_bad(deciding):

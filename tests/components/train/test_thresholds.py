@@ -6,6 +6,7 @@ from components.artifacts.decisions import Calibration, DecisionRule, distances
 from components.artifacts.model_card import Decisions
 from components.config.decide import DecideSettings
 from components.train import thresholds
+from components.train.held_out import HeldOut
 from tests.support.made_up import card
 
 
@@ -83,3 +84,75 @@ def test_a_held_out_image_is_not_made_familiar_by_itself_or_its_relatives():
         thresholds.largest_distance(distances(embeddings, embeddings, (groups * 0, groups * 0)), groups)
         is None
     )
+
+
+def varied_photos(rng, count):
+    """Embeddings that share one feature, and are otherwise all unlike."""
+    return rng.normal(size=(count, 256)) + 9 * np.eye(256)[0]
+
+
+def share_unfamiliar(known):
+    """A function of embeddings, as a frozen backbone that knows those in two classes would answer."""
+    ids = np.arange(len(known))
+    held_out = HeldOut(ids, ids % 2, np.zeros((len(ids), 2)), known, ids, known)
+    calibration = held_out.calibration(dict(enumerate(ids)), dict(enumerate(ids % 2)), 1.0)
+    limit = thresholds.with_decisions(card("ab"), DecideSettings(), calibration).decisions.largest_distance
+    return lambda embeddings: np.mean(calibration.distances_of(embeddings) > limit)
+
+
+def test_a_chance_likeness_to_one_varied_photo_does_not_make_another_product_familiar():
+    rng = np.random.default_rng(0)
+    known = varied_photos(rng, 250)
+    share = share_unfamiliar(known)
+    others = rng.normal(size=(250, 256)) + 0.6 * (known - 9 * np.eye(256)[0])
+    assert share(others) > 0.95
+    assert 0.005 < share(varied_photos(rng, 2000)) < 0.04
+
+
+def test_a_few_stray_photos_of_another_product_do_not_make_it_familiar():
+    rng = np.random.default_rng(0)
+    others = rng.normal(size=256) + 0.1 * rng.normal(size=(100, 256))
+    assert share_unfamiliar(np.vstack([varied_photos(rng, 247), others[:3]]))(others[3:]) > 0.95
+
+
+def test_what_lies_between_the_classes_of_a_small_start_is_unfamiliar():
+    rng = np.random.default_rng(0)
+    known = np.eye(64)[np.arange(16) % 2] + 0.02 * rng.normal(size=(16, 64))
+    assert share_unfamiliar(known)(known[:8] + known[7:15]) == 1
+
+
+@pytest.mark.parametrize(
+    ("colourfulness", "familiar", "unfamiliar"),
+    [
+        ([40] * 100, [5, 200], [0, 2]),
+        ([40] * 98 + [0] * 2, [5, 200], [0, 2]),
+        ([2] * 100, [1.5, 200], [0]),
+        ([40] * 90 + [0] * 10, [0, 200], []),
+        ([0] * 99 + [40], [0, 2], [5, 200]),
+    ],
+    ids=["colour", "a few grey", "pale", "both", "grey"],
+)
+def test_grey_is_unfamiliar_among_colour_images_and_colour_among_grey(colourfulness, familiar, unfamiliar):
+    least, most = thresholds.colour_range(np.array(colourfulness)) or (0, 255)
+    assert [value for value in familiar + unfamiliar if not least <= value <= most] == unfamiliar
+
+
+@pytest.mark.parametrize(
+    ("classes", "certainties", "marked"),
+    [
+        (2, [0.55, 0.75, 0.85, 0.99, 0.99], 2),
+        (10, [0.34, 0.75, 0.85, 0.99, 0.99], 2),
+        (2, [0.55, 0.6, 0.65, 0.7, 0.75], 2),
+        (10, [0.2, 0.3, 0.34, 0.4, 0.6], 4),
+        (2, [0.9] * 5, 0),
+    ],
+    ids=["two classes", "many", "a small start", "likelier wrong than right", "all sure"],
+)
+def test_unsure_answers_need_review_by_default(classes, certainties, marked):
+    first = np.array(certainties)[:, None]
+    probabilities = np.where(np.arange(classes) == 0, first, (1 - first) / (classes - 1))
+    held_out = Calibration(np.ones((1, 2)), np.zeros(5, int), np.arange(5), probabilities, np.zeros(5))
+    decided = thresholds.with_decisions(card("abcdefghij"[:classes]), DecideSettings(), held_out)
+    rule = DecisionRule.of(decided)
+    assert np.sum(rule.certainty(probabilities) < rule.least_certainty) == marked
+    assert (decided.decisions.rules, decided.decisions.shortfall) == (2, "")
