@@ -27,8 +27,13 @@ def _files(root: Root) -> list[str]:
     ]
 
 
+def sheets(root: Root) -> list[list[int]]:
+    """Returns the pictures that each call of `suggest` was the first to pick."""
+    return [_Picks.load(location).ids for location in _files(root)]
+
+
 def picture_ids(root: Root) -> np.ndarray:
-    return np.array([it for location in _files(root) for it in _Picks.load(location).ids], np.int64)
+    return np.array([picture for sheet in sheets(root) for picture in sheet], np.int64)
 
 
 def damaged_files(root: Root) -> Iterator[str]:
