@@ -32,15 +32,20 @@ def bursts(photos: list[Image.Image], rng: np.random.Generator) -> Shots:
         yield from ((number, shot(photo, rng, zoom=0.08, tilt=5)) for _ in range(rng.integers(1, 9)))
 
 
-def videos(photos: list[Image.Image], rng: np.random.Generator) -> Shots:
-    """A camera drifts over one photo in fifteen, for 60 frames."""
-    for number, photo in enumerate(photos[::15]):
-        corner, speed = rng.uniform(0, 0.3, 2), np.zeros(2)
-        for _ in range(60):
-            speed = 0.9 * speed + rng.normal(0, 0.002, 2)
-            corner = (corner + speed).clip(0, 0.3)
-            box = np.append(corner, corner + 0.7) * np.tile(photo.size, 2)
-            yield number, shot(photo.resize(photo.size, box=tuple(box)), rng, zoom=0)
+def video(photo: Image.Image, rng: np.random.Generator, frames: int) -> Iterator[Image.Image]:
+    """Yields the frames of a camera that drifts over the photo."""
+    corner, speed = rng.uniform(0, 0.3, 2), np.zeros(2)
+    for _ in range(frames):
+        speed = 0.9 * speed + rng.normal(0, 0.002, 2)
+        corner = (corner + speed).clip(0, 0.3)
+        box = np.append(corner, corner + 0.7) * np.tile(photo.size, 2)
+        yield shot(photo.resize(photo.size, box=tuple(box)), rng, zoom=0)
+
+
+def videos(photos: list[Image.Image], rng: np.random.Generator, frames: int = 60, step: int = 15) -> Shots:
+    """Yields a video of one photo in each `step`."""
+    for number, photo in enumerate(photos[::step]):
+        yield from ((number, frame) for frame in video(photo, rng, frames))
 
 
 def fixed_camera(photos: list[Image.Image], rng: np.random.Generator, shots: int = 1) -> Shots:
@@ -56,6 +61,7 @@ VARIATIONS: dict[str, Callable[[list[Image.Image], np.random.Generator], Shots]]
     "augmented": augmented,
     "bursts": bursts,
     "videos": videos,
+    "long-videos": lambda photos, rng: videos(photos, rng, frames=300, step=75),
     "fixed-camera": fixed_camera,
     "fixed-camera-shots": lambda photos, rng: fixed_camera(photos, rng, shots=4),
 }

@@ -16,9 +16,10 @@ _LEVELS = np.geomspace(0.004, 0.35, 32)
 # Fewer images than this say little about how alike unrelated ones get, so their links must be closer.
 _ENOUGH_TO_JUDGE = 100
 # A set up to this size may be the shots of one object. A larger one could as well be a kind of object.
-_BURST = 12
+BURST = 12
 # Beyond this, a set holds at most a share of the data, and half of any class, which must fill three splits.
 _LARGE, _LARGEST_SHARE = 32, 0.05
+SMALLEST_CROWD = BURST // 2 + 1
 
 Gap = Callable[[float], float]
 
@@ -52,8 +53,8 @@ class Links:
     pairs: np.ndarray
     # Those, and the ones that may yet hold once more images have been aligned with their neighbours.
     apparent: np.ndarray
-    # For each image, whether it is in a set that stands apart and is too large to keep together.
-    is_crowded: np.ndarray
+    # The images of each set that stands apart, and is too large to tie for that alone, the closest first.
+    crowds: list[np.ndarray]
 
 
 class Graph:
@@ -80,7 +81,7 @@ class Graph:
     def _is_too_large(self, sets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         classes = len(self._class_sizes)
         keys, counts = np.unique(sets[self._nodes] * np.int64(classes) + self._classes, return_counts=True)
-        takes_class = (counts > _BURST / 2) & (counts > self._class_sizes[keys % classes] / 2)
+        takes_class = (counts >= SMALLEST_CROWD) & (counts > self._class_sizes[keys % classes] / 2)
         largest = max(_LARGE, _LARGEST_SHARE * self._class_sizes.sum())
         return np.isin(sets, keys[takes_class] // classes) | (sizes > largest)
 
@@ -90,15 +91,18 @@ class Graph:
 
     def links(self, gap: Gap) -> Links:
         is_apparent, is_kept = np.zeros((2, len(self._pairs)), bool)
-        is_crowded = np.zeros(self._images, bool)
+        crowds: dict[tuple[int, int], np.ndarray] = {}
         for level in _LEVELS[_LEVELS[-1] * (self._images / _ENOUGH_TO_JUDGE) ** 0.5 >= _LEVELS]:
             sets, sizes = self._joined(level)
             allowed = np.minimum(2 * sizes + 2, np.maximum(sizes, self._images / 10))
-            is_burst = (sizes <= _BURST) & (self._joined(gap(level))[1] <= allowed)
+            is_burst = (sizes <= BURST) & (self._joined(gap(level))[1] <= allowed)
             stands_apart = is_burst | (self._joined(wide(level))[1] <= 1.25 * sizes)
             is_too_large, first = self._is_too_large(sets, sizes), self._ends[:, 0]
             passes = (self._distances <= level) & (stands_apart & ~is_too_large)[first]
             is_apparent |= passes
             is_kept |= passes & self._is_explored(sets)[first]
-            is_crowded[self._members] |= (stands_apart & is_too_large & (sizes > self._sizes))[self._nodes]
-        return Links(self._pairs[is_kept], self._pairs[is_apparent], is_crowded)
+            for crowd in np.unique(sets[stands_apart & is_too_large & (sizes > self._sizes)]):
+                members = self._members[sets[self._nodes] == crowd]
+                if len(members) >= SMALLEST_CROWD:
+                    crowds.setdefault((int(members[0]), len(members)), members)
+        return Links(self._pairs[is_kept], self._pairs[is_apparent], list(crowds.values()))

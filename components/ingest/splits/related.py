@@ -10,7 +10,7 @@ import numpy as np
 
 from components.images import alignment
 from components.images.embedding import Embeddings
-from components.ingest.splits import candidates, gaps
+from components.ingest.splits import candidates, gaps, videos
 
 # The nearest neighbours, then a few farther ones, which show whether a long run of frames ends anywhere.
 _RANKS = [0, 1, 2, 3, 4, 5, 6, 7, 10, 14, 20, 30, 45, 63]
@@ -30,8 +30,10 @@ class Search:
     pairs: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int32))
     # New images that were aligned with no neighbour, as those with closer ones had shown too few relatives.
     passed_over: int = 0
-    # New images in sets of look-alikes that are too large to keep in one split.
+    # New images in large sets of look-alikes that are no videos, and so are not tied.
     crowded: int = 0
+    # Those of `pairs` that join the frames of long videos.
+    frames: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int32))
 
 
 def _habitual(
@@ -53,6 +55,7 @@ def search(
     sets: np.ndarray,
     classes: np.ndarray,
     is_copy: np.ndarray,
+    clues: videos.Clues,
     align: Align = alignment.similarities,
 ) -> Search:
     """Links the rows `new` to their relatives in the rows `among`.
@@ -81,8 +84,12 @@ def search(
         distances.append(1 - align(thumbnails, pairs[-1], turns))
         graph = gaps.Graph(np.concatenate(pairs), np.concatenate(distances), sets, classes)
         clear, likely = graph.links(gaps.wide), graph.links(gaps.narrow)
+        linked = np.concatenate([clear.pairs, _habitual(likely.pairs, new, sets, classes, is_copy)])
+        frames = videos.links(thumbnails, clear.crowds, videos.clusters_of(sets, linked), classes, clues)
         last = new[some[len(some) // 2 :]]
-        yields = [np.isin(sets[last], sets[links.apparent]).mean() for links in (clear, likely)]
+        apparent = (np.concatenate([links.apparent, frames]) for links in (clear, likely))
+        yields = [np.isin(sets[last], sets[ends]).mean() for ends in apparent]
         if done == len(order) or (yields[0] < _CLEAR_YIELD and yields[1] < _LIKELY_YIELD):
-            linked = np.concatenate([clear.pairs, _habitual(likely.pairs, new, sets, classes, is_copy)])
-            return Search(linked, len(order) - done, int(clear.is_crowded[new].sum()))
+            in_crowds = np.concatenate([new[:0], *clear.crowds])
+            crowded = np.isin(new, in_crowds) & ~np.isin(new, frames)
+            return Search(np.concatenate([linked, frames]), len(order) - done, int(crowded.sum()), frames)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from components.artifacts import ledger
 from components.images import alignment
-from components.ingest.splits import gaps, near_duplicates, related
+from components.ingest.splits import gaps, near_duplicates, related, videos
 from components.io import tables
 
 
@@ -17,10 +17,12 @@ class Evidence(NamedTuple):
 
     # Each picture's class, or -1 if it cannot be used.
     classes: np.ndarray
-    # Picture `grouped[i]` is in the group `groups[i]`, where 0 is none.
+    # Picture `grouped[i]` is in the group `groups[i]`, where 0 is none. They are in the files' order.
     grouped: np.ndarray
     groups: np.ndarray
     find_related: bool
+    # Whether the pictures that were searched before are searched again, for long videos only.
+    seeks_known_videos: bool = False
 
 
 class Ties(NamedTuple):
@@ -31,6 +33,8 @@ class Ties(NamedTuple):
     crowded: int = 0
     # Pictures that models learnt from, and that were deleted before the ledger kept thumbnails.
     unsearchable: int = 0
+    # Pictures that this search tied as the frames of long videos.
+    filmed: int = 0
 
 
 Tie = Callable[[pa.Table, Evidence], tuple[pa.Table, Ties]]
@@ -58,11 +62,19 @@ def _is_copy(family: np.ndarray, origins: np.ndarray, may_be_original: np.ndarra
     return is_copy
 
 
+def _clues(count: int, evidence: Evidence) -> videos.Clues:
+    places = np.full(count, -1)
+    places[evidence.grouped] = np.arange(len(evidence.grouped))
+    has_group = np.zeros(count, bool)
+    has_group[evidence.grouped[evidence.groups != 0]] = True
+    return videos.Clues(places, has_group)
+
+
 def tie(
     pictures: pa.Table, evidence: Evidence, align: related.Align = alignment.similarities
 ) -> tuple[pa.Table, Ties]:
     """Gives the ledger with its new ties. They also hold through pictures that have been deleted since."""
-    classes, grouped, groups, find_related = evidence
+    classes, grouped, groups, find_related, seeks_known_videos = evidence
     count, everyone = len(pictures), np.arange(len(pictures))
     splits, remembered = tables.column(pictures, "split"), tables.column(pictures, "group")
     family = near_duplicates.families(pictures, (classes >= 0) & (splits == ledger.NONE))
@@ -75,22 +87,29 @@ def tie(
     known = _equal(everyone, tables.column(pictures, "related"))
     thumbnails, is_searched = ledger.thumbnails(pictures), tables.column(pictures, "searched")
     has_thumbnail, is_due = thumbnails.any(axis=(1, 2)), (classes >= 0) & ~is_searched
-    search = related.search(
-        thumbnails,
-        np.flatnonzero(is_due & has_thumbnail),
-        np.flatnonzero(has_thumbnail),
-        _first_rows(count, [*given, known]),
-        classes,
-        _is_copy(family, tables.column(pictures, "origin"), is_searched | is_due),
-        align,
-    )
+    is_copy = _is_copy(family, tables.column(pictures, "origin"), is_searched | is_due)
+    clues = _clues(count, evidence)
+
+    def search_for(chosen: np.ndarray, tied: list[np.ndarray]) -> related.Search:
+        rows = np.flatnonzero(chosen & has_thumbnail)
+        sets = _first_rows(count, [*given, *tied])
+        return related.search(
+            thumbnails, rows, np.flatnonzero(has_thumbnail), sets, classes, is_copy, clues, align
+        )
+
+    known_frames = known[:0]
+    if seeks_known_videos:
+        known_frames = search_for((classes >= 0) & is_searched, [known]).frames
+    search = search_for(is_due, [known, known_frames])
+    links = [known, known_frames, search.pairs]
     is_lost = (
         ~has_thumbnail & ~is_searched & (classes < 0) & np.isin(splits, (ledger.TRAIN, ledger.VALIDATION))
     )
     pictures = tables.with_columns(
         pictures,
-        related=tables.column(pictures, "id")[_first_rows(count, [known, search.pairs])],
+        related=tables.column(pictures, "id")[_first_rows(count, links)],
         searched=is_searched | is_due | is_lost,
     )
-    clusters = _first_rows(count, [*given, known, search.pairs])
-    return pictures, Ties(clusters, search.passed_over, search.crowded, int(is_lost.sum()))
+    clusters = _first_rows(count, [*given, *links])
+    filmed = len(np.union1d(known_frames, search.frames))
+    return pictures, Ties(clusters, search.passed_over, search.crowded, int(is_lost.sum()), filmed)

@@ -14,9 +14,10 @@ from components.artifacts import catalog, ledger, store
 from components.artifacts.dataset import Dataset
 from components.errors import EverlensError, InvalidError
 from components.ingest import outputs
-from components.ingest.splits import candidates, neighbours, related
+from components.ingest.splits import candidates, neighbours, related, videos
 from components.io import tables
 from components.sources import idx
+from tests.support.older_roots import forget_provenance
 from tests.support.project import encoded
 from tests.support.shots import add_shots, textured
 
@@ -48,6 +49,7 @@ def as_an_older_release_left_it(project):
     del project.data["group_related"]
     [file] = pathlib.Path(project.root.state("ledger")).glob(f"*{ledger.RELATED_FILE}")
     file.unlink()
+    forget_provenance(project, reading="")
     return run
 
 
@@ -122,12 +124,11 @@ def test_saving_every_image_again_does_not_tie_unrelated_ones(project, real_data
     assert not run.ingested.account.retired
 
 
-def test_no_cluster_swallows_a_class(project):
+def test_a_class_that_is_shots_of_one_part_stops(project):
     add_shots(project, range(0, 200, 2), [0])
     add_shots(project, [1], range(20))
-    run = project.run()
-    assert all("b" in split.class_counts for split in run.dataset.splits.values())
-    assert run.ingested.account.ties.crowded == 20
+    with pytest.raises(InvalidError, match="20 images look like .* one object.*leaves 'b' out of a split"):
+        project.run()
 
 
 def test_a_test_image_that_the_source_gives_is_not_scored_if_its_part_is_trained_on(project):
@@ -235,7 +236,8 @@ def test_the_shortcuts_for_large_data_still_find_the_relatives(monkeypatch):
     photos += [variations.shot(photo, rng, zoom=0.08, turn=True) for photo in photos[:150]]
     images = np.stack([np.asarray(photo.resize((32, 32), Image.Resampling.BILINEAR)) for photo in photos])
     rows = np.arange(len(images))
-    first, second = (related.search(images, rows, rows, rows, rows % 2, rows < 0) for _ in range(2))
+    clues = videos.Clues(rows, rows < 0)
+    first, second = (related.search(images, rows, rows, rows, rows % 2, rows < 0, clues) for _ in range(2))
     assert np.array_equal(first.pairs, second.pairs)
     assert (np.ptp(first.pairs, axis=1) == 1200).all() and len(first.pairs) > 135
     assert first.passed_over > 400
