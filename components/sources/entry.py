@@ -34,6 +34,8 @@ class Entry(NamedTuple):
     digest: int = 0
     # The manifest's row.
     row: int = 0
+    # The file of `data.labels` that the row is in.
+    label_file: str = ""
 
 
 def new_hash(content: bytes = b"") -> "hashlib._Hash":

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from components.artifacts import records
 from components.errors import InvalidError
 from components.io.wording import listed, printable
+from components.sources import repeated_folders
 from components.sources.reading import Reading
 from components.sources.split_names import split_and_affix, split_named, splits_among
 
@@ -115,12 +116,8 @@ class _Layout:
             inner[name].keys() == below.keys() for name, below in tree.items()
         )
         has_splits_inside &= len({it for splits in inner.values() for it in splits.values()}) > 1
-        layouts = {frozenset(below) for below in tree.values()}
-        if len(tree) > 1 and len(layouts) == 1 and len(shared := layouts.pop()) > 1 and not has_splits_inside:
-            self.reading.warnings.append(
-                f"Every class folder holds the same folders: {listed(sorted(shared))}. "
-                "If those are the classes, set data.label_pattern to '([^/]+)/[^/]+$'."
-            )
+        if not (has_splits_inside or self.reading.question):
+            self.reading.question = repeated_folders.question(path, list(tree), self.images)
         for name, below in tree.items():
             folder = posixpath.join(path, name)
             # Some archives hold all of themselves a second time.

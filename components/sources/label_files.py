@@ -1,6 +1,7 @@
 """`data.labels`: manifests that add images to a source, or correct its labels, and leave its files alone."""
 
 import dataclasses
+import pathlib
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from components.images import file_kinds
 from components.io import storage
 from components.io.spreadsheets import as_typed
 from components.io.storage.backend import File
-from components.io.text import TextDecoder
+from components.io.text import TextDecoder, readable
 from components.io.wording import counted, listed, printable
 from components.sources import cells, manifest
 from components.sources.entry import WHOLE_FILE, Entry
@@ -24,6 +25,11 @@ FILED_AS = "filed_as"
 _RECORD = re.compile(r"(.+)#([0-9]{1,15})", re.DOTALL)
 
 
+def _is_labelling_config(location: str) -> bool:
+    """`suggest` writes one beside its tasks. Other XML is CVAT's, and holds labels."""
+    return location.lower().endswith(".xml") and b"<annotations" not in storage.read_bytes(location)
+
+
 def locations(given: Sequence[str]) -> Iterator[str]:
     """A folder stands for the manifests in it, in the order of their names."""
     for location in given:
@@ -35,11 +41,10 @@ def locations(given: Sequence[str]) -> Iterator[str]:
                 if not (file_kinds.why_ignored(it) or it.startswith("~$"))
             )
             for name in names:
-                # An XML file here is the labelling configuration that `suggest` wrote beside its tasks.
-                if name.lower().endswith((*manifest.EXTENSIONS, *manifest.WORKBOOKS)) and not name.endswith(
-                    ".xml"
-                ):
-                    yield storage.join(location, name)
+                file = storage.join(location, name)
+                is_table = name.lower().endswith((*manifest.EXTENSIONS, *manifest.WORKBOOKS))
+                if is_table and not _is_labelling_config(file):
+                    yield file
         elif storage.exists(location):
             yield location
         else:
@@ -61,7 +66,24 @@ def _is_review(found: manifest.Manifest) -> bool:
     return plain(FILED_AS) in map(plain, found.header)
 
 
-def _entries(found: manifest.Manifest, decoder: TextDecoder) -> Iterator[Entry]:
+def _below_document_root(table: manifest.Manifest, files: list[File], source_folder: str) -> list[File]:
+    """Returns the rows' files. Label Studio's root is sought above the source and above the label file."""
+    starts = [source_folder, posixpath.dirname(table.location)]
+    local = [pathlib.PurePosixPath(start) for start in starts if not storage.is_remote(start)]
+    roots = dict.fromkeys(str(folder) for start in local for folder in (start, *start.parents))
+    rows = [row._replace(path=row.path.lstrip("/")) for row in table.rows]
+    readings = [files, *(paths.as_written(dataclasses.replace(table, rows=rows), root) for root in roots)]
+    found = [tuple(file.path for file in reading if not file.problem) for reading in readings]
+    most = max(found, key=len)
+    if rival := next((some for some in found if len(some) == len(most) and some != most), None):
+        raise InvalidError(
+            f"data.labels: the paths in {printable(table.location)} may mean {printable(most[0])} or "
+            f"{printable(rival[0])}. Add a column `path` that gives them in full."
+        )
+    return readings[found.index(most)]
+
+
+def _entries(found: manifest.Manifest, decoder: TextDecoder, source_folder: str) -> Iterator[Entry]:
     location, rows = found.location, typed_rows(found, decoder)
     if found.is_label_inferred and "suggested" in map(plain, found.header):
         raise InvalidError(
@@ -73,7 +95,10 @@ def _entries(found: manifest.Manifest, decoder: TextDecoder) -> Iterator[Entry]:
             f"data.labels: row {several.number} of {printable(location)} has several labels: "
             f"{listed(cells.members(several.label) or ())}. Keep one, or mark one as ground truth."
         )
-    files = paths.as_written(dataclasses.replace(found, rows=rows), posixpath.dirname(location))
+    typed = dataclasses.replace(found, rows=rows)
+    files = paths.as_written(typed, posixpath.dirname(location))
+    if found.is_from_document_root and paths.mostly_missing(files):
+        files = _below_document_root(typed, files, source_folder)
     first: dict[str, Entry] = {}
     for entry in paths.entries(rows, files):
         if (other := first.setdefault(entry.file.path, entry)).label.casefold() != entry.label.casefold():
@@ -85,17 +110,17 @@ def _entries(found: manifest.Manifest, decoder: TextDecoder) -> Iterator[Entry]:
         yield Entry(File(inside[1]), entry.label, record=int(inside[2]), row=entry.row) if inside else entry
 
 
-def entries(given: Sequence[str], decoder: TextDecoder, reading: Reading) -> list[Entry]:
+def entries(given: Sequence[str], source_folder: str, decoder: TextDecoder, reading: Reading) -> list[Entry]:
     """In order, so that a later one can overrule an earlier one. Corrections from `review` come last."""
     found, newest, overruled = [], dict[str, Entry](), []
     for file in sorted((manifest.read(it, decoder) for it in locations(given)), key=_is_review):
-        for entry in _entries(file, decoder):
+        for entry in _entries(file, decoder, source_folder):
             if newest.get(entry.file.path, entry).label != entry.label and entry.record == WHOLE_FILE:
                 overruled.append(
                     f"{printable(file.location)} makes {printable(entry.file.path)} {entry.label!r}"
                 )
             newest[entry.file.path] = entry
-            found.append(entry)
+            found.append(entry._replace(label_file=readable(file.location)))
     if overruled:
         reading.warnings.append(
             f"Files in data.labels disagree on {counted(len(overruled), 'image')}. For one, {overruled[-1]}."

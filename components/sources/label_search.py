@@ -30,8 +30,6 @@ _TOOLS_NAMES = (
     "metadata.jsonl",
     "metadata.parquet",
 )
-# What `predict`, `check --list`, `suggest` and `review` write.
-_OWN_COLUMNS = ({"confidence", "needsreview"}, {"status", "reason"}, {"suggested"})
 _MOST_PROBED = 200
 
 
@@ -75,10 +73,13 @@ def _probed(
         location, decoder = storage.join(source, file.path), TextDecoder(data.encoding)
         try:
             found = manifest.probe(location, decoder, data.columns)
+        except manifest.OwnOutputError:
+            continue
         except (InvalidError, PermissionError) as error:
             unread += [str(error)] * _is_telling(file)
             continue
-        if any(own <= set(map(plain, found.header)) for own in _OWN_COLUMNS):
+        # A sheet of `suggest` or `review` counts only once `data.labels` names it.
+        if "suggested" in map(plain, found.header):
             continue
         named = paths.as_written(found, posixpath.dirname(location), known)
         if paths.mostly_missing(named):
@@ -109,9 +110,9 @@ def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: floa
     if not has_classes or is_tools or (is_one_folder and not found.manifest.is_label_inferred):
         return True
     pairs = {(in_folders[it.file.path], it.label) for it in rows if it.label}
-    if (is_unsure and not is_one_folder) or len(pairs) == len(dict(pairs)) == len(
-        {label for _, label in pairs}
-    ):
+    agrees = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    reading.confirms_folders |= agrees and len(pairs) > 1 and not is_unsure
+    if (is_unsure and not is_one_folder) or agrees:
         reading.warnings.append(f"The folders give the labels, and {name} does not.")
         return False
     raise InvalidError(

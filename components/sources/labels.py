@@ -1,6 +1,7 @@
 """From labels as people type them to classes."""
 
 import collections
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,11 @@ from components.sources import cells
 from components.sources.reading import Reading
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0+")
+# How the reasons for rejecting a label's cell start or end.
+_SEVERAL_LABELS, NO_LABEL = "it has several labels: ", " is no label"
+_MARKUP = re.compile(r"</?[a-z][^>]*>|&nbsp;|\x1b\[[0-9;]*m|\0")
+# A sign, as in `-1` and `A-`, and whatever parts two digits, as in `1-2` and `1.5`, mean something.
+_SEPARATORS = re.compile(r"(?<![0-9])[ _.*-]+(?=[^\W_])|[ _.*-]+(?=[^\W\d_])|[ _.*]+$")
 
 
 def _whole(name: str) -> str:
@@ -28,7 +34,15 @@ def _whole(name: str) -> str:
 def _bare(name: str) -> str:
     """Without what a hand or a program may add to a name: separators, a full stop, markup, wide letters."""
     folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"<[^>]*>|&nbsp;|\x1b\[[0-9;]*m|[\0 _.*-](?![0-9])|[ _-]|^0+(?=[0-9])", "", folded)
+    text = _MARKUP.sub("", folded)
+    start = 1 if text.startswith(("-", ".")) else 0
+    bare = text[:start] + _SEPARATORS.sub("", text[start:])
+    return re.sub(r"^0+(?=[0-9])", "", bare)
+
+
+def is_about_the_cell(reason: str) -> bool:
+    """Says whether a row was rejected for a label that names no one class."""
+    return reason.startswith(_SEVERAL_LABELS) or reason.endswith(NO_LABEL)
 
 
 def _clashes(names: Iterable[str], fold: Callable[[str], str]) -> list[list[str]]:
@@ -42,6 +56,10 @@ def _in_pairs(clashes: list[list[str]]) -> str:
     return listed((" and ".join(map(repr, spellings)) for spellings in clashes), 50)
 
 
+def _as_yaml(renames: dict[str, str]) -> str:
+    return json.dumps(renames, ensure_ascii=False)
+
+
 def _respelled(texts: pa.ChunkedArray, spelling: dict[str, str]) -> pa.Array:
     places, names = tables.codes(texts)
     return pa.array([spelling.get(name, name) for name in names], pa.string()).take(places)
@@ -53,8 +71,8 @@ def _with_single_labels(listing: pa.Table, data: DataSettings, reading: Reading)
     typed = set(tables.counts(listing["given"].filter(is_cell))) - {*data.rename, *data.retire}
     unwrapped = {it: found[0] for it in typed if len(found := cells.members(it) or []) == 1}
     known = {unwrapped.get(it, it) for it in tables.counts(listing["given"])}
-    problems = {it: f"it has several labels: {it}" for it in typed if cells.has_several(it, known)}
-    problems |= {it: f"{it} is no label" for it in typed if cells.has_none(it)}
+    problems = {it: _SEVERAL_LABELS + it for it in typed if cells.has_several(it, known)}
+    problems |= {it: it + NO_LABEL for it in typed if cells.has_none(it)}
     if problems:
         reading.correct(
             f"Rows with no label or with several were rejected: {listed(map(repr, sorted(problems)), 50)}. "
@@ -110,7 +128,7 @@ def _without_placeholder(listing: pa.Table, reading: Reading) -> pa.Table:
     )
 
 
-def _check_classes(names: list[str], reading: Reading) -> None:
+def _check_classes(names: list[str], data: DataSettings, reading: Reading) -> None:
     if clashes := _clashes(names, str.casefold):
         merges = ", ".join(f"{name!r}: {some[-1]!r}" for some in clashes for name in some[:-1])
         raise InvalidError(
@@ -123,9 +141,15 @@ def _check_classes(names: list[str], reading: Reading) -> None:
             f"The classes are combinations of a few words, as in {max(names, key=len)!r}. "
             "If those are several labels, keep one for each image."
         )
-    if alike := _clashes(names, _bare):
-        reading.warnings.append(
-            f"These classes may be the same: {_in_pairs(alike)}. data.rename merges them."
+    # A class that is renamed to itself is meant as it stands.
+    if alike := _clashes((name for name in names if data.rename.get(name) != name), _bare):
+        pairs = [(name, min(some, key=len)) for some in alike for name in some]
+        merges = {name: shortest for name, shortest in pairs if name != shortest}
+        kept = {name: name for name in merges}
+        raise InvalidError(
+            f"These classes may be the same: {_in_pairs(alike)}. To merge them, spell them alike in the "
+            f"source, or set data.rename to {_as_yaml(merges)}. "
+            f"To keep them apart, set it to {_as_yaml(kept)}."
         )
 
 
@@ -143,7 +167,7 @@ def labelled(listing: pa.Table, data: DataSettings, reading: Reading | None = No
     )
     listing = _without_placeholder(listing, reading)
     usable = listing.select(["label", "split"]).filter(tables.equals(listing, "status", ""))
-    _check_classes(list(tables.counts(usable["label"])), reading)
+    _check_classes(list(tables.counts(usable["label"])), data, reading)
     if records.TEST in tables.counts(usable["split"]):
         return listing
     splits = pc.replace_substring(listing["split"], records.VALIDATION, records.TEST)

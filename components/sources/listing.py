@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from components.artifacts import label_rows
 from components.artifacts.dataset import IGNORED, REJECTED
 from components.config.data import DataSettings
 from components.images import file_kinds
@@ -233,11 +234,22 @@ def _corrected(source: Source, own: pa.Table, labels: pa.Table) -> pa.Table:
     return pa.concat_tables([own.filter(is_kept), added.filter(~is_excluded), unusable])
 
 
+def _digests_by_file(rows: list[Entry], digests: np.ndarray) -> dict[str, str]:
+    places: dict[str, list[int]] = {}
+    for place, row in enumerate(rows):
+        places.setdefault(row.label_file, []).append(place)
+    return {location: label_rows.pack_digests(digests[some]) for location, some in places.items()}
+
+
 def build(source: Source, data: DataSettings, previous: pa.Table) -> pa.Table:
     """Lists a source. What `previous` says about an untouched file is not read again."""
     excluded = (Entry(file, status=IGNORED, reason=exclusion.REASON) for file in source.excluded)
     own = pa.concat_tables([_own_listing(source, data, previous), _table(source.folder, excluded)])
-    return _corrected(source, own, _labels_listing(source, data, own, previous)) if source.labels else own
+    if not source.labels:
+        return own
+    labels = _labels_listing(source, data, own, previous)
+    source.reading.label_files = _digests_by_file(source.labels, tables.column(labels, "digest"))
+    return _corrected(source, own, labels)
 
 
 def groups(listing: pa.Table, folder: str, data: DataSettings) -> np.ndarray:

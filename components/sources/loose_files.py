@@ -31,12 +31,14 @@ def _may_be_image(file: File) -> bool:
     return file_kinds.has_image_name(name) or ("." not in name and not name.isupper())
 
 
-def _set_aside(source: Source, reading: Reading) -> dict[str, str]:
+def _set_aside(source: Source, data: DataSettings, reading: Reading) -> dict[str, str]:
     """Why files are ignored, by path."""
     reasons = {}
     for file in source.files:
         if why := file_kinds.why_ignored(file.path) or file.problem * (file.problem in disk.PASSED_OVER):
             reasons[file.path] = why
+    if not data.find_masks:
+        return reasons
     images = [it for it in source.files if it.path not in reasons and file_kinds.has_image_name(it.path)]
     return reasons | dict.fromkeys(masks.find(source.folder, images, reading), masks.REASON)
 
@@ -105,6 +107,8 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
         return [*rows, *unlisted, *no_images]
     if unclear:
         raise unclear
+    if of_folders.question and not reading.confirms_folders:
+        raise InvalidError(of_folders.question)
     reading.words = of_folders.words + ", with splits from the lists beside them" * bool(splits)
     reading.warnings += of_folders.warnings
     reading.corrects_first_release |= of_folders.corrects_first_release
@@ -112,8 +116,9 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
 
 
 def entries(source: Source, data: DataSettings, reading: Reading) -> list[Entry]:
-    reasons = _set_aside(source, reading)
+    reasons = _set_aside(source, data, reading)
     labelled = _labelled(source, [it for it in source.files if it.path not in reasons], data, reading)
+    masks.refuse_possible_ones(labelled, reading)
     return labelled + [
         Entry(it, status=IGNORED, reason=reasons[it.path]) for it in source.files if it.path in reasons
     ]

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 
 from PIL import Image
 
+from components.errors import InvalidError
 from components.images import decoding, file_kinds
 from components.io import storage
 from components.io.storage.backend import File
-from components.io.wording import printable
+from components.io.wording import counted, printable
+from components.sources.entry import Entry
 from components.sources.reading import Reading
 
 REASON = "it is a mask of another image"
@@ -78,12 +80,22 @@ def find(folder: str, images: list[File], reading: Reading) -> set[str]:
             continue
         example = printable(flat[0][0].path)
         if 2 * sum(_has_few_colours(folder, photo) is False for _, photo in flat) < len(flat):
-            reading.warnings.append(
-                f"Files such as {example} may be masks, and were used. "
-                "If they are, list them in data.exclude."
-            )
+            reading.possible_masks.update(mask.path for mask, _ in pairs)
             continue
         # A mask whose photo is gone is still a mask.
         masks.update(mask.path for mask, _ in (suspects if 2 * len(pairs) > len(suspects) else pairs))
-        reading.correct(f"Masks were left out, such as {example}, by their {kind.split()[0]}.")
+        reading.correct(
+            f"Masks were left out, such as {example}, by their {kind.split()[0]}. "
+            "If they are no masks, set data.find_masks to false."
+        )
     return masks
+
+
+def refuse_possible_ones(entries: list[Entry], reading: Reading) -> None:
+    """Raises InvalidError if files that may be masks would be trained on."""
+    paths = [entry.file.path for entry in entries if not entry.status]
+    if doubtful := reading.possible_masks.intersection(paths):
+        raise InvalidError(
+            f"{counted(len(doubtful), 'file')}, such as {printable(min(doubtful))}, may be masks of other "
+            "images. If so, name them in data.exclude. If not, set data.find_masks to false."
+        )

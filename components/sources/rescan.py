@@ -115,6 +115,7 @@ def rescan(
         corrects_first_release=source.reading.corrects_first_release,
         bits=sample.needed_bits(holders, usable, sample_size) if is_deep else None,
         has_labels=bool(source.labels),
+        label_files=source.reading.label_files,
         encodings=sorted(source.decoder.used),
     )
     return found, raw

@@ -20,7 +20,7 @@ from components.sources.detect import Kind, find_source
 
 LATEST_FILE, RETRIES = "latest.json", "retries"
 # Raise it when the same files would give other entries.
-_READER_VERSION = 2
+_READER_VERSION = 3
 
 
 class Survey(Document):
@@ -43,6 +43,8 @@ class Survey(Document):
     encodings: list[str] = []
     # Whether `data.labels` had a part in it.
     has_labels: bool = False
+    # As in `Reading`.
+    label_files: dict[str, str] = {}
     # How it was read: as a key for what is cached, in one line for people, and what they should check.
     reader: str = ""
     reading: str = ""
@@ -94,12 +96,20 @@ def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey
     """Raises InvalidError for a source that is missing, is empty, or has a single class."""
     source = find_source(data, root.location)
     source = dataclasses.replace(
-        source, labels=label_files.entries(data.labels, source.decoder, source.reading)
+        source, labels=label_files.entries(data.labels, source.folder, source.decoder, source.reading)
     )
     stamp = source.stamp()
     if stamp is not None:
         labelling = data.model_dump(
-            include={"rename", "retire", "group_pattern", "encoding", "label_pattern", "exclude"}
+            include={
+                "rename",
+                "retire",
+                "group_pattern",
+                "encoding",
+                "label_pattern",
+                "exclude",
+                "find_masks",
+            }
         )
         stamp = hashlib.sha256(
             json.dumps([stamp, labelling, data.labels, reader_key(data)]).encode()

@@ -19,8 +19,8 @@ def group_notes(groups: dict[str, Any]) -> Iterator[str]:
         )
     if groups["crowded"]:
         yield (
-            f"{groups['crowded']:,} new images look much like too many others to keep them all together, as "
-            "under a fixed camera. If some show one object, name it with data.group_pattern or a "
+            f"{groups['crowded']:,} new images look much like many others, as under a fixed camera, and are "
+            "no video. If some show one object, name it with data.group_pattern or a "
             "`group` column."
         )
     if groups["passed_over"]:

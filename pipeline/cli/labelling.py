@@ -22,20 +22,26 @@ Output = Annotated[
 
 
 @contextlib.contextmanager
-def _telling_the_user(invocation: Invocation, command: str, output: str | None) -> Iterator[None]:
-    """On standard error: the warnings, and where the files went."""
+def _telling_the_user(invocation: Invocation, command: str, output: str | None) -> Iterator[list[str]]:
+    """Prints the warnings, and where the files went, on standard error. The caller adds the images' paths."""
     from pipeline.labelling.handover import Handover
 
     handover = Handover.of(command, output, invocation.settings(needs_source=False))
+    paths: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", module=r"pipeline\.")
-        yield
+        yield paths
     lines = [
         f"Warning: {it.message}" for it in caught if it.category is UserWarning and "pipeline" in it.filename
     ]
     lines.append(f"The contact sheet is {handover.sheet}")
+    if steps := handover.label_studio_steps(paths):
+        lines.append(steps)
     if handover.file:
-        lines.append(f"Once {handover.file} has its labels, name it or its export in data.labels.")
+        lines.append(
+            f"Once {handover.file} has its labels, name it or its export under data.labels in the "
+            "configuration file."
+        )
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
@@ -51,8 +57,10 @@ def suggest(
     output: Output = None,
 ) -> Reply:
     """Pick the unlabelled images that are most worth labelling."""
-    with _telling_the_user(invocation := invocation_to_read(invocation), "suggest", output):
-        return _reply(invocation.project().suggest(pool, count, output=output))
+    with _telling_the_user(invocation := invocation_to_read(invocation), "suggest", output) as paths:
+        picks = invocation.project().suggest(pool, count, output=output)
+        paths += [pick.path for pick in picks]
+        return _reply(picks)
 
 
 def review(
@@ -63,5 +71,7 @@ def review(
     output: Output = None,
 ) -> Reply:
     """Rank the labels that are most likely to be wrong."""
-    with _telling_the_user(invocation := invocation_to_read(invocation), "review", output):
-        return _reply(invocation.project().review(count=count, output=output))
+    with _telling_the_user(invocation := invocation_to_read(invocation), "review", output) as paths:
+        doubts = invocation.project().review(count=count, output=output)
+        paths += [doubt.path for doubt in doubts]
+        return _reply(doubts)

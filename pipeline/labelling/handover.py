@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from components.images.decoding import thumbnail
 from components.io import pages, storage
 from components.io.spreadsheets import write_csv
 from components.io.text import TextDecoder, readable
+from components.io.wording import listed
 from components.settings import Settings
 from components.sources import label_files, manifest
 from components.sources.manifest import label_studio
@@ -46,6 +48,7 @@ class Handover:
     title: str
     sheet: str
     file: str | None
+    source: str = ""
 
     MOST_PICTURES: ClassVar[int] = 500
 
@@ -67,19 +70,45 @@ class Handover:
         if extension.lower() == ".json" and storage.exists(config) and not storage.exists(file):
             raise InvalidError(f"-o would overwrite {config}. Name a new file.")
         pages.require_replaceable(f"{stem}.html")
-        return cls(title, f"{stem}.html", file)
+        return cls(title, f"{stem}.html", file, settings.data.source)
+
+    def _document_root(self, paths: Sequence[str]) -> str | None:
+        if not (self.file and self.file.lower().endswith(".json")):
+            return None
+        root = label_studio.document_root(paths, self.source)
+        if root == "/":
+            raise InvalidError(
+                "Label Studio could serve these images only with all of `/` as its document root. "
+                "Move their folders into one folder of their own, or give -o a .csv file."
+            )
+        return root
+
+    def label_studio_steps(self, paths: Sequence[str]) -> str:
+        """Returns how to start Label Studio so that it shows these images, or "" if it needs nothing."""
+        root = self._document_root(paths)
+        if root is None:
+            return ""
+        storages = listed(label_studio.storages(paths, root), 20)
+        return (
+            "Start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and "
+            f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={shlex.quote(root)}, "
+            f"and add as local storage: {storages}"
+        )
 
     def write(self, items: Sequence[Item], classes: Sequence[str], notes: Sequence[str]) -> None:
+        paths = [readable(item.path) for item in items]
+        root = self._document_root(paths)
+        steps = self.label_studio_steps(paths)
         cards = [
             (item, item.content and thumbnail(item.content, 192)) for item in items[: self.MOST_PICTURES]
         ]
         page = pages.render(
-            "pipeline.labelling", "sheet.html", title=self.title, cards=cards, count=len(items)
+            "pipeline.labelling", "sheet.html", title=self.title, cards=cards, count=len(items), steps=steps
         )
         storage.write_bytes(self.sheet, page.encode())
         if self.file and self.file.lower().endswith(".json"):
             tasks = [
-                label_studio.task(readable(it.path), {"note": it.caption, **it.notes}, it.guess)
+                label_studio.task(readable(it.path), root, {"note": it.caption, **it.notes}, it.guess)
                 for it in items
             ]
             storage.write_bytes(self.file, json.dumps(tasks, indent=1).encode())

@@ -12,14 +12,18 @@ from components.errors import InvalidError
 from components.io import storage
 from components.io.text import TextDecoder, UndecodableText, class_name
 from components.io.wording import printable
-from components.sources.manifest import columns, cvat, delimited, json_lines, label_studio
-from components.sources.manifest.table import Table, Unreadable
+from components.sources.manifest import columns, cvat, delimited, json_lines, label_studio, own_outputs
+from components.sources.manifest.table import Table, Unreadable, plain
 
 EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xml")
 WORKBOOKS = (".xlsx", ".xls", ".ods")
 MAX_BYTES = 1 << 30
 # Roboflow's table with one column a class, and the class names beside CVAT's numbered lists.
 ONE_HOT_FILE, CLASS_NAMES_FILE = "_classes.csv", "synsets.txt"
+
+
+class OwnOutputError(InvalidError):
+    """The table is one that Everlens wrote, and its labels are nobody's."""
 
 
 class Row(NamedTuple):
@@ -40,6 +44,8 @@ class Manifest:
     is_label_inferred: bool
     # Why the rows have no labels, if the column is unclear.
     problem: str
+    # Whether its paths start from Label Studio's document root, which the file does not name.
+    is_from_document_root: bool = False
 
 
 def _class_names(location: str, decoder: TextDecoder) -> list[str]:
@@ -86,11 +92,24 @@ def _cannot_be_read(location: str, why: object) -> str:
     return f"The manifest {printable(location)} cannot be read: {why}"
 
 
+def _usual_label_column(table: Table) -> str:
+    """Returns the column that is taken first, as far as that is known before the others have their roles."""
+    if table.marked_labels:
+        return table.marked_labels[0]
+    return next((name for name in table.header if plain(name) in ("label", "2")), "")
+
+
+def _refuse_own_output(location: str, table: Table, label_column: str) -> None:
+    if why := own_outputs.why_no_labels(table, label_column):
+        raise OwnOutputError(f"{printable(location)} gives no labels: {why}")
+
+
 def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
     is_one_hot = posixpath.basename(location) == ONE_HOT_FILE and table.header[0] == "filename"
     if is_one_hot:
         # Any other column is a class, even one called `group`.
         chosen = {"path": "filename", "group": None, "split": None, **chosen}
+    _refuse_own_output(location, table, chosen.get("label") or _usual_label_column(table))
     path, group = columns.path(table, chosen), columns.group(table, chosen)
     split, problem = columns.split(table, chosen, {*path.places, *group.places}), ""
     try:
@@ -98,6 +117,8 @@ def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
         label = columns.label(table, chosen, taken, expects_one_hot=is_one_hot)
     except columns.UnclearLabel as error:
         label, problem = columns.Column([], [""] * len(table.rows)), _cannot_be_read(location, error)
+    if len(label.places) == 1:
+        _refuse_own_output(location, table, table.header[label.places[0]])
     rows = []
     cells = zip(table.rows, path.values, label.values, split.values, group.values, strict=True)
     for (number, _), address, name, part, tie in cells:
@@ -105,7 +126,8 @@ def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
             raise Unreadable(f"row {number} runs over several lines. Close its open quote.")
         rows.append(Row(number, label_studio.file_path(address), class_name(name), part, class_name(tie)))
     words = describe(table, {"path": path, "label": label, "split": split, "group": group})
-    return Manifest(location, rows, table.header, words, label.is_inferred, problem)
+    is_served = any(label_studio.LOCAL_FILES in address for address in path.values)
+    return Manifest(location, rows, table.header, words, label.is_inferred, problem, is_served)
 
 
 def probe(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] = {}) -> Manifest:

@@ -1,5 +1,6 @@
 """Label Studio's tasks, as `suggest` and `review` write them and as its exports return them."""
 
+import posixpath
 import re
 import urllib.parse
 import xml.etree.ElementTree as xml
@@ -12,6 +13,7 @@ from components.io import storage
 CHOICE, IMAGE = "choice", "image"
 # What its CSV and JSON-MIN exports add to each row.
 BOOKKEEPING = frozenset(["id", "annotationid", "annotator", "createdat", "updatedat", "leadtime"])
+LOCAL_FILES = "/data/local-files/?"
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
@@ -25,11 +27,31 @@ def labelling_config(classes: Iterable[str]) -> str:
     return xml.tostring(view, "unicode")
 
 
-def task(path: str, notes: Mapping[str, object], guess: str | None) -> dict[str, Any]:
-    """`path` comes back in every export. Local files are served from below LOCAL_FILES_DOCUMENT_ROOT=/."""
-    address = (
-        path if storage.is_remote(path) else f"/data/local-files/?d={urllib.parse.quote(path.lstrip('/'))}"
-    )
+def document_root(paths: Iterable[str], source: str) -> str | None:
+    """Returns the narrowest folder from which Label Studio can serve the local ones of these images.
+
+    It serves only from storages, and refuses one that is the root itself, so each image lies in a subfolder.
+    """
+    folders = {posixpath.dirname(path) for path in paths if not storage.is_remote(path)}
+    if not folders:
+        return None
+    # One root then serves every review, whichever classes it lists.
+    if all(folder.startswith(f"{source}/") for folder in folders):
+        return source
+    return posixpath.commonpath([posixpath.dirname(folder) for folder in folders])
+
+
+def storages(paths: Iterable[str], root: str) -> list[str]:
+    """Returns the folders just below the document root that hold the local ones of these images."""
+    names = {posixpath.relpath(path, root).partition("/")[0] for path in paths if not storage.is_remote(path)}
+    return [posixpath.join(root, name) for name in sorted(names)]
+
+
+def task(path: str, root: str | None, notes: Mapping[str, object], guess: str | None) -> dict[str, Any]:
+    """Returns the task for one image below the document `root`. `path` comes back in every export."""
+    address = path
+    if root and not storage.is_remote(path):
+        address = f"{LOCAL_FILES}d={urllib.parse.quote(posixpath.relpath(path, root))}"
     result = {"from_name": CHOICE, "to_name": IMAGE, "type": "choices", "value": {"choices": [guess]}}
     predictions = [{"model_version": "everlens", "result": [result]}] if guess else []
     return {"data": {IMAGE: address, "path": path, **notes}, "predictions": predictions}
@@ -53,7 +75,7 @@ def chosen_labels(item: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def file_path(address: str) -> str:
     """The path in an address of its server's, or of any other's. Anything else stays as it is."""
-    if not address.startswith(("/data/local-files/?", "/data/upload/", "http://", "https://")):
+    if not address.startswith((LOCAL_FILES, "/data/upload/", "http://", "https://")):
         return address
     path, _, query = address.partition("?")
     if path.endswith("/data/local-files/"):

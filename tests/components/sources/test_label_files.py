@@ -8,6 +8,7 @@ from components.artifacts import suggested
 from components.errors import InvalidError
 from components.images.appearance import of_file
 from components.io import record_files
+from components.sources.manifest import label_studio
 from tests.support.project import encoded, photo
 
 
@@ -73,7 +74,7 @@ def test_a_record_is_corrected_by_its_number_and_files_join_records(project, out
     assert "no such record" in files[f"{source}#99"]["reason"]
     run.assert_records_match_catalog()
     file.unlink()
-    assert project.run().files[f"{source}#4"]["label"] == "a"
+    assert project.run(accept=True).files[f"{source}#4"]["label"] == "a"
 
 
 def annotation(*choices, **fields):
@@ -150,7 +151,7 @@ def test_a_review_overrules_other_files_but_only_where_it_was_changed(project, o
 
 def test_a_suggestion_is_never_taken_for_a_label(project, outside, tmp_path):
     (tmp_path / "labels/1.csv").write_text("path,mine,suggested\n1.png,dog,cat\n2.png,dog,dog")
-    with pytest.raises(InvalidError, match="no column called `label`"):
+    with pytest.raises(InvalidError, match="column called `label`"):
         project.survey()
 
 
@@ -174,3 +175,23 @@ def test_a_class_that_comes_back_is_not_renamed_again(project, outside, tmp_path
 def test_a_title_with_empty_cells_is_no_header(project, outside, tmp_path):
     (tmp_path / "labels/1.csv").write_text(f"Details,,Values\npath,label,score,note\n{outside[0]},dog,1,a")
     assert project.run().files[outside[0]]["label"] == "dog"
+
+
+@pytest.mark.parametrize("document_root", ["/", "the project", "the source"])
+@pytest.mark.parametrize("has_path", [True, False])
+def test_label_studios_exports_resolve_from_any_document_root(
+    project, outside, tmp_path, document_root, has_path
+):
+    root = {"the project": tmp_path, "the source": project.photos}.get(document_root, "/")
+    task = label_studio.task(str(project.photos / "cat/0.png"), str(root), {}, "cat")
+    if not has_path:
+        del task["data"]["path"]
+    (tmp_path / "labels/export.json").write_text(json.dumps([task | {"annotations": [annotation("dog")]}]))
+    assert project.survey().class_counts == {"cat": 9, "dog": 11}
+
+
+def test_cvats_export_in_the_folder_is_read_and_a_labelling_interface_is_not(project, outside, tmp_path):
+    image = f'<image name="{outside[0]}"><tag label="dog"/></image>'
+    (tmp_path / "labels/annotations.xml").write_text(f"<annotations>{image}</annotations>")
+    (tmp_path / "labels/tasks.xml").write_text(label_studio.labelling_config(["cat", "dog"]))
+    assert project.survey().class_counts == {"cat": 10, "dog": 11}

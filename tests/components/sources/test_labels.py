@@ -1,5 +1,8 @@
 """Labels and groups as people type them."""
 
+import json
+import re
+
 import pytest
 
 from components.errors import InvalidError
@@ -91,7 +94,26 @@ def test_tags_with_spaces_between_them_are_pointed_out(project):
 @pytest.mark.parametrize(
     "typed", ["bolt.", "ｂｏｌｔ", "**bolt**", "<b>bolt</b>&nbsp;", "\x1b[32mbolt\x1b[0m"]
 )
-def test_a_stray_mark_in_a_label_is_pointed_out(project, typed):
+def test_a_stray_mark_in_a_label_stops(project, typed):
     with_labels(project, ["bolt", typed, "1.5", "15"])
-    [warning] = project.survey().warnings
-    assert "may be the same" in warning and "'bolt'" in warning and "1.5" not in warning
+    with pytest.raises(InvalidError, match="may be the same.*'bolt'.*data.rename") as error:
+        project.survey()
+    assert "1.5" not in str(error.value)
+
+
+@pytest.mark.parametrize(("name", "twin"), [("4", "4."), ("7", "07"), ("hot dog", "hot_dog"), ("a1", "a-1")])
+def test_the_stop_for_two_spellings_gives_both_ways_on(project, name, twin):
+    project.fill(name, twin, "other", count=3)
+    with pytest.raises(InvalidError, match="may be the same") as error:
+        project.survey()
+    merging, keeping = map(json.loads, re.findall(r"\{.*?\}", str(error.value)))
+    project.data["rename"] = merging
+    assert project.survey().class_counts == {name: 6, "other": 3}
+    project.data["rename"] = keeping
+    assert project.survey().class_counts == {name: 3, twin: 3, "other": 3}
+
+
+def test_signs_and_marks_between_digits_make_other_classes(project):
+    names = ["1", "-1", "A", "A-", "A+", "1-2", "12", "1_11", "11_1", "0.5", "5", "<5", ">5"]
+    with_labels(project, names)
+    assert set(project.survey().class_counts) == set(names)

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pytest
 
 from components.artifacts import ledger
-from components.artifacts.ledger_entry import journal
 from components.errors import InvalidError
 from components.images.appearance import of_file
 from components.sources import parquet
 from tests.support import shapes
+from tests.support.older_roots import forget_provenance
 from tests.support.project import encoded, photo
 from tests.support.shapes import put, put_parquet, put_photos, put_table, samples_of
 
@@ -124,13 +124,6 @@ def test_labels_in_names_get_a_proposal_that_works(project):
     assert project.survey().class_counts == ALL
 
 
-def test_batches_above_the_classes_are_pointed_out(project):
-    project.fill("may/ok", "may/bad", "june/ok", "june/bad", count=3)
-    [warning] = project.survey().warnings
-    project.data["label_pattern"] = warning.split("'")[1]
-    assert project.survey().class_counts == {"bad": 6, "ok": 6}
-
-
 def rows(label=lambda it: it.label):
     return [["path", "label"], *([f"{it.label}/{it.name}", label(it)] for it in SAMPLES)]
 
@@ -227,8 +220,8 @@ def test_a_row_group_is_never_held_whole(tmp_path):
 def test_a_source_that_the_first_release_misread_stops_until_it_is_accepted(project):
     put_photos(project.photos, SAMPLES, "x{it.split}_set/{it.label}/{it.name}")
     project.data["label_pattern"] = "^([^/]+)_set/"
-    entry = project.run().ingested.account.proposed.entry
-    entry.model_copy(update={"reading": ""}).save(journal(project.root).location(1))
+    project.run()
+    forget_provenance(project, reading="")
     for split in ("train", "valid", "test"):
         project.move(f"x{split}_set", f"{split}_set")
     del project.data["label_pattern"]
@@ -243,7 +236,7 @@ def test_a_source_that_the_first_release_misread_stops_until_it_is_accepted(proj
 
 def test_a_source_that_was_read_rightly_goes_on(project):
     first, *_ = project.fill("cat", "dog")
-    entry = project.run().ingested.account.proposed.entry
-    entry.model_copy(update={"reading": ""}).save(journal(project.root).location(1))
+    project.run()
+    forget_provenance(project, reading="")
     project.put(first, encoded(photo(500)))
     assert not project.run().stops

@@ -100,3 +100,66 @@ def test_every_column_of_roboflows_table_is_a_class(project):
     rows = (f"{path},{it}" for path, it in zip(project.fill("all", count=7), marks, strict=True))
     project.put("_classes.csv", "\n".join(["filename, group, id, target", *rows]).encode())
     assert project.survey().class_counts == {"group": 1, "id": 1, "target": 1}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["line1/good", "line1/crack", "line2/good", "line2/crack"],
+        ["line1/good", "line1/crack", "line2/good"],
+        ["all/line1/mon/good", "all/line1/mon/crack", "all/line2/tue/good", "all/line2/tue/crack"],
+        [
+            f"{split}/line{line}/{name}"
+            for split in ("train", "test")
+            for line in "12"
+            for name in ("good", "crack")
+        ],
+    ],
+)
+def test_folders_that_repeat_inside_the_classes_stop_until_a_pattern_chooses(project, folders):
+    project.fill(*folders, count=2)
+    with pytest.raises(InvalidError, match="line1, line2 hold the same folders") as error:
+        project.survey()
+    inner, outer = str(error.value).split("'")[1::2]
+    project.data["label_pattern"] = inner
+    assert set(project.survey().class_counts) == {"good", "crack"}
+    project.data["label_pattern"] = outer
+    assert set(project.survey().class_counts) == {"line1", "line2"}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["cat/images", "dog/images"],
+        ["cat/tom", "cat/felix", "dog/rex", "dog/lassie"],
+        ["cat", "cat", "cat", "cat/old", "cat/new", "dog", "dog", "dog", "dog/old", "dog/new"],
+        ["cat/train", "cat/test", "dog/train", "dog/test"],
+    ],
+)
+def test_folders_inside_the_classes_that_could_not_be_classes_pass(project, folders):
+    project.fill(*folders, count=2)
+    assert set(project.survey().class_counts) == {"cat", "dog"}
+
+
+def test_a_table_that_agrees_with_the_outer_folders_settles_them(project):
+    paths = project.fill("cat/2023", "cat/2024", "dog/2023", "dog/2024", count=2)
+    put_table(project.photos / "labels.csv", [["path", "label"], *([path, path[:3]] for path in paths)])
+    assert project.survey().class_counts == {"cat": 4, "dog": 4}
+
+
+def test_files_that_may_be_masks_stop_until_something_settles_them(project):
+    drawings = []
+    for number, label in enumerate(["ring", "bar"] * 4):
+        drawings.append([f"{label}/{number}.png", label])
+        project.put(f"{label}/{number}.png", Image.new("L", (32, 32), number))
+        project.put(f"{label}/{number}_mask.png", Image.new("L", (32, 32), 100 + number))
+    with pytest.raises(InvalidError, match="8 files, such as bar/1_mask.png, may be masks.*data.find_masks"):
+        project.survey()
+    source = dict(project.data)
+    project.data = source | {"exclude": ["*_mask.png"]}
+    assert project.survey().images == 8
+    project.data = source | {"find_masks": False}
+    assert project.survey().images == 16
+    project.data = source
+    put_table(project.photos / "metadata.csv", [["file_name", "label"], *drawings])
+    assert project.survey().images == 8
