@@ -1,0 +1,42 @@
+"""Records where the proposed data came from, so that a later data check can tell what went missing."""
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import label_rows
+from components.artifacts.dataset import REJECTED
+from components.artifacts.plan import RunPlan
+from components.ingest.accounting import NO_TRAINING_IMAGES, Account
+from components.io import tables
+from components.sources import labels
+from components.sources.survey import Survey
+
+
+def _label_files(account: Account, survey: Survey) -> dict[str, str]:
+    digests = tables.column(account.files, "digest")
+    pictures = tables.column(account.files, "picture")
+    packed = {}
+    for location, text in survey.label_files.items():
+        is_named = np.isin(digests, label_rows.unpack_digests(text)) & (pictures >= 0)
+        flags = np.zeros(len(account.proposed.pictures), bool)
+        flags[pictures[is_named]] = True
+        packed[location] = label_rows.pack_flags(flags)
+    return packed
+
+
+def _unusable_classes(files: pa.Table, trained: set[str]) -> list[str]:
+    is_lost = tables.equals(files, "status", REJECTED) | tables.equals(files, "reason", NO_TRAINING_IMAGES)
+    rows = tables.rows(files.filter(is_lost), "label", "reason")
+    named = {label for label, reason in rows if label and not labels.is_about_the_cell(reason)}
+    return sorted(named - trained)
+
+
+def record(account: Account, plan: RunPlan, survey: Survey) -> None:
+    """Fills in the proposed ledger's entry."""
+    entry = account.proposed.entry
+    pictures = account.proposed.pictures
+    trained = set(tables.counts(pictures["label"].filter(pictures["live"])))
+    entry.fingerprint = plan.data_fingerprint
+    entry.data_keys = plan.settings.data.model_dump(mode="json")
+    entry.label_files = _label_files(account, survey)
+    entry.unusable_classes = _unusable_classes(account.files, trained)

@@ -1,0 +1,11 @@
+"""Keeps a run from ending as `unchanged` while its data would undo what was accepted after the last gate."""
+
+from components.artifacts.ledger_entry import Entry
+from components.config.data import DataSettings
+
+
+def may_undo(accepted: Entry | None, data: DataSettings, fingerprint: str) -> bool:
+    """Says whether labels or keys of the accepted data may be missing, which only the data check can tell."""
+    if accepted is None or accepted.fingerprint in ("", fingerprint):
+        return False
+    return bool(accepted.label_files) or accepted.data_keys != data.model_dump(mode="json")

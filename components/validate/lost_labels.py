@@ -1,0 +1,118 @@
+"""The rule that a label which `data.labels` gave stays, until a label file changes it or its owner agrees."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from components.artifacts import changes, label_rows, ledger
+from components.artifacts.ledger import Ledger
+from components.artifacts.plan import RunPlan
+from components.io import storage, tables
+from components.io.wording import counted, listed
+from components.validate import undone_keys
+from components.validate.findings import Finding
+
+RULE = "labels-vanished"
+_NO_FILE = -1
+
+
+def _deciding_files(label_files: Mapping[str, str], rows: int) -> np.ndarray:
+    """Returns for each picture the place of the file whose label holds, or `_NO_FILE`."""
+    deciding = np.full(rows, _NO_FILE)
+    for place, packed in enumerate(label_files.values()):
+        deciding[label_rows.unpack_flags(packed, rows)] = place
+    return deciding
+
+
+def _has_new_word(accepted: Ledger, proposed: Ledger) -> np.ndarray:
+    """Flags the pictures whose label comes from the same file as before, or from one that is new to them.
+
+    Any other label is an old one that a correction had covered.
+    """
+    rows = len(proposed.pictures)
+    old_files = list(accepted.entry.label_files)
+    decided_before = _deciding_files(accepted.entry.label_files, rows)
+    decides_now = _deciding_files(proposed.entry.label_files, rows)
+    has_new_word = decides_now != _NO_FILE
+    for place, location in enumerate(proposed.entry.label_files):
+        if location in old_files:
+            was_named = label_rows.unpack_flags(accepted.entry.label_files[location], rows)
+            was_overruled = was_named & (decided_before != old_files.index(location))
+            has_new_word[was_overruled & (decides_now == place)] = False
+    return has_new_word
+
+
+def _is_lost(plan: RunPlan, accepted: Ledger, proposed: Ledger) -> np.ndarray:
+    comparison = changes.compare(accepted, proposed, plan.settings.data)
+    is_retired = tables.equals(proposed.pictures, "split", ledger.RETIRED)
+    is_gone = (comparison.before >= 0) & (comparison.after < 0) & ~is_retired
+    return is_gone | (comparison.is_relabelled & ~_has_new_word(accepted, proposed))
+
+
+def _what_happened(location: str, plan: RunPlan) -> str:
+    named = tuple(storage.join(given, "") for given in plan.settings.data.labels)
+    if not storage.join(location, "").startswith(named):
+        return "data.labels no longer names it"
+    if not storage.exists(location):
+        return "the file is gone"
+    return "their rows or their images are gone"
+
+
+def _from_known_files(plan: RunPlan, accepted: Ledger, proposed: Ledger) -> Iterator[Finding]:
+    deciding = _deciding_files(accepted.entry.label_files, len(proposed.pictures))
+    is_lost = _is_lost(plan, accepted, proposed) & (deciding != _NO_FILE)
+    counts = np.bincount(deciding[is_lost], minlength=len(accepted.entry.label_files))
+    losses = [
+        f"{count:,} from {location} ({_what_happened(location, plan)})"
+        for location, count in zip(accepted.entry.label_files, counts, strict=True)
+        if count
+    ]
+    if losses:
+        yield Finding(
+            RULE,
+            f"Labels of the last accepted data would be lost: {listed(losses, 3)}. Restore them, and name "
+            f"them under data.labels. {undone_keys.LASTING_WAY}",
+        )
+
+
+def _from_unrecorded_files(plan: RunPlan, accepted: Ledger, proposed: Ledger) -> Iterator[Finding]:
+    """An earlier release did not record which labels `data.labels` gave, so any lost one may be such."""
+    keys = undone_keys.accepted_keys(plan.root, accepted.entry)
+    if keys is not None and not keys.get("labels"):
+        return
+    if lost := int(_is_lost(plan, accepted, proposed).sum()):
+        origin = (
+            f"was read with data.labels {listed(keys['labels'])}" if keys else "may have used data.labels"
+        )
+        yield Finding(
+            RULE,
+            f"The last accepted data {origin}, and {counted(lost, 'image')} of it would be lost or "
+            "change label. If label files gave those labels, restore them, and name them under data.labels. "
+            f"{undone_keys.LASTING_WAY}",
+        )
+
+
+def _without_effect(accepted: Ledger | None, proposed: Ledger) -> Iterator[Finding]:
+    known = accepted.entry.label_files if accepted else {}
+    idle = [
+        location
+        for location, packed in proposed.entry.label_files.items()
+        if location not in known and not label_rows.unpack_flags(packed, len(proposed.pictures)).any()
+    ]
+    if idle:
+        yield Finding(
+            "labels-not-found",
+            f"No labelled row of {listed(idle, 3)} names an image that can be used. Its paths start from its "
+            "own folder, and `everlens check --list` gives each row's reason.",
+        )
+
+
+def findings(plan: RunPlan, accepted: Ledger | None, proposed: Ledger) -> Iterator[Finding]:
+    yield from _without_effect(accepted, proposed)
+    if accepted is None:
+        return
+    if accepted.entry.label_files:
+        yield from _from_known_files(plan, accepted, proposed)
+    # The first release, which recorded no reading, had no `data.labels`.
+    elif accepted.entry.data_keys is None and accepted.entry.reading:
+        yield from _from_unrecorded_files(plan, accepted, proposed)

@@ -1,0 +1,119 @@
+"""The rule that a `data` key which shaped the accepted data does not lapse unnoticed, as after `--set`."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from components.artifacts import ledger, ledger_entry
+from components.artifacts.dataset import USED
+from components.artifacts.ledger import Entry, Ledger
+from components.artifacts.plan import PLAN_FILE, RunPlan
+from components.config.data import DataSettings
+from components.io import storage, tables
+from components.io.root import Root
+from components.runs.outcomes import run_history
+from components.sources import exclusion
+from components.validate.findings import Finding
+
+LASTING_WAY = "`--set` holds for one command only, so write the key into the configuration file."
+
+
+def accepted_keys(root: Root, entry: Entry) -> dict[str, Any] | None:
+    """Returns the `data` section with which the entry was accepted, or None if nothing tells any more."""
+    if entry.data_keys is not None:
+        return entry.data_keys
+    # An earlier release kept it only in the plan of the run, if it was a run that accepted the data.
+    run = next((run for run in run_history(root).newest_first() if run.reached_gate), None)
+    accepted_at = int(entry.name.partition("-")[0])
+    if run is None or run.run is None or run.finished.timestamp() < accepted_at:
+        return None
+    try:
+        return dict(json.loads(storage.read_bytes(root.runs(run.run, PLAN_FILE)))["settings"]["data"])
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Change:
+    """From the accepted data to today's. Each method says whether the loss of a key's value would show."""
+
+    old_keys: dict[str, Any]
+    data: DataSettings
+    accepted: Ledger
+    proposed: Ledger
+    catalog: pa.Table
+
+    def _known_now(self, column: str) -> np.ndarray:
+        return tables.column(self.proposed.pictures, column)[: len(self.accepted.pictures)]
+
+    def loses_or_relabels_images(self) -> bool:
+        was_used = tables.column(self.accepted.pictures, "live")
+        is_gone = ~self._known_now("live") & (self._known_now("split") != ledger.RETIRED)
+        is_relabelled = tables.column(self.accepted.pictures, "label") != self._known_now("label")
+        return bool((was_used & (is_gone | is_relabelled)).any())
+
+    def retires_test_images(self) -> bool:
+        was_test = tables.equals(self.accepted.pictures, "split", ledger.TEST)
+        return bool((was_test & (self._known_now("split") == ledger.RETIRED)).any())
+
+    def revives_classes(self) -> bool:
+        used = self.proposed.pictures.select(["given", "label"]).filter(self.proposed.pictures["live"])
+        names = {*tables.counts(used["given"]), *tables.counts(used["label"])}
+        return not names.isdisjoint(self.old_keys["retire"])
+
+    def revives_files(self) -> bool:
+        is_excluded = exclusion.matcher(self.old_keys["exclude"])
+        used = self.catalog.filter(tables.equals(self.catalog, "status", USED))
+        is_folder = storage.is_folder(self.data.source)
+        folder = self.data.images or (self.data.source if is_folder else self.data.source.rpartition("/")[0])
+        return any(is_excluded(path.removeprefix(f"{folder}/")) for (path,) in tables.rows(used, "path"))
+
+    def reads_the_same_source(self) -> bool:
+        """Lost groups and splits show only in images yet to come. Another source has its own."""
+        return bool(self.old_keys["source"] == self.data.source)
+
+
+# Shares and sizes are left out, since they change no image's label, group or use.
+_EFFECTS: dict[str, Callable[[_Change], bool]] = {
+    "source": _Change.loses_or_relabels_images,
+    "images": _Change.loses_or_relabels_images,
+    "columns": _Change.reads_the_same_source,
+    "label_pattern": _Change.loses_or_relabels_images,
+    "encoding": _Change.loses_or_relabels_images,
+    "find_masks": _Change.loses_or_relabels_images,
+    "rename": _Change.loses_or_relabels_images,
+    "retire": _Change.revives_classes,
+    "exclude": _Change.revives_files,
+    "group_pattern": _Change.reads_the_same_source,
+    "group_related": _Change.retires_test_images,
+}
+
+
+def _has_lapsed(root: Root, key: str, accepted: Any, today: Any) -> bool:
+    """Says whether the key is unset, has lost a member, or is back at the value that it had before."""
+    if today == DataSettings.model_fields[key].default:
+        return True
+    if isinstance(accepted, list | dict) and not set(accepted) <= set(today):
+        return True
+    history = (entry.data_keys for entry in ledger_entry.journal(root).newest_first() if entry.data_keys)
+    earlier = (keys[key] for keys in history if keys.get(key, accepted) != accepted)
+    return bool(today == next(earlier, None))
+
+
+def findings(plan: RunPlan, accepted: Ledger, proposed: Ledger, catalog: pa.Table) -> Iterator[Finding]:
+    old_keys = accepted_keys(plan.root, accepted.entry) or {}
+    today = plan.settings.data.model_dump(mode="json")
+    change = _Change(old_keys, plan.settings.data, accepted, proposed, catalog)
+    undone = [
+        f"data.{key} was {old_keys[key]!r}, and is now {today[key]!r}"
+        for key, has_effect in _EFFECTS.items()
+        if old_keys.get(key, today[key]) != today[key]
+        and _has_lapsed(plan.root, key, old_keys[key], today[key])
+        and has_effect(change)
+    ]
+    if undone:
+        yield Finding("keys-undone", f"For the last accepted data, {'; '.join(undone)}. {LASTING_WAY}")
