@@ -17,7 +17,7 @@ from components.artifacts.records import StoredImage
 from components.errors import EverlensError, InvalidError
 from components.images import alignment, decoding, depth
 from components.images.scale import DEEP, FULL_DEPTH, Scale
-from components.ingest import accounting, scales
+from components.ingest import accounting, long_videos, provenance, scales
 from components.ingest.accounting import Account
 from components.ingest.splits import on_workers
 from components.ingest.store import packs, shards, tie_cache
@@ -167,11 +167,13 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     plan, decoded = _decode(plan, open_files, source, index, accepted, runner)
     on_cluster = plan.settings.uses_dask
     align = functools.partial(on_workers.similarities, root, runner) if on_cluster else alignment.similarities
-    tie = functools.partial(tie_cache.tie, plan, align)
+    tie = long_videos.also_among_known(functools.partial(tie_cache.tie, plan, align), accepted)
     account = accounting.account(
         files, index.usable_facts(plan.stored_size), accepted, data, tie, suggested.picture_ids(root)
     )
+    long_videos.require_usable_splits(account)
     _record_reading(account, plan, accepted)
+    provenance.record(account, plan, surveyed)
     if {accounting.CHANGED_MEANWHILE, decoding.NO_MEMORY} & tables.counts(account.files["reason"]).keys():
         retry_next_time(root, plan.data_fingerprint)
     table = accounting.build_catalog(account, surveyed.folder)

@@ -18,6 +18,7 @@ from components.plan.architecture import other_view
 from components.plan.bits import settled_bits, settled_range
 from components.plan.run_key import run_key, training_key
 from components.plan.search_space import plan_network
+from components.plan.undoing import may_undo
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import served_model
 from components.runs import outcomes
@@ -106,6 +107,8 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
     unchanged = (
         None if force else _unchanged_reason(root, key, searched_key, serving=served is not None, held=held)
     )
+    if may_undo(accepted, settings.data, source.fingerprint):
+        unchanged = None
     return RunPlan(
         run=run,
         decision="unchanged" if unchanged else "run",

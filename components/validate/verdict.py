@@ -13,7 +13,7 @@ from components.artifacts.records import ImageReader
 from components.io import tables
 from components.io.text import class_name
 from components.io.wording import counted, listed, printable
-from components.validate import count_rules, image_rules, pixel_rules
+from components.validate import count_rules, image_rules, pixel_rules, source_rules
 from components.validate.contradictions import CONTRADICTED, contradictions, trusted_generation
 from components.validate.findings import Evidence, Finding
 
@@ -74,6 +74,7 @@ def judge(
     plan: RunPlan, accepted: Ledger | None, proposed: Ledger, catalog: pa.Table, read_images: ImageReader
 ) -> list[Finding]:
     findings = pixel_rules.lost_values(accepted, proposed, catalog)
+    findings += source_rules.findings(plan, accepted, proposed, catalog)
     if accepted:
         comparison = changes.compare(accepted, proposed, plan.settings.data)
         findings += _read_otherwise(plan, accepted, comparison)
