@@ -14,6 +14,7 @@ from benchmarks.drill.calendars import VERDICTS, Week
 from benchmarks.drill.owner import Owner
 from benchmarks.drill.pools import Photo
 from benchmarks.drill.witnesses import Model, RecordAudit, Watcher, records
+from components.registry.versions import VersionRecord
 
 FRESH_ROOT = "fresh"
 _COLLAPSE = 0.5
@@ -150,6 +151,9 @@ class Drill:
         self.gains.append((gain, worst))
         self.right_to_wrong.append(float(np.mean(old.right & ~new.right)))
         unlearnt = [it for it in new.model.labels if it not in known and self.accuracy(new, [it]) < _COLLAPSE]
+        # The margin narrows as the test set grows.
+        record = VersionRecord.of(str(self.served_dir))
+        self.margin = min(self.margin, record.metrics["margin"])
         return [
             *[f"a promotion lost {-100 * gain:.1f} points"] * (gain < -self.margin),
             *[f"a promotion lost {-100 * worst:.0f} points of {name}"] * (worst < -_COLLAPSE),

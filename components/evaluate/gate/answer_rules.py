@@ -7,8 +7,9 @@ import numpy as np
 
 from components.artifacts.evaluation import Finding, Status
 from components.evaluate.gate.per_image import Baseline, PerImage
-from components.evaluate.gate.statistics import Pairs, loss_p_value
+from components.evaluate.gate.statistics import ALPHA, Pairs, loss_p_value
 from components.io.wording import percent
+from components.sampling import binomial_tail, design_effect
 
 # Stricter than the tests on accuracy, since each of these adds to the false refusals.
 LEVEL = 0.01
@@ -101,6 +102,28 @@ def flags_and_certainty(results: PerImage) -> Iterator[Finding]:
         yield _flag_finding(shared, served, "unfamiliar", "unfamiliar", shared.unfamiliar, served.unfamiliar)
     if served.certainty is not None:
         yield _calibration_finding(shared, served, served.certainty)
+
+
+def misses_target(is_right: np.ndarray, groups: np.ndarray, target: float) -> bool:
+    """Returns whether these answers are significantly less accurate than the target."""
+    if not len(is_right):
+        return False
+    unrelated = len(is_right) / design_effect(is_right, groups)
+    return binomial_tail(is_right.mean() * unrelated, unrelated, target) <= ALPHA
+
+
+def keeps_target(results: PerImage, served: Baseline, target: float) -> Finding:
+    """Refuses a candidate whose answers without review miss a target that the served model keeps."""
+    assert served.needs_review is not None
+    ours = ~results.needs_review
+    theirs = ~served.needs_review
+    served_right = served.predicted == results.labels
+    served_misses = misses_target(served_right[theirs], results.groups[theirs], target)
+    if served_misses or not misses_target(results.right[ours], results.groups[ours], target):
+        text = f"It misses decide.target_accuracy only if version {served.version} does."
+        return Finding(rule="target", status="passed", text=text)
+    text = f"It misses decide.target_accuracy, which version {served.version} keeps."
+    return Finding(rule="target", status="harm", text=text)
 
 
 def within_latency(latency: Latency) -> Finding:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from components.artifacts.model_card import Decisions
+from components.evaluate.gate.answer_rules import misses_target
 from components.evaluate.gate.class_rules import BLIND_IMAGES, BLIND_RECALL
 from components.evaluate.gate.per_image import PerImage
-from components.evaluate.gate.statistics import ALPHA
 from components.io.wording import counted, listed, percent
-from components.sampling import binomial_tail, ranks, share_interval
+from components.sampling import ranks, share_interval
 
 FAR_SHARE = 0.25
 # Unusual images are harder in any data. Leaked ones stand out by being all but never wrong.
@@ -37,10 +37,10 @@ def missed_target(results: PerImage, decisions: Decisions) -> Iterator[str]:
     if decisions.shortfall:
         yield decisions.shortfall
     answered = results.where(~results.needs_review)
-    if decisions.target_accuracy is None or not len(answered):
-        return
-    accuracy, unrelated = answered.right.mean(), len(answered) / answered.design_effect(answered.right)
-    if binomial_tail(accuracy * unrelated, unrelated, decisions.target_accuracy) <= ALPHA:
+    if decisions.target_accuracy and misses_target(
+        answered.right, answered.groups, decisions.target_accuracy
+    ):
+        accuracy = answered.right.mean()
         yield (
             f"The answers that need no review are {percent(accuracy)} right, significantly below "
             f"decide.target_accuracy, {percent(decisions.target_accuracy)}. These images may be unlike those "

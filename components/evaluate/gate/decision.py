@@ -140,6 +140,10 @@ def _findings(
     served, anchor = results.served, results.anchor
     if served is None:
         return
+    if unknown := sorted(set(settings.class_limits) - set(results.classes)):
+        # A mistyped name would leave its class without the limit.
+        text = f"gate.class_limits names classes that do not exist: {listed(unknown)}. Mend or remove them."
+        yield Finding(rule="class limits", status="unsure", text=text)
     measure = "" if results.costs is None else " by cost"
     name = f"version {served.version}{measure}"
     if context.same_weights:
@@ -162,6 +166,8 @@ def _findings(
     if served.shared[results.labels[is_known]].any() and not is_known.all():
         yield _on_known_images(results.where(is_known), settings, name)
     yield from answer_rules.flags_and_certainty(results)
+    if context.decisions.target_accuracy and served.needs_review is not None:
+        yield answer_rules.keeps_target(results, served, context.decisions.target_accuracy)
     if context.view_changed:
         yield overall_rules.new_view(results.cost_pairs(served), name)
     if context.network_changed:
@@ -177,14 +183,12 @@ def _cautions(results: PerImage, context: Context, findings: Sequence[Finding]) 
         yield from cautions.validation_gap(results, context.validation_accuracy, context.validation_images)
 
 
-def _warnings(results: PerImage, settings: GateSettings, recent: np.ndarray) -> Iterator[str]:
+def _warnings(results: PerImage, recent: np.ndarray) -> Iterator[str]:
     if results.served and (drift := overall_rules.drift_warning(results, results.served, recent)):
         yield drift
     tested = np.flatnonzero(results.by_class())
     if untrained := [results.classes[index] for index in tested if index >= results.candidate_classes]:
         yield f"Classes with no training images, whose test images count as wrong: {listed(untrained)}."
-    if unknown := sorted(set(settings.class_limits) - set(results.classes)):
-        yield f"gate.class_limits names classes that do not exist: {listed(unknown)}."
 
 
 def _better_version(results: PerImage, context: Context) -> int | None:
@@ -299,7 +303,7 @@ def decide(
         outcome=outcome,
         reason="",
         findings=findings,
-        warnings=list(_warnings(results, settings, recent)),
+        warnings=list(_warnings(results, recent)),
         cautions=list(map(printable, _cautions(results, context, findings))),
         test_images=len(results),
         test_groups=len(np.unique(results.groups)),

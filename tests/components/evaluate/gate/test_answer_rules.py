@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
+from components.artifacts.model_card import Decisions
 from components.config.gate import GateSettings
 from components.evaluate.gate.answer_rules import Latency, calibration_error, within_latency
-from components.evaluate.gate.decision import decide
+from components.evaluate.gate.decision import Context, decide
 from tests.support.made_up import results
 
 
@@ -54,6 +55,17 @@ def test_flags_that_the_owner_has_asked_for_are_no_loss():
 def test_certainty_that_is_clearly_less_true_is_refused(certainty, outcome):
     rules = [] if outcome == "promoted" else ["calibration"]
     assert judged(tie(ours={"certainty": np.full(1000, certainty)})) == (outcome, rules)
+
+
+def test_a_candidate_must_keep_a_target_that_the_served_model_keeps():
+    with_target = Context(decisions=Decisions(target_accuracy=0.95))
+    flags_its_mistakes = {"needs_review": ~tie().right}
+
+    def outcome(scored):
+        return decide(scored, GateSettings(), with_target).outcome
+
+    assert outcome(tie(theirs=flags_its_mistakes)) == "rejected"
+    assert outcome(tie()) == outcome(tie(ours=flags_its_mistakes, theirs=flags_its_mistakes)) == "promoted"
 
 
 def test_calibration_error_sees_faults_that_cancel_on_average():

@@ -161,7 +161,8 @@ def test_a_gain_overall_does_not_hide_a_significant_loss_in_one_class():
     assert (verdict.outcome, faults(verdict)["classes"].classes) == ("rejected", ["d"])
     assert judge(scored, class_limits={"d": 0.25}).outcome == "promoted"
     assert judge(scored, max_recall_loss=0.25).outcome == "promoted"
-    assert "do not exist: e" in judge(scored, class_limits={"e": 0.25}).warnings[0]
+    mistyped = judge(results(GAINING), class_limits={"e": 0.02})
+    assert mistyped.outcome == "inconclusive" and "do not exist: e" in mistyped.reason
 
 
 def test_the_class_tests_are_corrected_for_their_number():
