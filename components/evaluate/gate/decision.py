@@ -11,11 +11,11 @@ from components.config.gate import GateSettings, Margin
 from components.evaluate.gate import answer_rules, cautions, class_rules, overall_rules
 from components.evaluate.gate.margins import NEW_CLASS_ALLOWANCE, margin_for
 from components.evaluate.gate.per_image import Baseline, PerImage
-from components.evaluate.gate.statistics import loss_p_value, lower_bound, upper_bound
+from components.evaluate.gate.statistics import ALPHA, loss_p_value, lower_bound, upper_bound
 from components.io.wording import counted, listed, percent, printable
 
 # A version that became the anchor by luck would hold off equally good candidates from then on.
-_ANCHOR_LEVEL = 0.01
+_ANCHOR_LEVEL = 0.001
 _ACCURACY_RULES = ("floor", "served", "final answers", "anchor", "recent", "known")
 
 
@@ -94,11 +94,13 @@ def _class_findings(results: PerImage, settings: GateSettings) -> list[Finding]:
     return [class_rules.collapses(results, served), losses]
 
 
-def _overall_findings(results: PerImage, margin: Margin, name: str) -> Iterator[Finding]:
+def _overall_findings(
+    results: PerImage, margin: Margin, name: str, level: float = ALPHA
+) -> Iterator[Finding]:
     """Compares the answers among the classes that both models know, and then the final ones."""
     served = results.served
     assert served
-    yield overall_rules.paired(results.cost_pairs(served), margin, rule="served", baseline=name)
+    yield overall_rules.paired(results.cost_pairs(served), margin, rule="served", baseline=name, level=level)
     if results.new_classes(served).any() and served.shared.any():
         yield overall_rules.paired(
             results.cost_pairs(results.by_final_answers(served)),
@@ -106,6 +108,7 @@ def _overall_findings(results: PerImage, margin: Margin, name: str) -> Iterator[
             rule="final answers",
             baseline=f"{name}, counting the images that its new classes take",
             allowance=NEW_CLASS_ALLOWANCE,
+            level=level,
         )
 
 
@@ -113,7 +116,10 @@ def _on_known_images(known: PerImage, settings: GateSettings, name: str) -> Find
     """Wrong new labels are in the test set too, and reward the model that learnt them. Old images do not."""
     start = f"On the {counted(len(known), 'test image')} that were there before the new data,"
     # They may be few, so their own number sets the margin.
-    findings = [*_class_findings(known, settings), *_overall_findings(known, "auto", name)]
+    findings = [
+        *_class_findings(known, settings),
+        *_overall_findings(known, "auto", name, overall_rules.PART_LEVEL),
+    ]
     outcome, deciding = _deciding(findings)
     if outcome == "promoted":
         return Finding(rule="known", status="passed", text=f"{start} it holds up.")

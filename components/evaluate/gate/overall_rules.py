@@ -15,6 +15,8 @@ from components.io.wording import counted, percent, points
 # The `auto` floor lies this share of the way from chance to perfection.
 _CLEARLY = 0.1
 _ENOUGH_RECENT_IMAGES = 50
+# The known and the recent images are two parts of one test set, so their tests share one level.
+PART_LEVEL = ALPHA / 2
 
 
 def fixed_floor(results: PerImage, minimum: float) -> Finding:
@@ -62,9 +64,9 @@ def auto_floor(results: PerImage) -> Finding:
     )
 
 
-def clearly_worse(pairs: Pairs, allowance: float = 0.0) -> bool:
+def clearly_worse(pairs: Pairs, allowance: float = 0.0, level: float = ALPHA) -> bool:
     """On a huge test set even two seeds of one recipe differ significantly, so the size counts too."""
-    return pairs.difference < -max(CLEAR_LOSS, allowance) and loss_p_value(pairs) <= ALPHA
+    return pairs.difference < -max(CLEAR_LOSS, allowance) and loss_p_value(pairs) <= level
 
 
 def _holds_up(pairs: Pairs, margin: Margin, allowance: float) -> bool:
@@ -72,13 +74,15 @@ def _holds_up(pairs: Pairs, margin: Margin, allowance: float) -> bool:
     return is_within_margin and not is_large_loss(pairs)
 
 
-def paired(pairs: Pairs, margin: Margin, *, rule: str, baseline: str, allowance: float = 0.0) -> Finding:
+def paired(
+    pairs: Pairs, margin: Margin, *, rule: str, baseline: str, allowance: float = 0.0, level: float = ALPHA
+) -> Finding:
     """Passes a candidate that is shown to be no worse. `allowance` is a loss that the owner has asked for."""
     if not pairs.images:
         text = f"No test image is of a class that both the candidate and {baseline} know."
         return Finding(rule=rule, status="unsure", text=text)
     loss = points(-pairs.difference)[1:]
-    if clearly_worse(pairs, allowance):
+    if clearly_worse(pairs, allowance, level):
         text = f"It is significantly worse than {baseline}, by {loss} points."
         return Finding(rule=rule, status="harm", text=text)
     allowed = points(-margin_for(pairs, margin) - allowance)
@@ -90,7 +94,7 @@ def paired(pairs: Pairs, margin: Margin, *, rule: str, baseline: str, allowance:
 
     def settled(factor: float) -> bool:
         grown = pairs.scaled(factor)
-        return _holds_up(grown, margin, allowance) or clearly_worse(grown, allowance)
+        return _holds_up(grown, margin, allowance) or clearly_worse(grown, allowance, level)
 
     return Finding(
         rule=rule,
@@ -125,7 +129,7 @@ def on_recent(pairs: Pairs) -> Finding:
         f"On the {counted(int(pairs.images), 'test image')} added most recently "
         f"the difference is {points(pairs.difference)} points"
     )
-    if clearly_worse(pairs):
+    if clearly_worse(pairs, level=PART_LEVEL):
         return Finding(rule="recent", status="harm", text=f"{text}, which is significantly worse.")
     return Finding(rule="recent", status="passed", text=f"{text}.")
 
