@@ -26,7 +26,7 @@ _NAMING_FLAG = re.compile(
 _REFERENCE_FLAGS = ("dataflow_kms_key", "aws_credentials_secret_manager", "gbek")
 # Its pairs are the workers' variables, which may have any name.
 _VARIABLES_FLAG = "environment_config"
-_PAIR = re.compile(r"""([\w.-]+)(?:\s*=\s*|["']\s*:\s*|:\s+)["']?(?=([^\s,;"'{}]*))""")
+_PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\s*=\s*|["']\s*:\s*|:\s+)["']?(?=([^\s,;"'{}]*))""")
 _PLAIN_PIECE = re.compile(r"[a-z]{1,20}|[A-Z]{1,20}|([A-Z][a-z]{2,20})+|\d{1,10}|.{0,4}")
 _SWITCH = ("", "true", "false")
 
