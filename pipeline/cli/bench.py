@@ -77,10 +77,10 @@ def input_command(invocation: Invocation, seconds: Seconds = 10.0) -> Reply:
         job = _job(settings, plan.architecture, plan.stored_size, train=train, class_ids=dataset.class_ids)
         service = settings.train.tf_data_service
         if service == MANAGED:
-            train = settings.train
-            service = stack.enter_context(
-                data_service.managed_service(train.service_workers, train.service_host)
+            managed = data_service.managed_service(
+                settings.train.service_workers, settings.train.service_host
             )
+            service = stack.enter_context(managed)
         figures = bench_input(job, seconds, service)
     verdict = "Training is not input-bound, so more input workers would not speed it up."
     if figures["input_bound"]:
