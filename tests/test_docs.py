@@ -24,8 +24,12 @@ def test_the_configuration_page_has_exactly_its_keys_with_their_defaults():
 
 def test_every_other_key_is_named_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    missing = [key for key, _ in keys() if not re.search(rf"[`.]{key.rpartition('.')[2]}`", manual)]
-    assert missing == []
+    named = set(re.findall(r"`([\w.]+)[`:=]", manual))
+    # A table whose first heading is `cloud.` leaves that out in its rows.
+    for section, rows in re.findall(r"^\| `([\w.]+\.)` \|.*\n((?:\|.*\n)+)", manual, re.M):
+        first_cells = " ".join(row.split("|")[1] for row in rows.splitlines())
+        named |= {section + name for name in re.findall(r"`(\w+)`", first_cells)}
+    assert {key for key, _ in keys()} - named == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

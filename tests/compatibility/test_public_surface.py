@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 
 import typer
 
@@ -150,14 +151,17 @@ def test_the_surface_is_the_pinned_one(stored, call, tmp_path):
     assert surface - pinned == set(), f"if these are meant to be public for good, copy {today}"
 
 
+def undocumented(function):
+    """Returns the parameters that the docstring names neither in backquotes nor at the start of a line."""
+    words = re.findall(r"`(\w+)`", function.__doc__)
+    for names in re.findall(r"^ +(\w+(?:, \w+)*):", function.__doc__, re.MULTILINE):
+        words += names.split(", ")
+    return [name for name in inspect.signature(function).parameters if name not in ("self", *words)]
+
+
 def test_every_public_name_documents_itself_with_an_example():
-    for name in PYTHON.split():
-        if not isinstance(found := pkgutil.resolve_name(name), str):
-            assert "Example:" in found.__doc__, name
-            arguments = [] if hasattr(found, "model_fields") else inspect.signature(found).parameters
-            assert [word for word in arguments if word != "self" and word not in found.__doc__] == [], name
-    for name, function in api_functions():
-        assert "Example:" in function.__doc__, name
-        assert [
-            it for it in inspect.signature(function).parameters if it != "self" and it not in function.__doc__
-        ] == [], name
+    public = {name: pkgutil.resolve_name(name) for name in PYTHON.split()} | dict(api_functions())
+    documented = {name: value for name, value in public.items() if not isinstance(value, str)}
+    assert [name for name, value in documented.items() if "Example:" not in value.__doc__] == []
+    functions = {name: value for name, value in documented.items() if not hasattr(value, "model_fields")}
+    assert {name: undocumented(value) for name, value in functions.items() if undocumented(value)} == {}
