@@ -13,9 +13,10 @@ from components.io.root import Root
 from components.registry import publishing, serving
 from components.settings import Settings
 from pipeline.check.result import CheckResult
-from pipeline.config import load_settings, output_location
+from pipeline.config import load_settings
 from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult
 from pipeline.labelling.results import DoubtfulLabel, Suggestion
+from pipeline.outputs import output_location
 from pipeline.status import HistoryEntry, Status, status_of
 from pipeline.terminal import run_with_bar
 
@@ -123,7 +124,7 @@ class Project:
         from pipeline.engines.local.lock import exclusive_use
 
         settings = self._with_source()
-        location = None if list_file is None else output_location(list_file, "--list", settings)
+        location = None if list_file is None else output_location(list_file, "--list", settings, "table")
         with exclusive_use(self._root):
             return CheckResult(**check_data(settings, run_with_bar, accept=accept, list_file=location))
 

@@ -149,3 +149,18 @@ def test_torn_notes_move_aside_in_a_bucket_too(gcs):
         suggested.picture_ids(root).tolist() == [1]
         and len(storage.list_files(f"{root.location}/damaged")) == 2
     )
+
+
+def test_a_repair_moves_none_of_the_owners_files(deployment, operate):
+    root = deployment.root
+    deployment.run()
+    pathlib.Path(root.serving(1), "saved_model.pb").write_text("torn")
+    owners = [f"{root.serving(1)}/approval.txt", f"{root.serving(7)}/variables/variables.index"]
+    owners += [root.state("suggested", "notes.json"), root.state("runs", "20240101.json")]
+    for file in owners:
+        storage.write_bytes(file, b"mine")
+    assert "next run trains" in repaired(root, operate)
+    owners.append(f"{root.serving(7)}/saved_model.pb")
+    storage.write_bytes(owners[-1], b"mine")
+    assert "did not publish" in operate("doctor", "--repair")[1]["problems"][0]
+    assert all(map(storage.exists, owners))

@@ -35,3 +35,10 @@ def test_files_of_deleted_images_go_only_when_the_live_ones_are_named(tmp_path):
         store.add(np.array(ids), np.ones((len(ids), 1)))
     assert held(store, [], live={2}) == {}
     assert set(held(store, [1, 2, 3])) == {1, 2}
+
+    [file] = tmp_path.rglob("*.npz")
+    copy = file.with_name("backup.npz")
+    copy.write_bytes(file.read_bytes())
+    held(store, [], live=set())
+    store.remove()
+    assert list(tmp_path.rglob("*.npz")) == [copy]

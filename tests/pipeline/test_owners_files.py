@@ -1,0 +1,178 @@
+"""Whatever is run, in whatever order, the owner's files in and beside a root stay as they are."""
+
+import pathlib
+import random
+import re
+import shutil
+
+import pytest
+import typer
+
+from components.artifacts.store import new_name
+from components.io import ownership, storage
+from components.io.root import Root
+from pipeline.cli import build_app, environment
+from tests import support
+from tests.pipeline.conftest import CONFIGURATION
+from tests.support import cloud
+
+FOLDERS = (
+    *("state", "state/ledger", "state/runs", "state/suggested", "serving", "evaluations", "damaged"),
+    *("store", "store/shards", "store/packs", "store/decoded", "store/listings", "store/tasks"),
+    *("store/activations", "store/embeddings", "store/ledger-copy", "store/proposals", "store/retries"),
+    *("work", "work/thesis-2024", f"work/{'a' * 32}-1/checkpoints", "runs", "runs/20200101-000000-abcdef"),
+    *("tfx", "tfx/20200101-000000-abcdef", "serving/.incoming-1-notes", "serving/old"),
+)
+NAMES = (
+    "invoice.txt",
+    "flat.csv",
+    "notes.json",
+    "20240101.json",
+    "00000001-notes.txt",
+    "index.html",
+    "a.npz",
+)
+CLUSTER = [word for key in cloud.overrides(cloud.PROJECT) for word in ("--set", key)]
+# Each is given a new file, one that Everlens wrote, or one of the owner's.
+WRITERS = {
+    ".csv": (["check", "--list"], ["predict", "new", "-o"], ["suggest", "new", "--count", 2, "-o"]),
+    ".json": (["review", "--count", 2, "-o"],),
+    ".html": (["evaluate", "new", "-o"],),
+    ".yaml": (["compile", "--engine", "vertex", *CLUSTER, "-o"], ["init", "photos", "--force", "-c"]),
+}
+OTHERS = (
+    ["check", "--accept"],
+    ["evaluate", "new"],
+    ["predict", "new/top", "--explain", "why"],
+    ["suggest", "new", "--count", 2],
+    ["status"],
+    ["models"],
+    ["report"],
+    ["rollback", "--reason", "worse"],
+    ["release"],
+    ["clean", "--keep", 1],
+    ["doctor", "--repair"],
+    ["schedule", "apply", "--cron", "0 3 * * 1"],
+    ["run"],
+)
+# These serve until they are stopped, install, or measure, and take no path to write to.
+NOT_RUN = {"serve", "data-service", "setup", "bench"}
+
+
+class Owner:
+    """Puts files of their own wherever they like, and remembers each."""
+
+    def __init__(self, folder, root, seed):
+        self.folder = folder
+        self.root = root
+        self.random = random.Random(seed)
+        self.files = {}
+
+    def put(self, path, content=None):
+        if path.exists() or any(parent.is_file() for parent in path.parents):
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.files[path] = content or f"The owner's file {len(self.files)}.".encode()
+        path.write_bytes(self.files[path])
+
+    def _in_the_root(self):
+        tops = ("state", "serving", "store", "work", "runs", "tfx", "evaluations")
+        return sorted(path for top in tops for path in (self.root / top).rglob("*"))
+
+    def _plant_a_look_alike(self, path):
+        copies = [f"{path.name}.bak", f"{path.stem} (copy){path.suffix}", f"old-{path.name}"]
+        self.put(path.with_name(self.random.choice(copies)), path.read_bytes())
+        # A name that Everlens itself might have chosen. In `state/` it would be a damaged record.
+        if "state" not in path.parts:
+            self.put(path.with_name(re.sub(r"\d{10}-[0-9a-f]{12}", new_name(), path.name)))
+
+    def plant(self, count):
+        present = self._in_the_root()
+        files = [path for path in present if path.is_file() and path not in self.files]
+        folders = [self.folder, self.root, *(path for path in present if path.is_dir())]
+        for _ in range(count):
+            self.put(self.root / self.random.choice(FOLDERS) / self.random.choice(NAMES))
+            self.put(self.random.choice(folders) / self.random.choice(NAMES))
+            self._plant_a_look_alike(self.random.choice(files))
+
+    def edit(self, path):
+        self.files[path] = path.read_bytes() + b"\n# Seen and approved.\n"
+        path.write_bytes(self.files[path])
+
+    def output(self, extension):
+        """Returns a file of the owner's with that extension: beside the root, or anywhere in it."""
+        self.put(self.folder / f"mine-{len(self.files)}{extension}")
+        return self.random.choice([path for path in self.files if path.suffix == extension])
+
+    def losses(self):
+        return [path for path, kept in self.files.items() if not path.is_file() or path.read_bytes() != kept]
+
+
+def test_the_property_test_knows_every_command():
+    named = {words[0] for words in (*OTHERS, *sum(WRITERS.values(), ()))} | {"promote", "export", "demo"}
+    assert set(typer.main.get_command(build_app()).commands) == named | NOT_RUN
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "root_name"), [(0, "."), (1, "everlens-out")])
+def test_every_command_in_any_order_leaves_the_owners_files(
+    two_versions, call, tmp_path, monkeypatch, seed, root_name
+):
+    trained, first, _ = two_versions
+    root = tmp_path / root_name
+    shutil.copytree(trained / "everlens-out", root, dirs_exist_ok=True)
+    shutil.copytree(trained / "photos", tmp_path / "photos")
+    support.write_class_folders(tmp_path / "photos", per_class=5, seed=8)
+    support.write_class_folders(tmp_path / "new", per_class=2, seed=9)
+    monkeypatch.setattr(environment, "_devices", lambda: ([], None))
+    owner = Owner(tmp_path, root, seed)
+    settings = f"root: {root_name}\noperations: {{clean_after_run: true, keep: 1}}\n"
+    owner.put(tmp_path / "everlens.yaml", (CONFIGURATION + settings).encode())
+    owner.put(tmp_path / "everlens-demo" / "run.lock")
+    owner.edit(root / "runs" / first.run / "config.yaml")
+    owner.edit(next((root / "tfx" / first.run).glob("SchemaGen/schema/*/schema.pbtxt")))
+    owner.plant(60)
+
+    def succeeds(*words):
+        answer = call(*words)
+        # A run may be refused or held, and a rollback may find no earlier model.
+        allowed = {"run": (0, 3, 4), "rollback": (0, 2)}.get(words[0], (0,))
+        assert answer.status in allowed, (words, answer)
+
+    def is_refused(*words):
+        assert call(*words).status == 2, words
+
+    def writes(extension, *words):
+        is_refused(*words, owner.output(extension))
+        output = tmp_path / f"{words[0]}{extension}"
+        succeeds(*words, output)
+        if owner.random.random() < 0.3:
+            succeeds(*words, output)
+        owner.edit(output)
+        is_refused(*words, output)
+
+    # One whole pipeline run is enough for the time that it takes.
+    steps = [(succeeds, words) for words in OTHERS if words != ["run"] or seed == 0]
+    steps += [(writes, [extension, *words]) for extension, some in WRITERS.items() for words in some]
+    steps += [
+        (is_refused, ["export", "--format", "onnx", "-o", owner.output(".onnx")]),
+        (is_refused, ["promote", first.run, "--reason", "again"]),
+        (is_refused, ["demo"]),
+    ]
+    owner.random.shuffle(steps)
+    for step, words in [*steps, (succeeds, ["clean", "--keep", 1])]:
+        owner.plant(3)
+        step(*words)
+        assert owner.losses() == [], words
+    # Meanwhile Everlens's own old files did go.
+    assert not (root / "runs" / first.run / "plan.json").exists()
+
+
+def test_all_that_real_runs_leave_in_a_root_is_known_to_be_everlenss(two_versions):
+    """A file that `own_names` lacks would stay for ever."""
+    root = Root(str(two_versions[0] / "everlens-out"))
+    for folder in (root.store(), root.runs(), root.tfx(), root.serving()):
+        files = {storage.join(folder, name) for name in storage.list_files(folder)}
+        assert files - set(ownership.own_files(folder)) <= {root.tfx("metadata.sqlite")}
+    assert storage.list_names(root.work()) == []
+    assert list(pathlib.Path(root.tfx()).glob("*/.everlens-receipt"))
