@@ -40,6 +40,15 @@ class _Found(NamedTuple):
     encodings: set[str]
 
 
+class Result(NamedTuple):
+    # Empty if the folders give the labels. Then the files may still give splits and groups, by path.
+    rows: list[Entry]
+    splits: dict[str, str]
+    groups: dict[str, str]
+    # Whether a label file agrees with the class folders.
+    confirms_folders: bool = False
+
+
 def _is_telling(file: File) -> bool:
     return file.path.lower().endswith(_TABLES) or bool(
         _SPEAKS_OF_LABELS.search(posixpath.basename(file.path))
@@ -97,6 +106,30 @@ def _probed(
         )
 
 
+def _agrees(found: _Found, in_folders: Mapping[str, str]) -> bool:
+    """Says whether each label goes with one class folder, and each folder with one label."""
+    rows = [it for it in found.entries if it.label and it.file.path in in_folders]
+    pairs = {(in_folders[it.file.path], it.label) for it in rows}
+    return len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+
+
+def _confirms_folders(found: _Found, in_folders: Mapping[str, str]) -> bool:
+    labels = {it.label for it in found.entries if it.label and it.file.path in in_folders}
+    return len(labels) > 1 and not found.manifest.is_label_inferred and _agrees(found, in_folders)
+
+
+def _refuse_two_halves(used: list[_Found], in_folders: Mapping[str, str]) -> None:
+    """Raises InvalidError if tables label some images and class folders label all the others."""
+    is_apart = not any(entry.file.path in in_folders for found in used for entry in found.entries)
+    if is_apart and len(set(in_folders.values())) > 1:
+        raise InvalidError(
+            f"{listed((it.file.path for it in used), 3)} gives labels, and folders such as "
+            f"{printable(posixpath.dirname(min(in_folders)))} give others. To use both, name the file in "
+            "data.labels. To use only the file, set data.source to it. To use only the folders, add the "
+            "file to data.exclude."
+        )
+
+
 def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: float, reading: Reading) -> bool:
     """`share` is that of the images in class folders which some label file lists."""
     name, rows = printable(found.file.path), [it for it in found.entries if it.file.path in in_folders]
@@ -109,10 +142,7 @@ def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: floa
     is_tools &= "label" in map(plain, found.manifest.header) or not file_name.startswith("metadata")
     if not has_classes or is_tools or (is_one_folder and not found.manifest.is_label_inferred):
         return True
-    pairs = {(in_folders[it.file.path], it.label) for it in rows if it.label}
-    agrees = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
-    reading.confirms_folders |= agrees and len(pairs) > 1 and not is_unsure
-    if (is_unsure and not is_one_folder) or agrees:
+    if (is_unsure and not is_one_folder) or _agrees(found, in_folders):
         reading.warnings.append(f"The folders give the labels, and {name} does not.")
         return False
     raise InvalidError(
@@ -169,8 +199,8 @@ def search(
     data: DataSettings,
     decoder: TextDecoder,
     reading: Reading,
-) -> tuple[list[Entry], dict[str, str]]:
-    """The label files' rows. Or, if the labels `in_folders` hold, only the files' splits. Both go by path."""
+) -> Result:
+    """Returns what the source's label files say. `in_folders` has the labels that folders give, by path."""
     candidates = _candidates(source, others, images, data)
     found = list(_probed(source, candidates, images, data, reading)) if candidates else []
     named = {entry.file.path for it in found for entry in it.entries}
@@ -183,8 +213,11 @@ def search(
             raise InvalidError(problem)
         reading.warnings.append(f"No labels were taken from a file in the source. {problem}")
     if not labelled:
-        return [], _listed_splits(found, reading)
+        confirming = [it for it in found if _confirms_folders(it, in_folders)]
+        groups = {row.file.path: row.group for it in confirming for row in it.entries if row.group}
+        return Result([], _listed_splits(found, reading), groups, confirms_folders=bool(confirming))
+    _refuse_two_halves(labelled, in_folders)
     reading.words = f"{listed((it.file.path for it in labelled), 3)}, as {labelled[0].manifest.words}"
     reading.correct()
     decoder.used.update(*(it.encodings for it in labelled))
-    return list(_merged(labelled)), {}
+    return Result(list(_merged(labelled)), {}, {})

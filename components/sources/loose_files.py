@@ -75,7 +75,7 @@ def _by_folders(
         elif label:
             yield Entry(file, name_of(label), split)
         elif file_kinds.has_image_name(file.path):
-            yield Entry(file, status=REJECTED, reason="it lies in no class folder, so it has no label")
+            yield Entry(file, split=split, status=REJECTED, reason="it lies in no class folder, so it has no label")
         else:
             yield Entry(file, status=IGNORED, reason=NOT_AN_IMAGE)
 
@@ -93,7 +93,7 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
     except InvalidError as error:
         by_folders, unclear = [], error
     in_folders = {it.file.path: it.label for it in by_folders if it.label and _may_be_image(it.file)}
-    rows, splits = label_search.search(
+    rows, splits, groups, confirms_folders = label_search.search(
         source.folder, images, others, in_folders, data, source.decoder, reading
     )
     if rows:
@@ -107,12 +107,16 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
         return [*rows, *unlisted, *no_images]
     if unclear:
         raise unclear
-    if of_folders.question and not reading.confirms_folders:
+    if of_folders.question and not confirms_folders:
         raise InvalidError(of_folders.question)
     reading.words = of_folders.words + ", with splits from the lists beside them" * bool(splits)
+    reading.words += ", with groups from the table beside them" * bool(groups)
     reading.warnings += of_folders.warnings
     reading.corrects_first_release |= of_folders.corrects_first_release
-    return [it._replace(split=it.split or splits.get(it.file.path, "")) for it in by_folders]
+    return [
+        it._replace(split=it.split or splits.get(it.file.path, ""), group=groups.get(it.file.path, ""))
+        for it in by_folders
+    ]
 
 
 def entries(source: Source, data: DataSettings, reading: Reading) -> list[Entry]:

@@ -12,8 +12,6 @@ class Reading:
     corrects_first_release: bool = False
     # What to ask the owner if folders give the labels, and other folders could as well.
     question: str = ""
-    # Whether a label file agrees with the class folders, which answers that question.
-    confirms_folders: bool = False
     # Files that are named and look like masks, beside photos that look no different.
     possible_masks: set[str] = dataclasses.field(default_factory=set)
     # For each file of `data.labels` that has labels, the packed digests of their images. A later file wins.

@@ -25,10 +25,17 @@ def lost_classes(evidence: Evidence) -> Iterator[Finding]:
     sizes = zip(comparison.sizes(comparison.before), comparison.sizes(comparison.after), strict=True)
     classes = dict(zip(comparison.names, sizes, strict=True))
     gone = {name: old for name, (old, new) in classes.items() if old and not new}
-    if names := [f"{name!r} ({old:,} images)" for name, old in gone.items() if old >= SIZEABLE_CLASS]:
+    removed = dict(
+        zip(comparison.names, comparison.sizes(comparison.before[comparison.after < 0]), strict=True)
+    )
+    # To relabel the few images of a mistyped class is a correction.
+    lost = {
+        name for name, old in gone.items() if old >= SIZEABLE_CLASS or removed[name] >= ledger.ENOUGH_IMAGES
+    }
+    if names := [f"{name!r} ({old:,} images)" for name, old in gone.items() if name in lost]:
         advice = "If that is meant, name it in data.retire or data.rename."
         yield Finding("class-vanished", f"A class has vanished: {listed(names)}. {advice}")
-    if names := [repr(name) for name, old in gone.items() if old < SIZEABLE_CLASS]:
+    if names := [repr(name) for name in gone if name not in lost]:
         yield Finding("tiny-class-vanished", f"A tiny class has vanished: {listed(names)}.", stops=False)
     if names := [
         f"{name!r} from {old:,} images to {new:,}"

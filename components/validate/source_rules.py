@@ -59,11 +59,23 @@ def _first_rejects(catalog: pa.Table) -> Iterator[Finding]:
         )
 
 
+def _idle_pattern(plan: RunPlan, accepted: Ledger | None, proposed: Ledger) -> Iterator[Finding]:
+    """A mistyped pattern would let the images of a group be dealt to several splits, for good."""
+    pattern = plan.settings.data.group_pattern
+    has_group = tables.column(proposed.pictures, "live") & (tables.column(proposed.pictures, "group") != 0)
+    if not pattern or has_group.any():
+        return
+    keys = undone_keys.accepted_keys(plan.root, accepted.entry) if accepted else None
+    if keys is None or keys.get("group_pattern") != pattern:
+        yield Finding("pattern-idle", f"data.group_pattern, which is '{pattern}', puts no image in a group.")
+
+
 def findings(
     plan: RunPlan, accepted: Ledger | None, proposed: Ledger, catalog: pa.Table
 ) -> Iterator[Finding]:
     yield from lost_labels.findings(plan, accepted, proposed)
     yield from _unusable_classes(accepted, proposed, catalog)
+    yield from _idle_pattern(plan, accepted, proposed)
     if accepted:
         yield from undone_keys.findings(plan, accepted, proposed, catalog)
     else:

@@ -64,6 +64,13 @@ def _dimensions(thumbnails: np.ndarray, members: np.ndarray, clusters: np.ndarra
     return float(2 * np.log(len(sample)) / np.log(typical / max(nearest, 1e-6)))
 
 
+def _is_drawn(thumbnails: np.ndarray) -> bool:
+    """Says whether most of each image is one exact grey. Such shapes and letters agree without being one."""
+    pixels = thumbnails.reshape(len(thumbnails), -1)
+    is_background = pixels == np.median(pixels, axis=1, keepdims=True)
+    return bool(np.median(is_background.mean(axis=1)) > 0.5)
+
+
 def _is_video(
     thumbnails: np.ndarray, members: np.ndarray, clusters: np.ndarray, classes: np.ndarray, clues: Clues
 ) -> bool:
@@ -82,6 +89,8 @@ def _is_video(
         return True
     # The files' names may hide the order. Where labels differ within one view, the things in it do too.
     if np.bincount(classes[members]).max() < _ONE_CLASS * len(members):
+        return False
+    if _is_drawn(thumbnails[_evenly(members)]):
         return False
     aligned = 1 - alignment.similarities(thumbnails, at_random, np.zeros_like(at_random))
     distance = np.median(aligned)

@@ -9,8 +9,10 @@ from components.artifacts.dataset import DUPLICATE, IGNORED, REJECTED, USED
 from components.sources.manifest.table import Table, plain
 
 # A probability as `predict` prints it, or as a spreadsheet shows it. People rate in rounder numbers.
-_PROBABILITY = re.compile(r"0?[.,][0-9]{3,}|[0-9]{1,3}[.,][0-9]+\s*%")
+_PROBABILITY = re.compile(r"0?[.,][0-9]{3,}|[0-9]{1,3}[.,][0-9]+\s*%|[0-9][.,][0-9]{2,}[eE]-0?1")
 _STATUSES = {USED, DUPLICATE, IGNORED, REJECTED}
+# A line without a header has its label second. Any column but these is one that a person has added.
+_OWN_COLUMNS = {"label", "2", "confidence", "needsreview", "unfamiliar", "error", "status", "reason"}
 _KEEP_TWO_COLUMNS = "save them with only the columns `path` and `label`"
 _CHECK_FIRST = (
     f"Once a person has checked each row, {_KEEP_TWO_COLUMNS}. Until then, move the file elsewhere."
@@ -40,8 +42,8 @@ def _is_from_predict(table: Table, header: list[str]) -> bool:
 def _is_from_check(table: Table, header: list[str]) -> bool:
     if "status" not in header or "reason" not in header:
         return False
-    statuses = {cell.casefold() for cell in table.column(header.index("status"))}
-    return USED in statuses and statuses <= {*_STATUSES, ""}
+    statuses = [cell.casefold() for cell in table.column(header.index("status"))]
+    return USED in statuses and 2 * sum(status in _STATUSES for status in statuses) > len(statuses)
 
 
 def why_no_labels(table: Table, label_column: str) -> str | None:
@@ -50,8 +52,7 @@ def why_no_labels(table: Table, label_column: str) -> str | None:
     column = plain(label_column)
     if column == "suggested":
         return "`suggested` holds a model's guesses. Put your answers in a column called `label`."
-    # Everlens writes its labels under `label`, or second in a line. Any other column is a person's own.
-    if column not in ("label", "2"):
+    if column not in _OWN_COLUMNS:
         return None
     if _is_from_predict(table, header):
         return f"it holds a model's guesses, as `everlens predict` writes them. {_CHECK_FIRST}"

@@ -218,7 +218,7 @@ def test_a_near_duplicate_that_links_two_splits_retires_the_test_members_for_goo
 def test_a_copy_of_a_retired_test_image_is_not_trained_on(project, copied_later):
     project.data["group_pattern"] = r"lot-\d+"
     project.fill("cat", "dog")
-    first = project.run()
+    first = project.run(accept=True)
     for split in ("train", "test"):
         project.move(first.paths(split=split, label="cat")[0], f"cat/lot-1/{split}.png")
     if copied_later:
@@ -234,7 +234,7 @@ def test_a_copy_of_a_retired_test_image_is_not_trained_on(project, copied_later)
 def test_a_group_that_links_two_sides_retires_the_test_members(project):
     project.data["group_pattern"] = r"lot-\d+"
     project.fill("cat", "dog")
-    first = project.run()
+    first = project.run(accept=True)
     for split in ("train", "test"):
         project.move(first.paths(split=split, label="cat")[0], f"cat/lot-1/{split}.png")
     run = project.run()

@@ -5,6 +5,7 @@ import csv
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 from benchmarks import variations
 from components.errors import InvalidError
@@ -72,6 +73,19 @@ def test_repeated_shots_of_each_part_under_one_camera_a_class_are_no_video(proje
         parts = [textured(seed) for seed in range(first, first + 40)]
         for number, (_, image) in enumerate(variations.fixed_camera(parts, rng, shots=3)):
             project.put(f"{label}/{number:03d}.png", image)
+    ties = project.run().ingested.account.ties
+    assert ties.crowded and not ties.filmed
+
+
+def test_shapes_drawn_on_a_plain_ground_are_no_video(project):
+    rng = np.random.default_rng(0)
+    for number in range(80):
+        image = Image.new("L", (64, 64), 40)
+        centre = rng.integers(29, 36, 2)
+        radius = rng.integers(10, 17)
+        shape = ("ellipse", "rectangle")[number % 2]
+        getattr(ImageDraw.Draw(image), shape)([*centre - radius, *centre + radius], fill=150 + number)
+        project.put(f"{shape}/{number}.png", image)
     ties = project.run().ingested.account.ties
     assert ties.crowded and not ties.filmed
 

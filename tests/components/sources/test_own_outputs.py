@@ -62,6 +62,10 @@ OUTPUTS = {
     "predict.csv": predicted_csv,
     "german.csv": saved_in_german,
     "trimmed.csv": three_columns,
+    "unlabelled.csv": lambda paths: as_csv(
+        ["path", "needs_review", "unfamiliar"],
+        [[it["path"], it["needs_review"], False] for it in answers(paths)],
+    ),
     "predict.json": lambda paths: json.dumps(answers(paths)),
     "predict.jsonl": lambda paths: "\n".join(map(json.dumps, answers(paths))),
     "printed.tsv": lambda paths: "\n".join(map(predict._line, answers(paths))),

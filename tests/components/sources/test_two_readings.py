@@ -163,3 +163,24 @@ def test_files_that_may_be_masks_stop_until_something_settles_them(project):
     project.data = source
     put_table(project.photos / "metadata.csv", [["file_name", "label"], *drawings])
     assert project.survey().images == 8
+
+
+def test_a_table_that_agrees_with_class_folders_gives_its_groups(project):
+    paths = project.fill("cat", "dog", count=15)
+    rows = ([path, path[:3], number // 3] for number, path in enumerate(paths))
+    put_table(project.photos / "labels.csv", [["path", "label", "group"], *rows])
+    files = project.run().files
+    assert len({(number // 3, files[path]["split"]) for number, path in enumerate(paths)}) == 10
+
+
+def test_a_table_for_only_the_test_images_does_not_drop_the_class_folders(project):
+    project.fill("train/cat", "train/dog", count=3)
+    tested = project.fill("test", count=2)
+    put_table(project.photos / "test.csv", [["path", "label"], *zip(tested, ["cat", "dog"], strict=True)])
+    with pytest.raises(
+        InvalidError, match="test.csv gives labels, and folders such as train/cat.*data.labels"
+    ):
+        project.survey()
+    project.data["labels"] = str(project.photos / "test.csv")
+    survey = project.survey()
+    assert (survey.class_counts, survey.given_test_counts) == ({"cat": 4, "dog": 4}, {"cat": 1, "dog": 1})

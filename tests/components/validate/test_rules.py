@@ -22,6 +22,10 @@ def delete_class(project):
     shutil.rmtree(project.photos / "dog")
 
 
+def delete_rare_class(project):
+    shutil.rmtree(project.photos / "owl")
+
+
 def collapse_class(project):
     for file in sorted((project.photos / "dog").iterdir())[5:]:
         file.unlink()
@@ -62,6 +66,7 @@ def dim_photos(project):
     ("fault", "rule", "named"),
     [
         (delete_class, "class-vanished", "'dog' (30 images)"),
+        (delete_rare_class, "class-vanished", "'owl' (3 images)"),
         (collapse_class, "class-collapsed", "'dog' from 30 images to 5"),
         (corrupt_files, "rejects-jumped", "cat/broken-0.jpg"),
         (flood_one_class, "class-mix-shifted", "'cat' from 33% to 71%"),
@@ -96,7 +101,7 @@ def test_ordinary_weeks_pass(project, known):
     run = project.run()
     assert not run.stops and run.dataset.changes.new_classes == ["bat"]
 
-    shutil.rmtree(project.photos / "owl")
+    project.move("owl", "fox/misfiled")
     run = project.run()
     assert not run.stops and "tiny class has vanished: 'owl'" in run.warnings
 

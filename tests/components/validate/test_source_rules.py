@@ -204,3 +204,10 @@ def test_first_data_may_have_a_few_torn_files_and_many_without_a_label(project):
     write_labels(project.photos / "list.csv", rows)
     run = project.run()
     assert len(run.paths(status="rejected")) == 22 and not run.stops
+
+
+def test_a_group_pattern_that_matches_nothing_stops_until_it_is_accepted(project):
+    project.fill("cat", "dog")
+    project.data["group_pattern"] = r"patient-(\d+)"
+    assert "pattern-idle" in project.run(accept=True).stops
+    assert not project.run().stops
