@@ -9,7 +9,7 @@ from PIL import Image
 from components.artifacts.model_card import Architecture, ModelCard
 
 
-def _viewed(content: bytes, architecture: Architecture) -> Image.Image:
+def viewed(content: bytes, architecture: Architecture) -> Image.Image:
     """Returns what the network is shown of a stored image, to within rounding."""
     image = Image.open(io.BytesIO(content)).convert("RGB")
     if architecture.view == "crop":
@@ -20,14 +20,15 @@ def _viewed(content: bytes, architecture: Architecture) -> Image.Image:
     elif (image.width - image.height) * (architecture.aspect - 1) < 0:
         image = image.transpose(Image.Transpose.ROTATE_90)
     height, width = architecture.shape
-    return image.resize((width, height), Image.Resampling.BICUBIC)
+    image = image.resize((width, height), Image.Resampling.BICUBIC)
+    return image.convert("L") if architecture.channels == 1 else image
 
 
 def colourfulness(contents: Iterable[bytes], architecture: Architecture) -> np.ndarray:
     """Returns, for each stored image, the root mean square of its pixels' highest less lowest channel."""
     values = []
     for content in contents:
-        channels = np.array([np.asarray(band) for band in _viewed(content, architecture).split()])
+        channels = np.array([np.asarray(band) for band in viewed(content, architecture).split()])
         spread = np.ptp(channels, axis=0).astype(np.float32)
         values.append(np.sqrt(np.mean(spread**2)))
     return np.array(values, np.float32)

@@ -76,6 +76,17 @@ def distances(
     return result
 
 
+class TextureModel(NamedTuple):
+    """A normal distribution of the training images' statistics. `components.train.textures` fits it."""
+
+    centre: np.ndarray
+    whitening: np.ndarray
+
+    def distances(self, statistics: np.ndarray) -> np.ndarray:
+        """Returns the Mahalanobis distances. A model's own are scaled so that its limit is 1."""
+        return np.linalg.norm((statistics - self.centre) @ self.whitening, axis=1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Calibration:
     """What a model's thresholds are set on. The model keeps it, so new ones need no training."""
@@ -91,19 +102,27 @@ class Calibration:
     reference_ids: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
     # How many references an image is compared with. A model that was stored without it takes the nearest.
     neighbours: int = 1
+    # A frozen backbone has none, since its embedding tells products apart.
+    textures: TextureModel | None = None
 
     def distances_of(self, embeddings: np.ndarray) -> np.ndarray:
         """Returns the distances that the model compares with its limit."""
         return distances(embeddings, self.references, neighbours=self.neighbours)
 
     def save(self, model_dir: str) -> None:
-        save_arrays(_location(model_dir), vars(self))
+        arrays = dict(vars(self))
+        if textures := arrays.pop("textures"):
+            arrays |= {"texture_centre": textures.centre, "texture_whitening": textures.whitening}
+        save_arrays(_location(model_dir), arrays)
 
     @classmethod
     def of(cls, model_dir: str) -> "Calibration":
         arrays = load_arrays(_location(model_dir))
         neighbours = int(arrays.pop("neighbours", 1))
-        return cls(**arrays, neighbours=neighbours)
+        textures = None
+        if "texture_centre" in arrays:
+            textures = TextureModel(arrays.pop("texture_centre"), arrays.pop("texture_whitening"))
+        return cls(**arrays, neighbours=neighbours, textures=textures)
 
 
 def _location(model_dir: str) -> str:

@@ -42,6 +42,8 @@ def export_model(
         with tf.device("CPU"):
             module.references = tf.Variable(unit_length(calibration.references), trainable=False)
         module.neighbours = calibration.neighbours
+        if calibration.textures:
+            module.textures = calibration.textures._asdict()
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tempfile.TemporaryDirectory(prefix="everlens-") as local:
         tf.saved_model.save(module, local, signatures=add_functions(module, network, card), options=options)

@@ -14,7 +14,7 @@ from components.train.fit.calibration import log_softmax
 REFERENCE_IMAGES = 2048
 _MOST_IMAGES, _MOST_LOGITS = 20_000, 4_000_000
 # This share of each class, the least like the other images, is not compared with.
-_STRAY_SHARE = 0.04
+STRAY_SHARE = 0.04
 # Among varied photos, a single one resembles almost anything by chance. The mean of several keeps only what
 # they share. They must be a small part of the references, or it is a blend of unlike things.
 _MOST_NEIGHBOURS, _REFERENCES_A_NEIGHBOUR = 15, 12
@@ -28,7 +28,7 @@ def _typical(references: np.ndarray, groups: np.ndarray, labels: np.ndarray, nei
     """Flags the references to keep. One stray photo of another product would make all of them familiar."""
     apart = distances(references, references, (groups, groups), neighbours)
     farthest_first = ranks(labels, np.argsort(-apart, kind="stable"))
-    return farthest_first >= np.floor(_STRAY_SHARE * np.bincount(labels))[labels]
+    return farthest_first >= np.floor(STRAY_SHARE * np.bincount(labels))[labels]
 
 
 @dataclasses.dataclass(frozen=True)

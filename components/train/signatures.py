@@ -13,6 +13,7 @@ from components.config import networks
 from components.images.in_graph import decode_file
 from components.images.in_graph_checks import checked_file
 from components.images.in_graph_limits import clipped_files, flagged, out_of_range
+from components.train import textures
 from components.train.class_activation import heat_maps
 from components.train.input import views
 from components.train.models.outputs import Outputs, with_embeddings
@@ -47,6 +48,9 @@ def _unfamiliar(outputs: Outputs, card: ModelCard, module: tf.Module) -> tf.Tens
     if card.decisions.colour_range:
         least, most = card.decisions.colour_range
         is_familiar &= (outputs["colourfulness"] >= least) & (outputs["colourfulness"] <= most)
+    if "textures" in outputs:
+        deviations = tf.matmul(outputs["textures"] - module.textures["centre"], module.textures["whitening"])
+        is_familiar &= tf.norm(deviations, axis=-1) <= 1
     return ~is_familiar
 
 
@@ -80,7 +84,10 @@ def add_functions(
 
     @function(tf.TensorSpec([None, *shape], tf.float32))
     def forward(pixels: tf.Tensor) -> Outputs:
-        return outputs_of(normalised(pixels)) | {"colourfulness": _colourfulness(pixels)}
+        outputs = outputs_of(normalised(pixels)) | {"colourfulness": _colourfulness(pixels)}
+        if hasattr(module, "textures"):
+            outputs["textures"] = textures.statistics(pixels)
+        return outputs
 
     def decide(outputs: Outputs) -> Outputs:
         return _decide(outputs, card, _unfamiliar(outputs, card, module))

@@ -1,12 +1,15 @@
 """Sets on held-out images which answers need review, and which images are unfamiliar."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import stdtrit
 
+from components.artifacts.colours import colourfulness
 from components.artifacts.decisions import Calibration, DecisionRule
 from components.artifacts.model_card import RULES, Decisions, ModelCard
+from components.artifacts.records import StoredImage
 from components.config.decide import DecideSettings
 from components.io.wording import counted, percent
 from components.sampling import binomial_tail, design_effect
@@ -24,22 +27,24 @@ _GREY, _COLOURED = 1.0, 3.0
 _MOST_COLOURFUL = 255.0
 
 
-def largest_distance(distances: np.ndarray, groups: np.ndarray) -> float | None:
-    """What all but `UNFAMILIAR_SHARE` of further images stay within. Those come a group at a time."""
+def largest_distance(
+    distances: np.ndarray, groups: np.ndarray, share: float = UNFAMILIAR_SHARE
+) -> float | None:
+    """Returns what all but that share of further images stay within. Those come a group at a time."""
     is_known = np.isfinite(distances)
     distances, count = np.sort(distances[is_known]), len(np.unique(groups[is_known]))
     if count < 2:
         return None
-    if (level := (1 - UNFAMILIAR_SHARE) * (count + 1) / count) <= 1:
+    if (level := (1 - share) * (count + 1) / count) <= 1:
         return float(distances[math.ceil(level * len(distances)) - 1])
     # Too few to have such a quantile, so this is the bound of a normal prediction interval.
-    reach = stdtrit(count - 1, 1 - UNFAMILIAR_SHARE) * distances.std(ddof=1) * math.sqrt(1 + 1 / count)
+    reach = stdtrit(count - 1, 1 - share) * distances.std(ddof=1) * math.sqrt(1 + 1 / count)
     return float(max(distances[-1], distances.mean() + reach))
 
 
-def colour_range(colourfulness: np.ndarray) -> tuple[float, float] | None:
-    """Returns the familiar range, if all but `UNFAMILIAR_SHARE` of the images are in colour, or are grey."""
-    ordered = np.sort(colourfulness)
+def colour_range(values: np.ndarray) -> tuple[float, float] | None:
+    """Returns the familiar colourfulness, if all but `UNFAMILIAR_SHARE` are in colour, or are grey."""
+    ordered = np.sort(values)
     exceptions = int(UNFAMILIAR_SHARE * len(ordered))
     palest = float(ordered[exceptions])
     if palest >= _GREY:
@@ -48,6 +53,15 @@ def colour_range(colourfulness: np.ndarray) -> tuple[float, float] | None:
     if ordered[-1 - exceptions] < _GREY:
         return 0.0, _COLOURED
     return None
+
+
+def with_colour_range(card: ModelCard, sample: Sequence[StoredImage]) -> ModelCard:
+    """Returns the card with the range that these training images set."""
+    if card.architecture.channels == 1:
+        # Such a network is shown every image in grey.
+        return card
+    familiar = colour_range(colourfulness((image.content for image in sample), card.architecture))
+    return card.model_copy(update={"decisions": card.decisions.model_copy(update={"colour_range": familiar})})
 
 
 def default_certainty(certainty: np.ndarray) -> float:
@@ -90,11 +104,12 @@ def _shortfall(target: float, is_right: np.ndarray, groups: np.ndarray) -> str:
 
 def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibration | None) -> ModelCard:
     """Returns the card with new thresholds. Its range of colours stays."""
+    share = UNFAMILIAR_SHARE / 2 if held_out and held_out.textures else UNFAMILIAR_SHARE
     decisions = Decisions(
         rules=RULES,
         costs=decide.costs_among(card.classes),
         target_accuracy=decide.target_accuracy,
-        largest_distance=held_out and largest_distance(held_out.distances, held_out.groups),
+        largest_distance=held_out and largest_distance(held_out.distances, held_out.groups, share),
         colour_range=card.decisions.colour_range,
     )
     card = card.model_copy(update={"decisions": decisions})

@@ -1,17 +1,18 @@
 """What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
 
+import dataclasses
 import itertools
 import math
 
 import tensorflow as tf
 
 from components.artifacts import records
-from components.artifacts.colours import colourfulness
 from components.artifacts.dataset import Dataset
 from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
-from components.artifacts.model_card import Architecture, Decisions, ModelCard
+from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan
+from components.artifacts.records import StoredImage
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, Choice, TrainingSummary
 from components.errors import EverlensError
 from components.io import ownership, processes, progress, storage
@@ -26,9 +27,11 @@ from components.train.models.weights import assign_weights
 from components.train.preparation import prepare_job
 from components.train.search.examples import Examples
 from components.train.starting_point import served_card
-from components.train.thresholds import colour_range, with_decisions
+from components.train.textures import textures_of
+from components.train.thresholds import with_colour_range, with_decisions
 
-_COLOUR_SAMPLE = 500
+# These many training images show which colours and textures are familiar.
+_SAMPLE_IMAGES = 500
 
 
 def run_locally(job_location: str) -> None:
@@ -61,20 +64,14 @@ def _run_job(plan: RunPlan, location: str) -> None:
     run_on_vertex(plan, location)
 
 
-def _familiar_colours(dataset: Dataset, architecture: Architecture) -> tuple[float, float] | None:
-    """Returns the range that a sample of the training images sets. A shard is in a random order."""
-    if architecture.channels == 1:
-        # Such a network is shown every image in grey.
-        return None
+def _training_sample(dataset: Dataset) -> list[StoredImage]:
+    """Returns the first images of each shard, whose order is random."""
     train = dataset.splits[records.TRAIN]
-    sample = (
-        records.StoredImage.parse(record).content
-        for shard in train.shards
-        for record in itertools.islice(
-            records.read_shard(shard.location), math.ceil(_COLOUR_SAMPLE * shard.count / train.count)
-        )
-    )
-    return colour_range(colourfulness(sample, architecture))
+    sample: list[StoredImage] = []
+    for shard in train.shards:
+        count = math.ceil(_SAMPLE_IMAGES * shard.count / train.count)
+        sample += map(StoredImage.parse, itertools.islice(records.read_shard(shard.location), count))
+    return sample
 
 
 def _card(
@@ -106,25 +103,32 @@ def _card(
         ledger_rows=dataset.ledger_rows,
         renamed=plan.settings.data.rename,
         class_weights=outcome.class_weights,
-        decisions=Decisions(colour_range=_familiar_colours(dataset, choice.architecture)),
         training_key=plan.training_key,
         **fields,
     )
 
 
-def _calibration(location: str, dataset: Dataset, temperature: float) -> Calibration | None:
+def _calibration(
+    location: str, dataset: Dataset, card: ModelCard, sample: list[StoredImage]
+) -> Calibration | None:
     if not storage.exists(file := beside(location, job_spec.HELD_OUT_FILE)):
         return None
     examples = Examples.of(dataset)
     group_of = dict(zip(examples.ids.tolist(), examples.groups.tolist(), strict=True))
     label_of = dict(zip(examples.ids.tolist(), examples.labels.tolist(), strict=True))
-    return HeldOut.load(file).calibration(group_of, label_of, temperature)
+    calibration = HeldOut.load(file).calibration(group_of, label_of, card.temperature)
+    if card.embeddings:
+        return calibration
+    return dataclasses.replace(calibration, textures=textures_of(sample, group_of, card))
 
 
-def _export_served_weights(plan: RunPlan, served: ModelCard, model_dir: str, summary_dir: str) -> None:
+def _export_served_weights(
+    plan: RunPlan, dataset: Dataset, served: ModelCard, model_dir: str, summary_dir: str
+) -> None:
     assert plan.served_dir
     calibration = None if served.decisions.largest_distance is None else Calibration.of(plan.served_dir)
-    card = with_decisions(served, plan.settings.decide, calibration)
+    card = with_colour_range(served, _training_sample(dataset))
+    card = with_decisions(card, plan.settings.decide, calibration)
     export_model(exported_network(plan.served_dir), card, model_dir, calibration)
     summary = TrainingSummary(
         epochs=[], best_epoch=0, steps=0, stopped_because="", temperature=card.temperature
@@ -154,7 +158,7 @@ def train_and_export(
         )
     work, served = plan.work, served_card(plan, dataset.ledger)
     if served and plan.keeps_weights:
-        _export_served_weights(plan, served, model_dir, summary_dir)
+        _export_served_weights(plan, dataset, served, model_dir, summary_dir)
         return
     location = storage.join(work, plan.run, job_spec.JOB_FILE)
     _clear_up_after_ended_runs(plan)
@@ -169,8 +173,9 @@ def train_and_export(
     _run_job(plan, location)
 
     outcome = TrainingSummary.load(beside(location, SUMMARY_FILE))
-    card = _card(plan, job, outcome, served, origin, dataset)
-    calibration = _calibration(location, dataset, card.temperature)
+    sample = _training_sample(dataset)
+    card = with_colour_range(_card(plan, job, outcome, served, origin, dataset), sample)
+    calibration = _calibration(location, dataset, card, sample)
     card = with_decisions(card, plan.settings.decide, calibration)
     with tf.device("CPU"), precision_policy("float32"):
         network = build_network(card.architecture, len(card.classes))

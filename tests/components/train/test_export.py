@@ -1,3 +1,5 @@
+import io
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from components.artifacts.colours import colourfulness, has_unfamiliar_colour
 from components.artifacts.decisions import Calibration, DecisionRule
 from components.artifacts.model_card import Architecture, Decisions, ModelCard, Normalisation
+from components.artifacts.records import StoredImage
 from components.io.arrays import save_arrays
 from components.train.export import export_model, exported_weights
 from components.train.input.builder import DatasetBuilder
@@ -16,6 +19,9 @@ from components.train.input.views import evaluation_view
 from components.train.models.build import mnist_network
 from components.train.models.outputs import with_embeddings
 from components.train.models.weights import weights_of
+from components.train.textures import statistics_of, textures_of
+from tests.support import draw
+from tests.support.project import photo
 from tests.support.training import (
     IMAGENET_NORMALISATION,
     assert_same_arrays,
@@ -164,6 +170,25 @@ def test_colour_is_measured_on_what_the_network_is_shown(view, aspect):
     seen = evaluation_view(tf.constant(pixels), architecture).numpy()
     expected = np.sqrt(np.mean(np.ptp(seen, axis=-1).astype(float) ** 2))
     assert colourfulness([encode(Image.fromarray(pixels))], architecture) == pytest.approx([expected], 0.02)
+
+
+def test_a_network_that_cannot_tell_products_apart_goes_by_their_textures(tmp_path):
+    rng = np.random.default_rng(0)
+    known = [encode(draw(number % 3, rng, 16, colour=True)) for number in range(130)]
+    others = [encode(photo(seed, (16, 16))) for seed in range(20)]
+    dimmer = [encode(Image.open(io.BytesIO(file)).point(lambda level: 0.95 * level)) for file in known[100:]]
+    architecture = Architecture(name="own:tiny", image_size=16, view="whole")
+    card = ModelCard(architecture=architecture, normalisation=IMAGENET_NORMALISATION, classes=CLASSES)
+    sample = [StoredImage(number, "", file) for number, file in enumerate(known[:100])]
+    fitted = textures_of(sample, dict(enumerate(range(100))), card)
+    calibration = Calibration(np.ones((1, 196)), *[np.zeros(0)] * 4, textures=fitted)
+    export_model(tiny(16, 3, 3), card, str(tmp_path), calibration)
+
+    files = known[100:] + dimmer + others
+    is_far = Calibration.of(str(tmp_path)).textures.distances(statistics_of(files, architecture)) > 1
+    assert is_far[:60].sum() <= 2 and is_far[60:].all()
+    for outputs in every_signature(str(tmp_path), files):
+        np.testing.assert_array_equal(outputs["unfamiliar"], is_far)
 
 
 def test_a_model_server_is_warmed_up_and_told_which_image_is_bad(deciding):
