@@ -75,7 +75,9 @@ def _by_folders(
         elif label:
             yield Entry(file, name_of(label), split)
         elif file_kinds.has_image_name(file.path):
-            yield Entry(file, split=split, status=REJECTED, reason="it lies in no class folder, so it has no label")
+            yield Entry(
+                file, split=split, status=REJECTED, reason="it lies in no class folder, so it has no label"
+            )
         else:
             yield Entry(file, status=IGNORED, reason=NOT_AN_IMAGE)
 

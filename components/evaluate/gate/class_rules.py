@@ -86,16 +86,17 @@ def doubtful_losses(results: PerImage, served: Baseline, settings: GateSettings)
     overall = results.pairs(served)
     if not overall.images:
         return None
-    churn = max(_LEAST_CHURN, 2 * overall.lost / overall.images)
     level = ALPHA / served.shared.sum()
     lost, gained = map(results.by_class, results.flips(served))
     losses = (lost - gained) / results.by_class().clip(1)
     unrelated = results.effective_images(results.changes(served))
+    lost_elsewhere = (overall.lost - lost) / (overall.images - results.by_class()).clip(1)
+    churn = (2 * lost_elsewhere).clip(_LEAST_CHURN, 1)
 
     def is_doubtful(index: int) -> bool:
         limit = settings.class_limits.get(results.classes[index], settings.max_recall_loss)
         kept = unrelated[index] * (1 - losses[index])
-        return losses[index] > limit and binomial_tail(kept, unrelated[index], max(0, 1 - churn)) <= level
+        return losses[index] > limit and binomial_tail(kept, unrelated[index], 1 - churn[index]) <= level
 
     fallen = [index for index in np.flatnonzero(served.shared).tolist() if is_doubtful(index)]
     if not fallen:
