@@ -16,6 +16,7 @@ import tensorflow as tf
 from apache_beam.utils.shared import Shared
 
 from components.artifacts.catalog import CatalogEntry
+from components.artifacts.colours import has_unfamiliar_colour
 from components.artifacts.dataset import Shard, Split
 from components.artifacts.decisions import DecisionRule
 from components.artifacts.model_card import ModelCard
@@ -104,6 +105,10 @@ class _ScoreShard(beam.DoFn):
         if known is not None:
             column, certainty, was_unfamiliar = known.T
             return Answers(column[:, None] == np.arange(classes), was_unfamiliar > 0, certainty)
+        if scored_model.estimates:
+            # A stored embedding does not show whether its image is grey.
+            contents = [StoredImage.parse(serialised).content for serialised in batch]
+            unfamiliar |= has_unfamiliar_colour(scored_model.contender.card, contents)
         found = np.array([scored_model.estimates.get(image, np.ones(classes)) for image in ids], np.float32)
         is_tie = runner_up_share(found * self._tally.rules[model].label_weights) >= _NEAR_TIE
         if len(doubted := np.flatnonzero(is_tie | [image not in scored_model.estimates for image in ids])):

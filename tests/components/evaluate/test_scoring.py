@@ -102,6 +102,16 @@ def test_a_baselines_flags_and_certainty_reach_the_gate(tmp_path, models, shards
     assert review_shares({"least_certainty": 0.999}, {}) == [1, 1]
 
 
+def test_a_grey_image_is_unfamiliar_even_where_a_stored_embedding_answers(tmp_path, models, shards):
+    def unfamiliar(colour_range):
+        contender = Contender(card(CLASSES, decisions={"colour_range": colour_range}), CLASSES)
+        estimates = dict.fromkeys(range(IMAGES), np.eye(3)[0])
+        frozen = dataclasses.replace(models["second"], contender=contender, estimates=estimates)
+        return scored(tmp_path / "kept", shards[:1], frozen).unfamiliar.mean()
+
+    assert [unfamiliar((3, 255)), unfamiliar((0, 3))] == [1, 0]
+
+
 def test_latency_is_measured_on_both_exports(models):
     latency = measure_latency(1e-6, models["first"].model_dir, models["second"].model_dir)
     assert latency.candidate > 0 and latency.served > 0
