@@ -35,7 +35,7 @@ class DataSettings(Section):
     find_masks: bool = True
     bits: Annotated[int, pydantic.Field(ge=8, le=16)] | Auto = "auto"
     # The values that are black and white in a float or 32-bit file.
-    value_range: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | Auto = "auto"
+    value_range: list[float] | Auto = "auto"
     encoding: str | None = None
     stored_size: pydantic.PositiveInt | Auto = "auto"
     test_share: Share | Auto = "auto"
@@ -58,7 +58,7 @@ class DataSettings(Section):
     @pydantic.field_validator("value_range")
     @classmethod
     def _rises(cls, value_range: Any) -> Any:
-        if value_range != "auto" and value_range[0] >= value_range[1]:
+        if value_range != "auto" and (len(value_range) != 2 or value_range[0] >= value_range[1]):
             raise ValueError("should be the lowest value and then a higher one, such as [0, 100]")
         return value_range
 

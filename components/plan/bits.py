@@ -21,5 +21,6 @@ def settled_bits(data: DataSettings, source: Survey, accepted: Entry | None) -> 
 def settled_range(data: DataSettings, accepted: Entry | None) -> ValueRange | None:
     """Returns None if ingest is to choose the range, from all the files."""
     if data.value_range != "auto":
-        return data.value_range
+        low, high = data.value_range
+        return low, high
     return accepted.value_range if accepted else None

@@ -1,7 +1,6 @@
 """Float, 32-bit and signed files, which a root reads in one range."""
 
 import io
-import json
 import re
 
 import numpy as np
@@ -15,6 +14,7 @@ from components.config.data import DataSettings
 from components.images import appearance, decoding, rescaling
 from components.images.scale import UNIT_RANGE, Scale
 from components.ingest import scales
+from pipeline.config import load_settings
 from tests.support.project import encoded, photo
 
 
@@ -64,7 +64,8 @@ def test_a_file_beyond_the_range_stops_the_run_and_the_named_range_keeps_every_s
     reason = project.run().stops["values-out-of-range"]
     assert "in 1 file" in reason and "1/101.tif" in reason
 
-    project.data["value_range"] = json.loads(re.search(r"data.value_range to (\[.*?\])", reason)[1])
+    override = "=".join(re.search(r"(data.value_range) to (\[.*?\])", reason).groups())
+    project.data["value_range"] = load_settings(None, [override], needs_source=False).data.value_range
     after = project.run()
     assert not after.stops and after.dataset.ledger_rows == 32 and after.dataset.changes.added == 1
     assert splits(before).items() <= splits(after).items()
