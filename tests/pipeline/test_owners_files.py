@@ -11,10 +11,12 @@ import typer
 from components.artifacts.store import new_name
 from components.io import ownership, storage
 from components.io.root import Root
+from components.registry import serving
 from pipeline.cli import build_app, environment
 from tests import support
 from tests.pipeline.conftest import CONFIGURATION
-from tests.support import cloud
+from tests.support import cloud, own_files
+from tests.support.made_up import LOSING, WINNING
 
 FOLDERS = (
     *("state", "state/ledger", "state/runs", "state/suggested", "serving", "evaluations", "damaged"),
@@ -113,8 +115,48 @@ def test_the_property_test_knows_every_command():
     assert set(typer.main.get_command(build_app()).commands) == named | NOT_RUN
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_runs_and_operations_in_any_order_leave_the_owners_files(
+    deployment, operate, tmp_path, monkeypatch, seed
+):
+    """Its runs start at the Pusher, so it can afford many more of them than the next test."""
+    monkeypatch.setattr(environment, "_devices", lambda: ([], None))
+    root = deployment.root
+    owner = Owner(tmp_path, pathlib.Path(root.location), seed)
+    runs = []
+    caches = []
+
+    def run(scored=WINNING):
+        plan = deployment.begin(operations={"clean_after_run": owner.random.random() < 0.5, "keep": 1})
+        caches.extend([own_files.pack(root), own_files.task(root), own_files.artifact(root, plan.run)])
+        caches.append(own_files.checkpoint(root, pathlib.Path(plan.work).name))
+        owner.plant(4)
+        runs.append(deployment.end(plan, scored).run)
+
+    def repair():
+        pathlib.Path(serving.served_model(root).model_dir, "saved_model.pb").write_text("torn")
+        assert operate("doctor", "--repair")[1]["repaired"]
+        run()
+
+    steps = [
+        run,
+        lambda: run(LOSING),
+        repair,
+        lambda: operate("rollback", "--reason", "worse"),
+        lambda: operate("release"),
+        lambda: operate("promote", runs[-1], "--reason", "fine"),
+        lambda: operate("clean", "--keep", "1"),
+    ]
+    for step in [run, *owner.random.sample(steps * 2, 2 * len(steps)), steps[-1]]:
+        step()
+        assert owner.losses() == []
+        owner.plant(2)
+    # Only the artifacts of the served model and of the last verdict are still wanted.
+    assert len(list(filter(storage.exists, caches))) <= 2
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "root_name"), [(0, "."), (1, "everlens-out")])
+@pytest.mark.parametrize(("seed", "root_name"), [(0, ".")])
 def test_every_command_in_any_order_leaves_the_owners_files(
     two_versions, call, tmp_path, monkeypatch, seed, root_name
 ):
@@ -151,8 +193,7 @@ def test_every_command_in_any_order_leaves_the_owners_files(
         owner.edit(output)
         is_refused(*words, output)
 
-    # One whole pipeline run is enough for the time that it takes.
-    steps = [(succeeds, words) for words in OTHERS if words != ["run"] or seed == 0]
+    steps = [(succeeds, words) for words in OTHERS]
     steps += [(writes, [extension, *words]) for extension, some in WRITERS.items() for words in some]
     steps += [
         (is_refused, ["export", "--format", "onnx", "-o", owner.output(".onnx")]),
