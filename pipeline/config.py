@@ -3,7 +3,6 @@
 import difflib
 import itertools
 import os
-import pathlib
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,11 +10,8 @@ from typing import Any
 import pydantic
 import yaml
 
-from components.config.section import FileText, Section, absolute
+from components.config.section import FileText, Section
 from components.errors import InvalidError
-from components.images.file_kinds import has_image_name
-from components.io import storage
-from components.io.root import Root
 from components.io.text import TextDecoder, UndecodableText
 from components.settings import DEFAULT_ROOT, Settings
 
@@ -220,23 +216,3 @@ def load_settings(
         return Settings.model_validate(fields)
     except pydantic.ValidationError as error:
         raise InvalidError(_explain(error)) from None
-
-
-def output_location(name: str | os.PathLike[str], option: str, settings: Settings) -> str:
-    """Where a command may write the file that the user names."""
-    location = absolute(name if os.fspath(name).strip() else ".")
-    if has_image_name(location) or os.path.realpath(location) == os.path.realpath(settings.data.source):
-        raise InvalidError(f"{option} would overwrite {location}, which may be data. Name a new file.")
-    if storage.is_folder(location) or (os.path.exists(location) and not os.path.isfile(location)):
-        raise InvalidError(f"{option}: {location} is not a regular file. Name a file.")
-    given = (storage.join(it, "") for it in settings.data.labels)
-    if storage.join(location, "").startswith(tuple(given)) and storage.exists(location):
-        raise InvalidError(f"{option} would overwrite {location}, which is in data.labels. Name a new file.")
-    if Root(settings.root).owns(location):
-        raise InvalidError(f"{option}: {location} lies among the root's own files. Name another place.")
-    if not storage.is_remote(location):
-        # Found now, and not after all the work.
-        folder = next(it for it in pathlib.Path(location).parents if it.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InvalidError(f"{option}: cannot write in {folder}. Name another place.")
-    return location

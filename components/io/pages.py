@@ -2,9 +2,6 @@
 
 import jinja2
 
-from components.errors import InvalidError
-from components.io import storage
-
 
 def render(package: str, template: str, **values: object) -> str:
     """Fills `template`, which lies in `package`'s `templates` folder and may extend `page.html`."""
@@ -18,13 +15,3 @@ def render(package: str, template: str, **values: object) -> str:
     page = environment.get_template(template).render(values)
     # A file name that is not UTF-8 arrives with surrogates, which no page can hold.
     return page.encode(errors="replace").decode()
-
-
-def require_replaceable(location: str) -> None:
-    """For a page whose name the user did not type."""
-    if storage.exists(location) and b'name="generator" content="Everlens"' not in storage.read_bytes(
-        location
-    ):
-        raise InvalidError(
-            f"{location} would be overwritten, and is no page of Everlens. Choose another name."
-        )

@@ -132,3 +132,12 @@ def test_a_page_in_the_root_is_replaced_if_a_release_wrote_it_and_not_once_it_is
     with pytest.raises(InvalidError, match=r"check\.html"):
         photos.check()
     assert page.read_text().endswith("these.")
+
+
+@pytest.mark.parametrize("name", ["tasks.json", "tasks.xml", "tasks.html"])
+def test_each_file_of_a_handover_is_the_owners_once_it_is_edited(tmp_path, name):
+    for _ in range(2):
+        Handover.of("suggest", tmp_path / "tasks.json", settings_of(tmp_path)).write([], [], [])
+    (tmp_path / name).write_text((tmp_path / name).read_text() + " ")
+    with pytest.raises(InvalidError, match=name):
+        Handover.of("suggest", tmp_path / "tasks.json", settings_of(tmp_path))

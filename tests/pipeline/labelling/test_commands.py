@@ -41,7 +41,7 @@ def test_picks_go_to_a_spreadsheet_and_come_back_as_training_images(bands, call,
     (tmp_path / "picks.csv").write_text(
         "path,label\n" + "".join(f"{it},{label}\n" for it, label in truth.items())
     )
-    with pytest.raises(everlens.InvalidError, match="holds labels"):
+    with pytest.raises(everlens.InvalidError, match="has changed since"):
         bands.suggest(pool, 8, output=tmp_path / "picks.csv")
     grown = everlens.Project(tmp_path / "everlens.yaml", data={"labels": tmp_path / "picks.csv"})
     files = listed(grown, tmp_path)
