@@ -100,7 +100,7 @@ def _warnings(found: LabelledImages, has_ledger: bool) -> Iterator[str]:
     if found.seen:
         yield f"Left out, as they were in training or validation: {counted(found.seen, 'image')}."
     if found.related:
-        yield f"Related to training images, and so perhaps too easy: {counted(found.related, 'image')}."
+        yield f"Left out, as they are related to training images: {counted(found.related, 'image')}."
     if found.rejected:
         named = listed((f"{path} ({reason})" for path, reason in found.rejected), 3)
         yield f"Files set aside: {len(found.rejected):,}. {named}."
@@ -187,14 +187,14 @@ def evaluate(
         result = EvaluationResult(
             version=models[0][0],
             against=against,
-            reason="The model has learnt all of these images. Name some that are new to it.",
+            reason="The model has learnt all of these images, or related ones. Name some that are new to it.",
             seen_in_training=found.seen if accepted else None,
             related_to_training=found.related if accepted else None,
             rejected=len(found.rejected),
             warnings=[*found.warnings, *_warnings(found, accepted is not None)],
         )
         if not found.entries:
-            if not found.seen:
+            if not (found.seen or found.related):
                 raise InvalidError(f"No image in {settings.data.source} can be used. {result.warnings[-1]}")
             return result
 

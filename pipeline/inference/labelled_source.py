@@ -28,11 +28,11 @@ from components.tasks import Runner
 
 @dataclasses.dataclass(frozen=True)
 class LabelledImages:
-    # One for each picture that the model has not learnt.
+    # One for each picture that the model has not learnt, and that is related to none that it has.
     entries: dict[int, CatalogEntry]
     # Those that it has, or of which it has learnt a near-duplicate.
     seen: int
-    # The entries that show the same object as an image that it has learnt, or are of its group.
+    # Those that show the same object as an image that it has learnt, or are of its group.
     related: int
     # Each file's path, and why.
     rejected: list[tuple[str, str]]
@@ -88,7 +88,9 @@ def read_labelled(
     learnt = np.isin(tables.column(pictures, "split"), (ledger.TRAIN, ledger.VALIDATION))
     learnt[ledger_rows:], family = False, tables.column(pictures, "family")
     is_seen = np.isin(family[picture[rows]], family[learnt])
-    rows, is_scored = rows[~is_seen], np.zeros(len(pictures), bool)
+    is_related = np.isin(clusters[picture[rows]], clusters[learnt]) & ~is_seen
+    rows = rows[~(is_seen | is_related)]
+    is_scored = np.zeros(len(pictures), bool)
     is_scored[picture[rows]] = True
     is_compared = is_scored | (learnt & ledger.thumbnails(pictures).any(axis=(1, 2)))
     splits = np.where(learnt, ledger.TRAIN, ledger.TEST).astype(np.int8)
@@ -101,7 +103,7 @@ def read_labelled(
             for image, label, path, is_file, cluster, row in listed
         },
         seen=int(is_seen.sum()),
-        related=int(np.isin(clusters[is_scored], clusters[learnt]).sum()),
+        related=int(is_related.sum()),
         rejected=list(tables.rows(catalog.filter(is_rejected), "path", "reason")),
         index=index,
         warnings=warnings,

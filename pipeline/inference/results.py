@@ -20,7 +20,7 @@ class EvaluationResult(pydantic.BaseModel):
     # None if the root no longer has the ledger that would tell.
     seen_in_training: int | None = None
     rejected: int = 0
-    # Those among `images` that show the same object as a training image.
+    # Those left out since they show the same object as a training image, or share its group.
     related_to_training: int | None = None
     accuracy: float | None = None
     balanced_accuracy: float | None = None

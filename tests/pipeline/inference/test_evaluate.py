@@ -43,6 +43,16 @@ def test_new_images_are_scored_by_class_and_against_another_version(bands, tmp_p
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
+def test_a_new_image_of_a_training_images_group_is_left_out(bands, call, tmp_path):
+    bands.check(list_file=tmp_path / "files.csv")
+    lines = (tmp_path / "files.csv").read_text().splitlines()
+    learnt = next(line.split(",")[0] for line in lines if ",top,train," in line)
+    shutil.copy(learnt, tmp_path / "new/top/patient1-a.png")
+    (tmp_path / "new/top/9-0000.png").rename(tmp_path / "new/top/patient1-b.png")
+    found = call("evaluate", "new", "--set", r"data.group_pattern=(patient\d)", "--json")
+    assert (found["images"], found["seen_in_training"], found["related_to_training"]) == (29, 1, 1)
+
+
 def test_a_copy_of_a_training_image_in_another_format_is_left_out(bands, tmp_path):
     bands.check(list_file=tmp_path / "files.csv")
     splits = (tmp_path / "files.csv").read_text()
