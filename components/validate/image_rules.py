@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from components.images.appearance import SKETCH_SIZE
 from components.io import tables
 from components.io.wording import listed
 from components.validate.count_rules import FEWEST
@@ -14,7 +13,6 @@ from components.validate.findings import Evidence, Finding, some_paths
 # Nearly flat: the pixels' standard deviation is below this many of the 255 levels.
 FLAT_DEVIATION = 5.0
 UNLIKE_SHARE, BLANK_SHARE = 0.25, 0.05
-_MOST_COMPARED = 20_000
 _ENOUGH_TO_COMPARE = 10
 
 
@@ -79,47 +77,3 @@ def unlike_images(evidence: Evidence) -> Iterator[Finding]:
         f"They are in {names or 'a new class'}, {some_paths(catalog, np.flatnonzero(unlike))}.",
         stops=bool(stops),
     )
-
-
-def _nearest_class(sketches: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    scores = (
-        part.astype(np.float32) @ centres.T - np.square(centres).sum(axis=1) / 2
-        for part in np.array_split(sketches, len(sketches) // 2048 + 1)
-    )
-    return np.concatenate([score.argmax(axis=1) for score in scores])
-
-
-def swapped_arrivals(evidence: Evidence) -> Iterator[Finding]:
-    """New images of two classes that look like the other. It takes classes that sketches tell apart."""
-    comparison, pictures = evidence.comparison, evidence.proposed.pictures
-    ids, sketches = tables.column(pictures, "id"), tables.matrix(pictures, "sketch", np.uint8)
-
-    def sample(chosen: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero(chosen)
-        return rows[np.argsort(ids[rows])[:_MOST_COMPARED]]
-
-    old = sample((comparison.before >= 0) & (comparison.before == comparison.after))
-    new = sample((comparison.after >= 0) & (np.arange(len(ids)) >= len(evidence.accepted.pictures)))
-    sizes = comparison.sizes(comparison.after[old])
-    known = np.flatnonzero(sizes >= 2 * _ENOUGH_TO_COMPARE)
-    if len(known) < 2 or not len(new):
-        return
-    sums = np.zeros((len(sizes), SKETCH_SIZE**2), np.float32)
-    np.add.at(sums, comparison.after[old], sketches[old])
-    centres = sums[known] / sizes[known, None].astype(np.float32)
-    old_guess, new_guess = (known[_nearest_class(sketches[rows], centres)] for rows in (old, new))
-
-    taken_for = {}
-    for label in known:
-        usual, guesses = old_guess[comparison.after[old] == label], new_guess[comparison.after[new] == label]
-        if len(guesses) >= FEWEST:
-            other = np.bincount(guesses).argmax()
-            if other != label and (guesses == other).mean() >= 0.5 and (usual == other).mean() <= 0.1:
-                taken_for[label] = other
-    names = comparison.names
-    if pairs := [
-        f"{names[a]!r} and {names[b]!r}" for a, b in taken_for.items() if a < b and taken_for.get(b) == a
-    ]:
-        yield Finding(
-            "new-labels-swapped", f"The new images of {listed(pairs)} look like each other's old ones."
-        )

@@ -19,7 +19,7 @@ from components.validate.findings import Evidence, Finding
 
 # No model can be trained, so this finding cannot be accepted.
 UNTRAINABLE = "untrainable"
-_LABEL_RULES = (CONTRADICTED, "new-labels-swapped", "labels-changed")
+_LABEL_RULES = (CONTRADICTED, "labels-changed")
 _COMPARING_RULES = (
     count_rules.lost_classes,
     count_rules.reject_jump,
@@ -27,7 +27,6 @@ _COMPARING_RULES = (
     count_rules.relabelling,
     count_rules.retirement,
     image_rules.unlike_images,
-    image_rules.swapped_arrivals,
 )
 
 
@@ -81,7 +80,7 @@ def judge(
         comparison = _without_mended_images(comparison, proposed.pictures, plan)
         evidence = Evidence(accepted, proposed, catalog, comparison)
         findings += [finding for rule in _COMPARING_RULES for finding in rule(evidence)]
-        findings += contradictions(plan, catalog, read_images)
+        findings += contradictions(plan, evidence, read_images)
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 
 

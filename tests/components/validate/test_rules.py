@@ -115,7 +115,7 @@ def test_correcting_the_last_batch_passes(project, known):
     assert not run.stops and run.dataset.changes.relabelled == 20
 
 
-def test_labels_swapped_in_the_new_images(project):
+def test_labels_swapped_in_the_new_images_are_noticed_before_any_model_is_served(project):
     rng = np.random.default_rng(0)
 
     def deliver(week, bands):
@@ -127,7 +127,8 @@ def test_labels_swapped_in_the_new_images(project):
         deliver(week, {"a": 0, "b": 1, "c": 2})
         assert not project.run().stops
     deliver(3, {"a": 1, "b": 0, "c": 2})
-    assert "'a' and 'b'" in project.run().stops["new-labels-swapped"]
+    stop = project.run().stops["new-labels-contradicted"]
+    assert "in 'a' look like 'b'" in stop and "in 'b' look like 'a'" in stop
     deliver(3, {"a": 0, "b": 1})
     assert not project.run().stops
 

@@ -1,0 +1,269 @@
+"""The one rule on new labels: do they agree with a model as well as labels of such images should?
+
+It weighs two accounts of a part of the batch. By the honest one, the labels follow the model's probabilities,
+which are the less to be trusted the more the images have drifted. By the other, many labels ignore their
+images. The parts are the whole batch, each sheet of picks, and the images that the model takes for one class.
+A shuffled, shifted or random column shows in the first two, and a swapped or misfiled class in the third.
+
+Both accounts are of the labels given the images, so it does not matter how the images were chosen. If the
+honest one holds, a likelihood ratio reaches 1 / x with a chance of at most x (Markov's inequality).
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from components.sampling import ranks
+
+# The share of honest batches that may be stopped.
+FALSE_STOPS = 0.002
+
+# The share of blind labels, which ignore their images, beyond that among the old labels.
+_HONEST_SHARES, _BAD_SHARES = (0.01, 0.04), (0.4, 1.0)
+# A model may be this much less or more sure than it should be.
+_FLATTER, _SHARPER = 0.85, 1.4
+# A model's answers count for 1 / e on images that share this much of what is new in them.
+_TELLING_DRIFT = 0.3
+# In logits: the variance of the noise in a softmax, and that of a change in a class's frequency.
+_NOISE, _FREQUENCY_NOISE = math.pi**2 / 6, 0.25
+# The part of an embedding that tells nothing about any other image.
+_NUGGET = 0.05
+# The work grows with the cube of a part's size.
+_LARGEST_PART, _MOST_PARTS = 250, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """A model's answers on unrelated images in a random order. Labels are places among its classes."""
+
+    labels: np.ndarray
+    # Calibrated, at the frequencies that the classes had in training.
+    logits: np.ndarray
+    embeddings: np.ndarray
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.logits.argmax(axis=1)
+
+    def where(self, chosen: np.ndarray | slice) -> "Answers":
+        return Answers(self.labels[chosen], self.logits[chosen], self.embeddings[chosen])
+
+
+@dataclasses.dataclass(frozen=True)
+class Knowledge:
+    """What was known before the new images came."""
+
+    # The embeddings of a sample of the images that the model has learnt, and how many each class had in all.
+    learnt: np.ndarray
+    class_sizes: np.ndarray
+    # Old images that it has not learnt.
+    held_out: Answers
+
+
+class Part(NamedTuple):
+    rows: np.ndarray
+    # The class that the model takes all of them for, if that is what makes them a part.
+    taken_for: int | None
+    # The log of the likelihood ratio at which it stops a run.
+    limit: float
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+class Likeness:
+    """A Gaussian process on embeddings that has seen the learnt images."""
+
+    def __init__(self, learnt: np.ndarray) -> None:
+        self._centre = learnt.mean(axis=0, dtype=np.float32)
+        self._learnt = learnt
+        seen = self.between(learnt, learnt) + _NUGGET * np.eye(len(learnt), dtype=np.float32)
+        self.inverse = np.linalg.inv(seen)
+
+    def _directions(self, embeddings: np.ndarray) -> np.ndarray:
+        centred = embeddings.astype(np.float32) - self._centre
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-6)
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.exp(self._directions(first) @ self._directions(second).T - 1)
+
+    def unexplained(self, embeddings: np.ndarray) -> np.ndarray:
+        """Returns the covariance of what the learnt images leave open about these."""
+        across = self.between(embeddings, self._learnt)
+        explained = across @ self.inverse @ across.T
+        return self.between(embeddings, embeddings) - explained + _NUGGET * np.eye(len(embeddings))
+
+
+def _parts(new: Answers, sheets: Sequence[np.ndarray]) -> Iterator[Part]:
+    """The batches share half of the false stops, and the classes the other half."""
+    everything = np.ones(len(new.labels), bool)
+    is_picked = np.any([~everything, *sheets], axis=0)
+    batches = np.unique([batch for batch in (everything, is_picked, *sheets) if batch.any()], axis=0)
+    predicted = new.predicted
+    for batch in batches:
+        rows = np.flatnonzero(batch)[:_LARGEST_PART]
+        yield Part(rows, None, math.log(2 * len(batches) / FALSE_STOPS))
+    classes = np.unique(predicted).tolist()
+    for taken_for in classes:
+        rows = np.flatnonzero(predicted == taken_for)[:_LARGEST_PART]
+        yield Part(rows, taken_for, math.log(2 * len(classes) / FALSE_STOPS))
+
+
+def _blind_chances(answers: Answers, taken_for: int | None) -> np.ndarray:
+    """Returns each label's chance if labels ignored their images, going by the labels before it."""
+    classes = answers.logits.shape[1]
+    same_before = ranks(answers.labels)
+    if taken_for is None:
+        return (same_before + 1) / (np.arange(len(same_before)) + classes)
+    # A class is misfiled under others, and often under just one.
+    is_other = answers.labels != taken_for
+    others_before = np.cumsum(is_other) - is_other
+    return is_other * (same_before + 1 / (classes - 1)) / (others_before + 1)
+
+
+def _plain_fit(answers: Answers, taken_for: int | None, sharpness: float, shares: np.ndarray) -> np.ndarray:
+    """Returns the labels' log likelihood for each share of blind ones, if the images have not drifted."""
+    by_model = softmax(sharpness * answers.logits)[np.arange(len(answers.labels)), answers.labels]
+    blind = _blind_chances(answers, taken_for)
+    chances = (1 - shares[:, None]) * by_model + shares[:, None] * blind
+    return np.log(chances.clip(1e-12)).sum(axis=1)
+
+
+def _usual_fit(held_out: Answers, taken_for: int | None) -> tuple[float, float]:
+    """Returns the sharpness and the share of blind labels that suit old images of the part's kind.
+
+    A few images hardly move them from 1 and 0, since the model was calibrated on more.
+    """
+    if taken_for is not None:
+        held_out = held_out.where(held_out.predicted == taken_for)
+    sharpnesses = np.geomspace(0.1, 2.5, 15)
+    shares = np.linspace(0, 0.5, 26)
+    fits = np.array([_plain_fit(held_out, taken_for, sharpness, shares) for sharpness in sharpnesses])
+    fits -= (np.log(sharpnesses)[:, None] / 0.3) ** 2 / 2 + 20 * shares
+    best_sharpness, best_share = np.unravel_index(fits.argmax(), fits.shape)
+    return float(sharpnesses[best_sharpness]), float(shares[best_share])
+
+
+def _frequency_shifts(new: Answers, class_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Returns the log of how much commoner each class has become, by the images and by the labels.
+
+    The last value is how much less likely the images are if the labels are right about that. It is large
+    when a class is missing from the labels, while many images look like it.
+    """
+
+    def shift_to(images: np.ndarray) -> np.ndarray:
+        return np.log((images + 1) / (images + 1).sum() * (class_sizes + 1).sum() / (class_sizes + 1))
+
+    def fit(shift: np.ndarray) -> float:
+        return float(np.log(softmax(new.logits) @ np.exp(shift)).sum())
+
+    # Saerens, Latinne and Decaestecker (2002).
+    by_images = np.zeros(len(class_sizes))
+    for _ in range(20):
+        by_images = shift_to(softmax(new.logits + by_images).sum(axis=0))
+    by_labels = shift_to(np.bincount(new.labels, minlength=len(class_sizes)))
+    return by_images, by_labels, max(fit(by_images) - fit(by_labels), 0)
+
+
+def _fit_with_drift(logits: np.ndarray, covariance: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
+    """Returns each account's log likelihood, where like images may well make the model err alike.
+
+    `logits` and `likelihoods` are [accounts, images, true classes]. Each label is foretold from those before
+    it, by assumed density filtering. So a mistake that drift repeats is a surprise only at first.
+    """
+    accounts, images, classes = logits.shape
+    # Row i holds image i's covariance with the later ones, given the labels before it.
+    links = np.zeros((accounts, images, images), np.float32)
+    surprises = np.zeros(logits.shape, np.float32)
+    precisions = np.zeros((accounts, images), np.float32)
+    fits = np.zeros(accounts)
+    for image in range(images):
+        earlier = links[:, None, :image, image]
+        told = (earlier * precisions[:, None, :image]) @ links[:, :image, image:]
+        links[:, image, image:] = covariance[image, image:] - told[:, 0]
+        variance = links[:, image, image].clip(1e-3)
+        spread = np.sqrt(variance / _NOISE)[:, None]
+        correction = (earlier @ surprises[:, :image])[:, 0]
+        foretold = softmax((logits[:, image] + correction) / spread)
+        joint = foretold * likelihoods[:, image]
+        chance = joint.sum(axis=1).clip(1e-12)
+        fits += np.log(chance)
+        surprises[:, image] = (joint / chance[:, None] - foretold) / spread
+        curvature = (1 - np.square(foretold).sum(axis=1)) / (classes - 1)
+        precisions[:, image] = _NOISE * curvature / variance
+    return fits
+
+
+def _shares(usual_share: float) -> np.ndarray:
+    return usual_share + (1 - usual_share) * np.array([*_HONEST_SHARES, *_BAD_SHARES])
+
+
+def _rough_evidence(part: Part, new: Answers, held_out: Answers) -> float:
+    """Returns the log likelihood ratio with no allowance for drift, which is quick."""
+    sharpness, usual_share = _usual_fit(held_out, part.taken_for)
+    fits = _plain_fit(new.where(part.rows), part.taken_for, sharpness * _SHARPER, _shares(usual_share))
+    honest, bad = np.split(fits, [len(_HONEST_SHARES)])
+    return float(bad.max() - honest.max())
+
+
+def _evidence(part: Part, new: Answers, knowledge: Knowledge, covariance: np.ndarray) -> float:
+    """Returns the log likelihood ratio of the bad accounts, on average, to the best honest one."""
+    sharpness, usual_share = _usual_fit(knowledge.held_out, part.taken_for)
+    new = dataclasses.replace(new, logits=sharpness * new.logits)
+    by_images, by_labels, strain = _frequency_shifts(new, knowledge.class_sizes)
+    answers = new.where(part.rows)
+    logits = answers.logits
+    # Hard images are each new in their own way, and drifted ones in the same way.
+    drift = (covariance.sum(axis=1) - covariance.diagonal()) / max(len(part.rows) - 1, 1)
+    trust = np.exp(-np.square(drift.clip(0) / _TELLING_DRIFT))[:, None]
+
+    is_label = answers.labels[:, None] == np.arange(logits.shape[1])
+    blind = _blind_chances(answers, part.taken_for)[:, None]
+    slight, usual, *faulty = ((1 - share) * is_label + share * blind for share in _shares(usual_share))
+    # After enough drift the images may tell nothing at all.
+    untold = trust * usual + (1 - trust) * _blind_chances(answers, None)[:, None]
+    honest = [
+        (_SHARPER * logits, slight),
+        (logits, usual),
+        (logits, untold),
+        (_FLATTER * trust * logits, usual),
+        (trust * (logits + by_images), usual),
+        (trust * logits + by_labels, usual),
+    ]
+    bad = list(itertools.product([_SHARPER * logits, logits], faulty))
+    models, likelihoods = map(np.array, zip(*honest, *bad, strict=True))
+    fits = _fit_with_drift(models, _NOISE * covariance + _FREQUENCY_NOISE, likelihoods)
+    honest_fits, bad_fits = np.split(fits, [len(honest)])
+    honest_fits[-1] -= strain
+    return float(np.logaddexp.reduce(bad_fits) - math.log(len(bad)) - honest_fits.max())
+
+
+def weighed_parts(
+    knowledge: Knowledge, new: Answers, sheets: Sequence[np.ndarray] = ()
+) -> list[tuple[float, Part]]:
+    """Returns the parts that are worth a close look, each with its evidence beyond its limit, worst first."""
+    parts = list(_parts(new, sheets))
+    rough = np.array([_rough_evidence(part, new, knowledge.held_out) - part.limit for part in parts])
+    suspects = [parts[place] for place in np.argsort(-rough)[:_MOST_PARTS] if rough[place] > 0]
+    if not suspects:
+        return []
+    likeness = Likeness(knowledge.learnt)
+    # The model's calibration allows for as much as an ordinary image leaves open.
+    ordinary_images = knowledge.held_out if len(knowledge.held_out.labels) else new
+    ordinary = likeness.unexplained(ordinary_images.embeddings[:_LARGEST_PART]).diagonal().mean()
+    weighed = []
+    for part in suspects:
+        covariance = likeness.unexplained(new.embeddings[part.rows]) / ordinary
+        weighed.append((_evidence(part, new, knowledge, covariance) - part.limit, part))
+    return sorted(weighed, key=lambda pair: -pair[0])
+
+
+def contradicted_parts(knowledge: Knowledge, new: Answers, sheets: Sequence[np.ndarray] = ()) -> list[Part]:
+    """Returns the parts whose labels stop a run, worst first. Each of `sheets` flags one sheet's images."""
+    return [part for excess, part in weighed_parts(knowledge, new, sheets) if excess >= 0]
