@@ -26,7 +26,7 @@ CONTRADICTED = "new-labels-contradicted"
 MOST_LEARNT, _MOST_HELD_OUT, _MOST_NEW = 1000, 500, 2000
 # With many classes, this many new images are tried for each.
 _NEW_A_CLASS = 12
-_PICTURES = 14
+_PICTURES, _CONFUSIONS = 14, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,33 +125,30 @@ def _answers(
     return Answers(sample.labels, np.log(merged.clip(1e-30)), sketches if embeddings is None else embeddings)
 
 
-def _description(parts: list[Part], new: Answers, classes: list[str]) -> str:
-    """Says what is wrong with the worst part, or with all classes if a class is the worst."""
-    predicted = new.predicted
-    if parts[0].taken_for is None:
-        rows = parts[0].rows
-        agreeing = np.sum(new.labels[rows] == predicted[rows])
-        expected = softmax(new.logits[rows]).max(axis=1).sum()
-        return (
-            f"Of {len(rows):,} that it tried, only {agreeing:,} agree, where about {expected:,.0f} should. "
-            "A column of labels may have been sorted or moved without its paths, or folders may be mixed up. "
-            "It doubts many labels"
-        )
-    taken_for = [part.taken_for for part in parts]
-    is_doubted = np.isin(predicted, [it for it in taken_for if it is not None]) & (predicted != new.labels)
-    confusions = collections.Counter(zip(new.labels[is_doubted], predicted[is_doubted], strict=True))
-    texts = (
-        f"{count} of {np.sum(new.labels == label)} in {classes[label]!r} look like {classes[answer]!r}"
-        for (label, answer), count in confusions.most_common()
-    )
-    return f"Of those that it tried, {listed(texts)}"
-
-
-def _most_doubted(parts: list[Part], new: Answers) -> np.ndarray:
+def _doubted(parts: list[Part], new: Answers) -> np.ndarray:
+    """Returns the places of the parts' labels that the model would change, the worst first."""
     places = np.unique(np.concatenate([part.rows for part in parts]))
     doubts = new.logits[places].max(axis=1) - new.logits[places, new.labels[places]]
     order = np.argsort(-doubts, kind="stable")
-    return places[order[doubts[order] > 0]][:_PICTURES]
+    return places[order[doubts[order] > 0]]
+
+
+def _agreement(part: Part, new: Answers) -> str:
+    answers = new.where(part.rows)
+    agreeing = np.sum(answers.labels == answers.predicted)
+    expected = softmax(answers.logits).max(axis=1).sum()
+    return (
+        f"It agrees with {agreeing:,} of {len(part.rows):,} labels, and should with about {expected:,.0f}. "
+        "Were folders mixed up, or was a column of labels sorted or moved without its paths?"
+    )
+
+
+def _confusions(doubted: Answers, new: Answers, classes: list[str]) -> str:
+    confusions = collections.Counter(zip(doubted.labels, doubted.predicted, strict=True))
+    return listed(
+        f"{count} of {np.sum(new.labels == label)} in {classes[label]!r} look like {classes[answer]!r}"
+        for (label, answer), count in confusions.most_common(_CONFUSIONS)
+    )
 
 
 def _pictures(
@@ -196,10 +193,12 @@ def contradictions(plan: RunPlan, evidence: Evidence, read_images: ImageReader) 
     parts = contradicted_parts(knowledge, new, sheets)
     if not parts:
         return
-    doubted = _most_doubted(parts, new)
-    text = (
-        f"Many new images seem to be mislabelled, going by {witness}. "
-        f"{_description(parts, new, sample.classes)}, {some_paths(catalog, new_rows[doubted])}."
-    )
-    pictures = _pictures(catalog.take(new_rows[doubted]), new.where(doubted), sample.classes, read_images)
-    yield Finding(CONTRADICTED, text, pictures=pictures)
+    doubted = _doubted(parts, new)
+    sentences = [f"Many new images seem to be mislabelled, going by {witness}."]
+    if parts[0].taken_for is None:
+        sentences.append(_agreement(parts[0], new))
+    confusions = _confusions(new.where(doubted), new, sample.classes)
+    sentences.append(f"Of those that it tried, {confusions}, {some_paths(catalog, new_rows[doubted])}.")
+    shown = doubted[:_PICTURES]
+    pictures = _pictures(catalog.take(new_rows[shown]), new.where(shown), sample.classes, read_images)
+    yield Finding(CONTRADICTED, " ".join(sentences), pictures=pictures)

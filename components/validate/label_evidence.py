@@ -26,8 +26,8 @@ FALSE_STOPS = 0.002
 _HONEST_SHARES, _BAD_SHARES = (0.01, 0.04), (0.4, 1.0)
 # A model may be this much less or more sure than it should be.
 _FLATTER, _SHARPER = 0.85, 1.4
-# A model's answers count for 1 / e on images that share this much of what is new in them.
-_TELLING_DRIFT = 0.3
+# Answers count for 1 / e where images share this much of what is new in them. Others share about 0.03.
+_TELLING_DRIFT = 0.2
 # In logits: the variance of the noise in a softmax, and that of a change in a class's frequency.
 _NOISE, _FREQUENCY_NOISE = math.pi**2 / 6, 0.25
 # The part of an embedding that tells nothing about any other image.
@@ -221,7 +221,7 @@ def _evidence(part: Part, new: Answers, knowledge: Knowledge, covariance: np.nda
     logits = answers.logits
     # Hard images are each new in their own way, and drifted ones in the same way.
     drift = (covariance.sum(axis=1) - covariance.diagonal()) / max(len(part.rows) - 1, 1)
-    trust = np.exp(-np.square(drift.clip(0) / _TELLING_DRIFT))[:, None]
+    trust = np.exp(-((drift / _TELLING_DRIFT) ** 4))[:, None]
 
     is_label = answers.labels[:, None] == np.arange(logits.shape[1])
     blind = _blind_chances(answers, part.taken_for)[:, None]

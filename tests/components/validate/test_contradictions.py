@@ -1,6 +1,8 @@
 import pathlib
 import shutil
 
+import numpy as np
+
 from components.artifacts import acceptance, suggested
 from components.ingest import ingestion
 from components.io.root import Root
@@ -8,6 +10,7 @@ from components.plan.planning import make_plan
 from components.validate.contradictions import CONTRADICTED
 from components.validate.findings import Finding
 from components.validate.verdict import vouches_for_labels
+from tests.support import draw
 from tests.support.chosen_models import Insects, add_images
 from tests.support.project import run_here
 
@@ -67,19 +70,18 @@ def test_a_batch_that_was_refused_can_be_mended_or_removed_unattended(project, t
     assert "labels-changed" in project.run().stops
 
 
-def test_a_shuffled_sheet_cannot_hide_in_a_large_delivery(project, tmp_path):
-    Insects(tmp_path, ant=20, bee=20, cow=20).run()
-    names = ("ant", "bee", "cow")
-    for name in names:
-        add_images(tmp_path / "delivery", name, 120)
-        shutil.move(tmp_path / "delivery" / name, project.photos / "train" / name / "new")
-    sheet = []
-    for place, name in enumerate(names):
-        for number in range(12):
-            sheet.append(f"train/{names[(place + number) % 3]}/picks/{name}-{number}.png")
-            project.move(f"train/{name}/new/{number}.png", sheet[-1])
+def test_a_shuffled_sheet_cannot_hide_in_a_large_delivery(project):
+    rng = np.random.default_rng(0)
 
-    # Without the sheet, one wrong label in fifteen would pass for slips.
-    catalog = ingestion.ingest(make_plan(project.settings, "run", force=True), run_here).catalog.to_pylist()
-    suggested.record(project.root, [row["id"] for row in catalog if row["path"].endswith(tuple(sheet))])
-    assert "Of 36 that it tried, only 12 agree, where about 36 should" in project.run().stops[CONTRADICTED]
+    def deliver(batch, bands, names):
+        for number, (band, name) in enumerate(zip(bands, names, strict=True)):
+            project.put(f"{name}/{batch}-{number}.png", draw(band, rng))
+
+    deliver("first", [0, 1, 2] * 40, "abc" * 40)
+    assert not project.run().stops
+    deliver("more", [0, 1, 2] * 120, "abc" * 120)
+    deliver("sheet", [0, 1, 2] * 12, "aaabbbccc" * 4)
+    # Among all the new labels, the wrong ones would pass for slips.
+    catalog = ingestion.ingest(make_plan(project.settings, "run", force=True), run_here).catalog
+    suggested.record(project.root, [row["id"] for row in catalog.to_pylist() if "sheet-" in row["path"]])
+    assert "It agrees with 12 of 36 labels" in project.run().stops[CONTRADICTED]
