@@ -37,7 +37,7 @@ def _bare(name: str) -> str:
     text = _MARKUP.sub("", folded)
     start = 1 if text.startswith(("-", ".")) else 0
     bare = text[:start] + _SEPARATORS.sub("", text[start:])
-    return re.sub(r"^0+(?=[0-9])", "", bare)
+    return re.sub(r"^0+(?=[0-9])", "", bare) or folded
 
 
 def is_about_the_cell(reason: str) -> bool:

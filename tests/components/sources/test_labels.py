@@ -114,6 +114,6 @@ def test_the_stop_for_two_spellings_gives_both_ways_on(project, name, twin):
 
 
 def test_signs_and_marks_between_digits_make_other_classes(project):
-    names = ["1", "-1", "A", "A-", "A+", "1-2", "12", "1_11", "11_1", "0.5", "5", "<5", ">5"]
+    names = ["1", "-1", "A", "A-", "A+", "1-2", "12", "1_11", "11_1", "0.5", "5", "<5", ">5", "*", "**"]
     with_labels(project, names)
     assert set(project.survey().class_counts) == set(names)
