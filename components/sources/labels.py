@@ -144,11 +144,11 @@ def _check_classes(names: list[str], data: DataSettings, reading: Reading) -> No
     # A class that is renamed to itself is meant as it stands.
     if alike := _clashes((name for name in names if data.rename.get(name) != name), _bare):
         pairs = [(name, min(some, key=len)) for some in alike for name in some]
-        merges = {name: shortest for name, shortest in pairs if name != shortest}
-        kept = {name: name for name in merges}
+        merged = {name: shortest for name, shortest in pairs if name != shortest}
+        kept = {name: name for name in merged}
         raise InvalidError(
             f"These classes may be the same: {_in_pairs(alike)}. To merge them, spell them alike in the "
-            f"source, or set data.rename to {_as_yaml(merges)}. "
+            f"source, or set data.rename to {_as_yaml(merged)}. "
             f"To keep them apart, set it to {_as_yaml(kept)}."
         )
 
