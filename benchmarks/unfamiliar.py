@@ -81,9 +81,10 @@ class Model:
 
     def __init__(self, known: ImageSet, count: int, seed: int, architecture: Architecture) -> None:
         self.known = known
-        turns = np.random.default_rng(seed).permutation(known.groups.max() + 1)[known.groups]
+        rng = np.random.default_rng(seed)
+        turns = rng.permutation(known.groups.max() + 1)[known.groups]
         self.unseen = np.flatnonzero(turns % 3 == 0)
-        rows = np.flatnonzero(turns % 3 != 0)[:count]
+        rows = np.sort(rng.permutation(np.flatnonzero(turns % 3 != 0))[:count])
         classes, labels = np.unique(known.labels[rows], return_inverse=True)
         groups = known.groups[rows]
         embeddings = known.embeddings[rows]
@@ -163,7 +164,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", metavar="SET")
     parser.add_argument("--network", default="convnext_tiny")
     parser.add_argument("--size", type=int, default=128)
-    parser.add_argument("--images", type=int, default=600, help="how many of each set are embedded")
+    parser.add_argument("--images", type=int, default=450, help="how many of each set are embedded")
     parser.add_argument("--known", type=int, nargs="+", default=[50, 250], help="how many a model learns")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()

@@ -15,6 +15,8 @@ from components.io.wording import counted, percent
 from components.sampling import binomial_tail, design_effect
 
 UNFAMILIAR_SHARE = 0.02
+# Beyond the ninth decile, in units of its distance from the median. That is 3.2 normal deviations in all.
+_STRAY_REACH = 1.5
 # The chance that the threshold which is chosen does not keep the target.
 RISK = 0.1
 # The shares of the images, the surest first, that are tried as the answered ones.
@@ -30,13 +32,22 @@ _MOST_COLOURFUL = 255.0
 def largest_distance(
     distances: np.ndarray, groups: np.ndarray, share: float = UNFAMILIAR_SHARE
 ) -> float | None:
-    """Returns what all but that share of further images stay within. Those come a group at a time."""
+    """Returns what all but about that share of further images stay within. They come a group at a time."""
     is_known = np.isfinite(distances)
     distances, count = np.sort(distances[is_known]), len(np.unique(groups[is_known]))
     if count < 2:
         return None
-    if (level := (1 - share) * (count + 1) / count) <= 1:
+
+    def exceeded_by(part: float) -> float:
+        level = (1 - part) * (count + 1) / count
         return float(distances[math.ceil(level * len(distances)) - 1])
+
+    if (1 - share) * (count + 1) / count <= 1:
+        # A few stray photos would put the limit as far out as another product. To pass over them
+        # costs at most as large a share again.
+        middle, high = np.quantile(distances, (0.5, 0.9))
+        strays_begin = high + _STRAY_REACH * (high - middle)
+        return float(np.clip(strays_begin, exceeded_by(2 * share), exceeded_by(share)))
     # Too few to have such a quantile, so this is the bound of a normal prediction interval.
     reach = stdtrit(count - 1, 1 - share) * distances.std(ddof=1) * math.sqrt(1 + 1 / count)
     return float(max(distances[-1], distances.mean() + reach))

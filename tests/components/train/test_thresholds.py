@@ -76,6 +76,13 @@ def test_about_two_in_a_hundred_ordinary_images_are_unfamiliar(objects, shots):
     assert 0.01 < np.mean(scipy.stats.norm.sf(limits, 0.3, 0.05)) < 0.025
 
 
+@pytest.mark.parametrize(("far", "least", "most"), [(7, 7, 8), (20, 4, 10)], ids=["strays", "a rare kind"])
+def test_a_few_strays_do_not_set_the_limit_and_a_rare_kind_of_image_does(far, least, most):
+    rng = np.random.default_rng(0)
+    held_out = np.append(rng.normal(0.3, 0.05, 250 - far), rng.normal(0.8, 0.01, far))
+    assert least <= np.sum(held_out > thresholds.largest_distance(held_out, np.arange(250))) <= most
+
+
 def test_a_held_out_image_is_not_made_familiar_by_itself_or_its_relatives():
     embeddings, groups = np.array([[1, 0], [2, 0], [0, 1.0]]), np.array([7, 7, 8])
     assert distances(embeddings, embeddings).tolist() == [0, 0, 0]
