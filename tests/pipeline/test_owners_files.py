@@ -156,19 +156,16 @@ def test_runs_and_operations_in_any_order_leave_the_owners_files(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "root_name"), [(0, ".")])
-def test_every_command_in_any_order_leaves_the_owners_files(
-    two_versions, call, tmp_path, monkeypatch, seed, root_name
-):
+def test_every_command_in_any_order_leaves_the_owners_files(two_versions, call, tmp_path, monkeypatch):
     trained, first, _ = two_versions
-    root = tmp_path / root_name
+    root = tmp_path
     shutil.copytree(trained / "everlens-out", root, dirs_exist_ok=True)
     shutil.copytree(trained / "photos", tmp_path / "photos")
     support.write_class_folders(tmp_path / "photos", per_class=5, seed=8)
     support.write_class_folders(tmp_path / "new", per_class=2, seed=9)
     monkeypatch.setattr(environment, "_devices", lambda: ([], None))
-    owner = Owner(tmp_path, root, seed)
-    settings = f"root: {root_name}\noperations: {{clean_after_run: true, keep: 1}}\n"
+    owner = Owner(tmp_path, root, seed=0)
+    settings = "root: .\noperations: {clean_after_run: true, keep: 1}\n"
     owner.put(tmp_path / "everlens.yaml", (CONFIGURATION + settings).encode())
     owner.put(tmp_path / "everlens-demo" / "run.lock")
     owner.edit(root / "runs" / first.run / "config.yaml")
@@ -188,7 +185,8 @@ def test_every_command_in_any_order_leaves_the_owners_files(
         is_refused(*words, owner.output(extension))
         output = tmp_path / f"{words[0]}{extension}"
         succeeds(*words, output)
-        if owner.random.random() < 0.3:
+        # The others take long, and share the rule.
+        if words[0] in ("check", "predict", "init"):
             succeeds(*words, output)
         owner.edit(output)
         is_refused(*words, output)

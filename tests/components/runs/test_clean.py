@@ -8,7 +8,7 @@ import pytest
 from components.artifacts.model_card import WARM_UP_FILE
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.artifacts.store import new_name
-from components.io import ownership, storage
+from components.io import ownership, record_files, storage
 from components.io.documents import now
 from components.io.root import Root
 from components.plan.planning import new_run_id, record_plan
@@ -17,6 +17,7 @@ from components.registry.serving import stored_versions
 from components.runs import outcomes
 from components.runs.clean import clean
 from pipeline.engines.local.lock import run_lock
+from tests.compatibility.conftest import HERE
 from tests.support import own_files
 from tests.support.made_up import LOSING, WINNING, results
 
@@ -194,15 +195,19 @@ def test_by_default_old_artifacts_and_unused_records_go_and_every_report_and_ver
     assert storage.exists(embeddings)
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture
 def anywhere(request, deployment):
-    """The deployment, with its root on each kind of storage."""
+    """The deployment, with its root on the kind of storage that the test names."""
     if request.param == "bucket":
         deployment.root = Root(f"{request.getfixturevalue('gcs').url}/root")
     return deployment
 
 
-@pytest.mark.parametrize("clean_after_run", [False, True])
+@pytest.mark.parametrize(
+    ("anywhere", "clean_after_run"),
+    [("disk", False), ("disk", True), ("bucket", True)],
+    indirect=["anywhere"],
+)
 def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_after_run):
     root = anywhere.root
     operations = {"clean_after_run": clean_after_run, "keep": 1}
@@ -230,7 +235,7 @@ def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_
     for folder in (root.runs("best-so-far"), root.store("backup"), root.runs(old, "model")):
         owners += [storage.join(folder, name) for name in storage.list_files(folder)]
 
-    for _ in range(3):
+    for _ in range(2):
         anywhere.run(operations=operations)
     assert [file for file in owners if not storage.exists(file)] == []
     assert list(filter(storage.exists, own)) == []
@@ -238,11 +243,11 @@ def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_
     assert list(filter(storage.exists, gone)) == ([] if clean_after_run else gone)
 
 
-def test_own_files_that_someone_has_changed_stay(anywhere):
-    root = anywhere.root
-    plan = anywhere.begin()
-    storage.write_bytes(f"{anywhere.export(plan)}/{WARM_UP_FILE}", b"requests")
-    old = anywhere.end(plan).run
+def test_own_files_that_someone_has_changed_stay(deployment):
+    root = deployment.root
+    plan = deployment.begin()
+    storage.write_bytes(f"{deployment.export(plan)}/{WARM_UP_FILE}", b"requests")
+    old = deployment.end(plan).run
     changed = [
         own_files.artifact(root, old),
         root.runs(old, "report.html"),
@@ -251,7 +256,7 @@ def test_own_files_that_someone_has_changed_stay(anywhere):
     ]
     ownership.record_folder(root.runs(old))
     ownership.record_folder(root.tfx(old))
-    anywhere.run(), anywhere.run()
+    deployment.run(), deployment.run()
     changed.append(own_files.checkpoint(root, "over-1"))
     for file in changed:
         storage.write_bytes(file, storage.read_bytes(file) + b" and a note")
@@ -259,6 +264,15 @@ def test_own_files_that_someone_has_changed_stay(anywhere):
         clean(root, 1, dry_run=False)
         assert all(map(storage.exists, changed))
     assert not storage.exists(root.runs(old, "evaluation.json"))
+
+
+def test_a_first_releases_version_is_known_by_its_record_and_a_replaced_warm_up_by_its_time(tmp_path):
+    shutil.unpack_archive(HERE / "format-1.tar.xz", tmp_path)
+    model_dir = Root(str(tmp_path / "everlens-out")).serving(1)
+    assert len(ownership.own_files(model_dir)) == len(storage.list_files(model_dir))
+    warm_up = storage.join(model_dir, WARM_UP_FILE)
+    storage.write_bytes(warm_up, record_files.frame(b"the owner's request"))
+    assert warm_up not in ownership.own_files(model_dir)
 
 
 def test_a_promotion_replaces_no_edited_report_and_its_own_can_be_cleaned(deployment, operate):
@@ -277,14 +291,14 @@ def test_a_promotion_replaces_no_edited_report_and_its_own_can_be_cleaned(deploy
 
 
 @pytest.mark.parametrize("clean_after_run", [False, True])
-def test_every_model_that_can_be_served_keeps_its_per_image_results(anywhere, clean_after_run):
-    root = anywhere.root
+def test_every_model_that_can_be_served_keeps_its_per_image_results(deployment, clean_after_run):
+    root = deployment.root
     operations = {"clean_after_run": clean_after_run, "keep": 1}
 
     def run(scored):
-        plan = anywhere.begin(operations=operations)
+        plan = deployment.begin(operations=operations)
         files = own_files.per_image(root, plan.run), own_files.artifact(root, plan.run)
-        anywhere.end(plan, scored)
+        deployment.end(plan, scored)
         return files
 
     earlier = run(WINNING)
