@@ -42,7 +42,8 @@ def under_scale(stored: bytes, scale: Scale) -> bytes:
     image = decoding.read(stored).image
     values = np.linspace(black, white, 256)
     if kind == MEASURED and scale.value_range is None:
-        darkest, brightest = values[[np.min(image), np.max(image)]]
+        present = values[np.unique(np.asarray(image))]
+        darkest, brightest = present[0], present[-1]
         if (darkest < low or brightest > high) and darkest < brightest:
             low, high = darkest, brightest
     levels = np.rint((values - low) * 255 / (high - low)).clip(0, 255).astype(np.uint8)
