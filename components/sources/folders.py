@@ -77,8 +77,11 @@ def _split_folders(where: str, tree: Tree) -> dict[str, str]:
 
 
 class _Layout:
-    def __init__(self, source: str, images: Mapping[str, int], reading: Reading) -> None:
+    def __init__(
+        self, source: str, images: Mapping[str, int], reading: Reading, group_pattern: str | None
+    ) -> None:
         self.source, self.images, self.reading = source, images, reading
+        self.group_pattern = group_pattern
         self.class_parents: list[str] = []
 
     def _is_documentation(self, path: str) -> bool:
@@ -117,7 +120,9 @@ class _Layout:
         )
         has_splits_inside &= len({it for splits in inner.values() for it in splits.values()}) > 1
         if not (has_splits_inside or self.reading.question):
-            self.reading.question = repeated_folders.question(path, list(tree), self.images)
+            self.reading.question = repeated_folders.question(
+                path, list(tree), self.images, self.group_pattern
+            )
         for name, below in tree.items():
             folder = posixpath.join(path, name)
             # Some archives hold all of themselves a second time.
@@ -146,9 +151,11 @@ class _Layout:
             yield from self._classes(path, others, split_named(posixpath.basename(path)))
 
 
-def places(source: str, images: Mapping[str, int], reading: Reading) -> Callable[[str], Place]:
+def places(
+    source: str, images: Mapping[str, int], reading: Reading, group_pattern: str | None
+) -> Callable[[str], Place]:
     """Gives any folder's class and split. `images` counts them by folder. Names are not yet decoded."""
-    layout = _Layout(source, images, reading)
+    layout = _Layout(source, images, reading, group_pattern)
     known = dict(layout.places(_tree(sorted(images))))
     parents = [f"{parent}/" for parent in layout.class_parents if parent]
     reading.words = "class folders" + f" in {listed(parents, 3)}" * bool(parents)

@@ -58,13 +58,13 @@ def _images_by_folder(source: str, files: Sequence[File]) -> dict[str, int]:
 
 
 def _by_folders(
-    source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading
+    source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading, group_pattern: str | None
 ) -> Iterator[Entry]:
     unlabelled = {file.path for file in files if _UNLABELLED_FOLDER.search(file.path)}
     if unlabelled:
         reading.correct(f"Left out, as {_UNLABELLED}: {printable(min(unlabelled))} and any beside it.")
     counts = _images_by_folder(source, [it for it in files if it.path not in unlabelled])
-    places = folders.places(source, counts, reading)
+    places = folders.places(source, counts, reading, group_pattern)
     name_of = functools.cache(lambda folder: class_name(decoder.name(folder)))
     for file in files:
         label, split = places(posixpath.dirname(file.path))
@@ -91,7 +91,7 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
 
     of_folders, unclear = Reading(), None
     try:
-        by_folders = list(_by_folders(source.folder, files, source.decoder, of_folders))
+        by_folders = list(_by_folders(source.folder, files, source.decoder, of_folders, data.group_pattern))
     except InvalidError as error:
         by_folders, unclear = [], error
     in_folders = {it.file.path: it.label for it in by_folders if it.label and _may_be_image(it.file)}

@@ -7,7 +7,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageChops
 
 from components.errors import InvalidError
 from components.images import decoding, file_kinds
@@ -25,6 +26,8 @@ _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm")
 _SAMPLE = 16
 # A mask's few values cover nearly all of it, even with soft edges. A photo has noise.
 _FEW_COLOURS, _COVERED = 8, 0.8
+# Saving a picture again moves no part of it by more grey levels than this.
+_RESAVED = 16
 
 
 def _stem(file: File) -> str:
@@ -55,12 +58,25 @@ def _suspects(images: list[File]) -> Iterator[tuple[str, File, File | None]]:
             yield f"folder {folder}", file, elsewhere.get(stem)
 
 
-def _has_few_colours(folder: str, file: File) -> bool | None:
+def _read(folder: str, file: File) -> Image.Image | None:
     try:
         if file.size > file_kinds.MAX_FILE_BYTES:
             return None
-        image = decoding.read(storage.read_bytes(storage.locate(folder, file.path)), bits=None).image
+        return decoding.read(storage.read_bytes(storage.locate(folder, file.path)), bits=None).image
     except (OSError, decoding.UnreadableImage):
+        return None
+
+
+def _is_copy(folder: str, suspect: File, photo: File) -> bool:
+    """Says whether the two are one picture in two formats, as a drawing and its JPEG are."""
+    images = [_read(folder, suspect), _read(folder, photo)]
+    small = [image.convert("L").resize((16, 16), Image.Resampling.BOX) for image in images if image]
+    return len(small) == 2 and bool(np.asarray(ImageChops.difference(*small)).max() <= _RESAVED)
+
+
+def _has_few_colours(folder: str, file: File) -> bool | None:
+    image = _read(folder, file)
+    if image is None:
         return None
     colours = image.resize((64, 64), Image.Resampling.NEAREST).getcolors(64 * 64) or []
     return sum(sorted(count for count, _ in colours)[-_FEW_COLOURS:]) >= _COVERED * 64 * 64
@@ -80,7 +96,8 @@ def find(folder: str, images: list[File], reading: Reading) -> set[str]:
             continue
         example = printable(flat[0][0].path)
         if 2 * sum(_has_few_colours(folder, photo) is False for _, photo in flat) < len(flat):
-            reading.possible_masks.update(mask.path for mask, _ in pairs)
+            if not all(_is_copy(folder, mask, photo) for mask, photo in flat):
+                reading.possible_masks.update(mask.path for mask, _ in pairs)
             continue
         # A mask whose photo is gone is still a mask.
         masks.update(mask.path for mask, _ in (suspects if 2 * len(pairs) > len(suspects) else pairs))

@@ -2,7 +2,8 @@
 
 import collections
 import posixpath
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 from components.io.wording import listed
 
@@ -23,7 +24,20 @@ def _repeated_names(inside: Mapping[str, Mapping[str, int]], total: int) -> list
     return sorted(holders) if divides and 2 * explained > total else []
 
 
-def question(parent: str, classes: Sequence[str], images: Mapping[str, int]) -> str:
+def _are_groups(folders: Collection[str], group_pattern: str | None) -> bool:
+    """Says whether the pattern captures something in each folder's own name."""
+    if not group_pattern:
+        return False
+    for folder in folders:
+        match = re.search(group_pattern, f"{folder}/")
+        if not match or match.end(match.lastindex or 0) <= len(posixpath.dirname(folder)) + 1:
+            return False
+    return True
+
+
+def question(
+    parent: str, classes: Sequence[str], images: Mapping[str, int], group_pattern: str | None
+) -> str:
     """Returns what to ask if folders inside the `classes` fit as well as those do, and otherwise "".
 
     The classes lie in the folder `parent`. `images` counts the images by folder.
@@ -41,7 +55,9 @@ def question(parent: str, classes: Sequence[str], images: Mapping[str, int]) -> 
         for parts, count in below.items():
             if level < len(parts):
                 inside[parts[0]][parts[level]] += count
-        if rivals := _repeated_names(inside, sum(below.values())):
+        rivals = _repeated_names(inside, sum(below.values()))
+        folders = {prefix + "/".join(parts[: level + 1]) for parts in below if level < len(parts)}
+        if rivals and not _are_groups(folders, group_pattern):
             depth = prefix.count("/")
             return (
                 f"The folders {listed(sorted(inside), 3)} hold the same folders, such as "

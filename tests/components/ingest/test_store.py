@@ -159,7 +159,8 @@ def test_class_ids_survive_new_renamed_merged_and_retired_classes(project):
     run.assert_records_match_catalog()
     project.data |= {"rename": {}, "retire": []}
     run = project.run()
-    assert run.dataset.class_ids == {"m": 1, "n": 2, "o": 3, "p": 4, "a": 5} and not run.stops
+    assert run.dataset.class_ids == {"m": 1, "n": 2, "o": 3, "p": 4, "a": 5}
+    assert list(run.stops) == ["keys-undone"]
 
 
 def test_retiring_a_deleted_class_is_not_taken_for_a_typing_error(project):

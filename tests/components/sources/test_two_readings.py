@@ -141,6 +141,16 @@ def test_folders_inside_the_classes_that_could_not_be_classes_pass(project, fold
     assert set(project.survey().class_counts) == {"cat", "dog"}
 
 
+def test_only_a_group_pattern_for_the_inner_folders_settles_them(project):
+    project.fill("sick/patient1", "sick/patient2", "well/patient1", "well/patient2", count=2)
+    for pattern in ("^([^/]+)/", r"(\d+)\.png"):
+        project.data["group_pattern"] = pattern
+        with pytest.raises(InvalidError, match="hold the same folders"):
+            project.survey()
+    project.data["group_pattern"] = r"/(patient\d)/"
+    assert project.survey().class_counts == {"sick": 4, "well": 4}
+
+
 def test_a_table_that_agrees_with_the_outer_folders_settles_them(project):
     paths = project.fill("cat/2023", "cat/2024", "dog/2023", "dog/2024", count=2)
     put_table(project.photos / "labels.csv", [["path", "label"], *([path, path[:3]] for path in paths)])
