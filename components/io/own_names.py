@@ -93,6 +93,11 @@ _PATHS = (
 )
 _OWN_PATH = re.compile(rf"/{_any_of(_PATHS)}\Z")
 _PUBLISHED = re.compile(rf"/(serving/[^/]+|runs/[^/]+/candidate)/{_MODEL}\Z")
+_PAGE_MARKS = (
+    b'name="generator" content="Everlens"',
+    # The first release's pages name no generator.
+    b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<title>""",
+)
 _DRAFT = re.compile(r"/\.draft-[0-9a-f]{32}\Z")
 
 
@@ -130,6 +135,11 @@ def _is_document(file: IO[bytes]) -> bool:
         return False
 
 
+def _is_page(file: IO[bytes]) -> bool:
+    page = file.read()
+    return any(mark in page[:1024] for mark in _PAGE_MARKS) and page.rstrip().endswith(b"</html>")
+
+
 def _is_text_like(pattern: bytes) -> Callable[[IO[bytes]], bool]:
     return lambda file: re.fullmatch(pattern, file.read(1024)) is not None
 
@@ -147,7 +157,7 @@ _FORMATS: dict[str, Callable[[IO[bytes]], bool]] = {
     r"/bits\.txt": _is_text_like(rb"\d\d?"),
     r"/labelling-key\.txt": _is_text_like(rb"trained-\S+|\S+-[0-9a-f]{16}"),
     r"/config\.yaml": lambda file: file.read(6) == b"name: ",
-    r"\.html": lambda file: b'name="generator" content="Everlens"' in file.read(1024),
+    r"\.html": _is_page,
 }
 
 

@@ -222,7 +222,7 @@ def clean(
         unwanted[root.tfx(name)] = removable_files(root.tfx(name), keeps_per_image=name in stored_runs)
     unwanted |= {folder: removable_files(folder) for folder in folders}
 
-    removed = {}
+    removed: dict[str, int] = {}
     for location, files in unwanted.items():
         # A run that failed early leaves empty folders in `tfx/`. Elsewhere they may be the owner's.
         is_artifacts = location.startswith(root.tfx(""))

@@ -13,6 +13,11 @@ from pipeline.inference.explain import explanations_folder
 from pipeline.labelling.handover import Handover, Item
 from pipeline.outputs import output_location
 
+FIRST_RELEASES_PAGE = """<!doctype html>
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>Data check</title>
+</html>"""  # noqa: E501
+
 
 @pytest.fixture(params=["disk", "bucket"])
 def folder(request, tmp_path):
@@ -125,9 +130,10 @@ def test_a_page_in_the_root_is_replaced_if_a_release_wrote_it_and_not_once_it_is
     project.fill("cat", "dog", count=3)
     photos = everlens.Project(source=project.photos, root=project.root.location)
     page = pathlib.Path(photos.check().report)
-    # As an earlier release left it.
-    page.with_name(".check.html.everlens-receipt").unlink()
-    photos.check()
+    for earlier_page in (page.read_text(), FIRST_RELEASES_PAGE):
+        page.write_text(earlier_page)
+        page.with_name(".check.html.everlens-receipt").unlink()
+        photos.check()
     page.write_text(page.read_text() + "Ask Ana about these.")
     with pytest.raises(InvalidError, match=r"check\.html"):
         photos.check()

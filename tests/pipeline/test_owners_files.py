@@ -207,6 +207,7 @@ def test_every_command_in_any_order_leaves_the_owners_files(two_versions, call, 
     assert not (root / "runs" / first.run / "plan.json").exists()
 
 
+@pytest.mark.slow
 def test_all_that_real_runs_leave_in_a_root_is_known_to_be_everlenss(two_versions):
     """A file that `own_names` lacks would stay for ever."""
     root = Root(str(two_versions[0] / "everlens-out"))
