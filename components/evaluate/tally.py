@@ -99,12 +99,9 @@ class Tally:
         parts = [self.batch([], [], nothing), *parts]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _needs_review(self, model: int, columns: Columns) -> np.ndarray | None:
-        """Returns None for a baseline whose target the owner has since changed."""
+    def _needs_review(self, model: int, columns: Columns) -> np.ndarray:
         candidate = self._contenders[0].card.decisions
         own = self._contenders[model].card.decisions
-        if own.target_accuracy != candidate.target_accuracy:
-            return None
         threshold = own.least_certainty
         if own.target_accuracy is None:
             # Both by today's default, which a model of an earlier release lacks.
@@ -115,6 +112,10 @@ class Tally:
         self, parts: Sequence[Columns], entries: Mapping[int, CatalogEntry], costs: Mapping[str, float]
     ) -> PerImage:
         (candidate, *baselines), columns = self._contenders, self.joined(parts)
+
+        def has_same_target(baseline: Contender) -> bool:
+            return baseline.card.decisions.target_accuracy == candidate.card.decisions.target_accuracy
+
         served, anchor, *_ = [
             Baseline(
                 version=baseline.version or 0,
@@ -124,7 +125,7 @@ class Tally:
                 candidate_choice=columns[f"candidate_choice_{number}"],
                 certainty=columns[f"certainty_{number}"],
                 unfamiliar=columns[f"unfamiliar_{number}"],
-                needs_review=self._needs_review(number, columns),
+                needs_review=self._needs_review(number, columns) if has_same_target(baseline) else None,
             )
             for number, baseline in enumerate(baselines, start=1)
         ] + [None, None]

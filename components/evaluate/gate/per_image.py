@@ -117,10 +117,10 @@ class PerImage:
     def pairs(self, baseline: Baseline, among: np.ndarray | bool = True) -> Pairs:
         compared = baseline.shared[self.labels] & among
         lost, gained = self.flips(baseline)
-        images = np.count_nonzero(compared)
+        images = int(np.count_nonzero(compared))
         reference_errors = np.count_nonzero(compared & (baseline.choice != self.labels))
         return Pairs(
-            images=int(images),
+            images=images,
             lost=int(np.count_nonzero(lost & compared)),
             gained=int(np.count_nonzero(gained & compared)),
             design_effect=self.design_effect(self.changes(baseline), compared),
