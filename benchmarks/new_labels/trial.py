@@ -11,7 +11,7 @@ from benchmarks.new_labels.embedding import DRIFTS, PLAIN, Arrays
 from components.artifacts.head import Head
 from components.train.search.cross_validation import calibrated_heads, cross_validate
 from components.train.search.examples import Examples
-from components.validate.contradictions import MOST_LEARNT, unrelated
+from components.validate.contradictions import MOST_LEARNT, known_classes, unrelated
 from components.validate.label_evidence import Answers, Knowledge, weighed_parts
 from components.validate.witnesses import sketch_logits
 from pipeline.labelling.selection import Labelled, picks
@@ -30,10 +30,18 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    # The classes that it knows are the first ones.
     examples: Examples
-    knowledge: Knowledge
+    sizes: np.ndarray
+    # Flags the classes that the check asks about.
+    is_known: np.ndarray
     logits: Callable[[np.ndarray], np.ndarray]
+    # All images' labels, as it was given them.
+    labels: np.ndarray
+
+    def answers(self, labels: np.ndarray, embeddings: np.ndarray) -> Answers:
+        places = np.cumsum(self.is_known) - 1
+        logits = self.logits(embeddings)[:, np.flatnonzero(self.is_known)]
+        return Answers(places[labels], logits, embeddings)
 
 
 class Trial:
@@ -95,21 +103,26 @@ class Trial:
         _, groups = np.unique(self._arrays["groups"][rows], return_inverse=True)
         examples = Examples(rows, labels[rows], groups, np.zeros(len(rows), bool))
         sizes = np.bincount(examples.labels, minlength=classes)
+        is_known = known_classes(groups, examples.labels, self._classes)
         if logits is None:
             logits = (
                 self._head(examples, sizes) if self._is_served else self._by_sketches(rows, labels, classes)
             )
+        return Model(examples, sizes, is_known, logits, labels)
+
+    def _knowledge(self, model: Model) -> Knowledge:
         plain = self._arrays[PLAIN]
-        held_out = self._held_out[labels[self._held_out] < classes]
-        answers = Answers(labels[held_out], logits(plain[held_out]), plain[held_out])
-        return Model(examples, Knowledge(plain[rows[:MOST_LEARNT]], sizes, answers), logits)
+        learnt = model.examples.ids[model.is_known[model.examples.labels]][:MOST_LEARNT]
+        held_out = self._held_out[model.is_known[model.labels[self._held_out]]]
+        answers = model.answers(model.labels[held_out], plain[held_out])
+        return Knowledge(plain[learnt], model.sizes[np.flatnonzero(model.is_known)], answers)
 
     def _batch(self, rows: np.ndarray, view: str = PLAIN) -> Batch:
         return Batch(rows, self._labels[rows], self._arrays[view][rows])
 
     def _picked(self, model: Model, view: str) -> Batch:
         pool = self._rest[self._rest < len(self._arrays[view])][:_POOL]
-        sizes = model.knowledge.class_sizes
+        sizes = model.sizes
         names = list(map(str, range(len(sizes))))
         labelled = Labelled(names, sizes, model.examples, self._arrays[PLAIN][model.examples.ids])
         ranked = picks(self._arrays[view][pool], labelled, _SHEET)
@@ -119,12 +132,12 @@ class Trial:
     def _excess(self, batch: Batch, model: Model | None = None) -> float:
         """Returns how far the evidence is beyond the limit. From 0 on, a run stops."""
         model = model or self._model
-        order = self._rng.permutation(np.flatnonzero(batch.labels < len(model.knowledge.class_sizes)))
+        order = self._rng.permutation(np.flatnonzero(model.is_known[batch.labels]))
         order = unrelated(order, self._arrays["groups"][batch.rows], batch.labels)
-        if not len(order):
+        if not len(order) or model.is_known.sum() < 2:
             return -np.inf
-        new = Answers(batch.labels[order], model.logits(batch.embeddings[order]), batch.embeddings[order])
-        weighed = weighed_parts(model.knowledge, new, [order < batch.picked])
+        new = model.answers(batch.labels[order], batch.embeddings[order])
+        weighed = weighed_parts(self._knowledge(model), new, [order < batch.picked])
         return weighed[0][0] if weighed else -np.inf
 
     def _partly_drifted(self, rows: np.ndarray, has_drifted: np.ndarray) -> Batch:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,6 +27,8 @@ CONTRADICTED = "new-labels-contradicted"
 MOST_LEARNT, _MOST_HELD_OUT, _MOST_NEW = 1000, 500, 2000
 # With many classes, this many new images are tried for each.
 _NEW_A_CLASS = 12
+# A class is hardly known with fewer unrelated images than this, if another has so many times more.
+_FEW_IMAGES, _RARITY = 4, 3
 _PICTURES, _CONFUSIONS = 14, 4
 
 
@@ -53,8 +56,17 @@ def trusted_generation(plan: RunPlan) -> int:
 
 def unrelated(rows: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns the first of these rows for each group and label, in their order."""
-    cells = groups[rows].astype(np.int64) * (labels.max() + 1) + labels[rows]
+    cells = groups[rows].astype(np.int64) * (labels.max(initial=0) + 1) + labels[rows]
     return rows[np.sort(np.unique(cells, return_index=True)[1])]
+
+
+def known_classes(groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Flags the classes that a model can know from these images. The others count as new ones.
+
+    A model takes a rare class for a common one, and is sure of it, until it has seen enough examples.
+    """
+    counts = np.bincount(labels[unrelated(np.arange(len(labels)), groups, labels)], minlength=classes)
+    return (counts >= _FEW_IMAGES) | (_RARITY * counts > counts.max())
 
 
 def _sample(plan: RunPlan, evidence: Evidence, model_classes: list[str]) -> _Sample | None:
@@ -70,15 +82,18 @@ def _sample(plan: RunPlan, evidence: Evidence, model_classes: list[str]) -> _Sam
     is_used = tables.equals(catalog, "status", USED)
     is_in_training = tables.contains(catalog["split"], pa.array(learnt_splits))
     is_learnt = is_used & (added <= known_until) & is_in_training
-    sizes = tables.counts(catalog["label"].filter(pa.array(is_learnt)))
-    classes = [name for name in dict.fromkeys(model_classes) if name in sizes]
+    groups, _ = tables.codes(catalog["cluster"])
+    names = list(dict.fromkeys(model_classes))
+    labels = tables.positions(catalog["label"], pa.array(names, pa.string()))
+    is_learnt &= labels >= 0
+    is_known = known_classes(groups[is_learnt], labels[is_learnt], len(names))
+    classes = list(itertools.compress(names, is_known))
     labels = tables.positions(catalog["label"], pa.array(classes, pa.string()))
     is_new = is_used & (labels >= 0) & (added > max(known_until, trusted_generation(plan)))
     if len(classes) < 2 or not is_new.any():
         return None
 
     ids = tables.column(catalog, "id")
-    groups, _ = tables.codes(catalog["cluster"])
 
     def in_random_order(chosen: np.ndarray) -> np.ndarray:
         """Ids are digests of the pixels."""
@@ -100,7 +115,7 @@ def _sample(plan: RunPlan, evidence: Evidence, model_classes: list[str]) -> _Sam
     first_new = len(rows) - len(new)
     return _Sample(
         classes,
-        np.array([sizes[name] for name in classes]),
+        np.bincount(labels[is_learnt & (labels >= 0)], minlength=len(classes)),
         rows,
         labels[rows],
         learnt=slice(len(learnt)),

@@ -7,7 +7,7 @@ from components.artifacts import acceptance, suggested
 from components.ingest import ingestion
 from components.io.root import Root
 from components.plan.planning import make_plan
-from components.validate.contradictions import CONTRADICTED
+from components.validate.contradictions import CONTRADICTED, known_classes
 from components.validate.findings import Finding
 from components.validate.verdict import vouches_for_labels
 from tests.support import draw
@@ -85,3 +85,11 @@ def test_a_shuffled_sheet_cannot_hide_in_a_large_delivery(project):
     catalog = ingestion.ingest(make_plan(project.settings, "run", force=True), run_here).catalog
     suggested.record(project.root, [row["id"] for row in catalog.to_pylist() if "sheet-" in row["path"]])
     assert "It agrees with 12 of 36 labels" in project.run().stops[CONTRADICTED]
+
+
+def test_a_rare_class_counts_as_new_until_it_has_enough_unrelated_images():
+    labels = np.repeat([0, 1, 2, 3], [60, 4, 3, 30])
+    # The last class has many shots of two things.
+    groups = np.where(labels == 3, 1000 + np.arange(len(labels)) % 2, np.arange(len(labels)))
+    assert known_classes(groups, labels, 5).tolist() == [True, True, False, False, False]
+    assert known_classes(np.arange(9), np.arange(9) % 3, 3).all()
