@@ -84,7 +84,7 @@ class Decisions(pydantic.BaseModel):
     shortfall: str = ""
     # An image is unfamiliar beyond this distance from the training images. None if the model cannot tell.
     largest_distance: float | None = None
-    # An image is also unfamiliar if its colourfulness lies outside this range.
+    # An image is also unfamiliar if its `colours.colourfulness` lies outside this range.
     colour_range: tuple[float, float] | None = None
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.artifacts.decisions import Calibration
 from components.artifacts.evaluation import Evaluation
+from components.artifacts.model_card import ModelCard
 from tests import support
 
 pytestmark = pytest.mark.slow
@@ -33,6 +35,7 @@ def test_a_root_switches_only_when_asked_and_then_pays_for_new_images_only(tmp_p
 
     first = everlens("run", model__weights="none", train__epochs=6)
     assert (first["outcome"], first["model"]) == ("promoted", "resnet20 at 48 px (whole frame)"), first.stdout
+    assert Calibration.of(first["model_dir"]).textures
     # As a release before the search would have recorded it.
     record = json.loads((file := root / "serving/1/assets.extra/version.json").read_text())
     record["configuration"]["model"]["weights"] = "auto"
@@ -45,6 +48,10 @@ def test_a_root_switches_only_when_asked_and_then_pays_for_new_images_only(tmp_p
         switched.stdout
     )
     assert switched["model"].startswith("convnext_tiny at 128 px")
+    assert not Calibration.of(switched["model_dir"]).textures
+    for run in (first, switched):
+        decisions = ModelCard.of(run["model_dir"]).decisions
+        assert decisions.colour_range[0] > 0 and decisions.least_certainty >= 0.5
     assert "What was tried" in pathlib.Path(switched["report"]).read_text()
     assert everlens("status")["better_default"] is None
     assert everlens("run")["outcome"] == "unchanged"
