@@ -11,6 +11,7 @@ from components.config.networks import SMALL_IMAGE_SIZE
 from components.config.train import Effort
 from components.io.root import Root
 from components.plan.architecture import choose_architecture, is_searched
+from components.runs import outcomes
 from components.settings import Settings
 from components.sources.survey import Survey
 
@@ -75,8 +76,12 @@ def _is_outgrown(settings: Settings, served: ModelCard, source: Survey) -> bool:
     is_asked_for_another = _chosen(settings, served.architecture, source) != served.architecture
     if is_asked_for_another or not is_searched(_chosen(settings, None, source).name, settings):
         return False
-    # A search whose winner was refused counts too, or it would stand in the way of every retrain.
-    return source.images >= _GROWTH * searches.images_at_last_search(Root(settings.root))
+    # A search that fails, or whose winner is refused, must not stand in the way of every retrain.
+    root = Root(settings.root)
+    _, last_run = outcomes.run_history(root).head()
+    if last_run and last_run.outcome == "failed":
+        return False
+    return source.images >= _GROWTH * searches.images_at_last_search(root)
 
 
 def plan_network(settings: Settings, served: ModelCard | None, source: Survey) -> NetworkPlan:

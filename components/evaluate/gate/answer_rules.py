@@ -38,19 +38,36 @@ def _status(rise: float, clear_rise: float, is_significant: bool) -> Status:
 
 
 def _flag_finding(
-    results: PerImage, served: Baseline, rule: str, flag: str, ours: np.ndarray, theirs: np.ndarray
+    results: PerImage,
+    baseline: Baseline,
+    rule: str,
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    earned: float = 0.0,
 ) -> Finding:
-    """Tests whether more images get a flag. To flag one that the served model gets wrong is no loss."""
-    needless = ours & ~theirs & (served.predicted == results.labels)
+    """Tests whether more images get a flag. To flag one that the baseline gets wrong is no loss.
+
+    `earned` is the share of the images that may be flagged beyond the usual rise.
+    """
+    needless = ours & ~theirs & (baseline.predicted == results.labels)
     spared = theirs & ~ours
     effect = results.design_effect(spared.astype(int) - needless)
     pairs = Pairs(len(results), int(needless.sum()), int(spared.sum()), effect)
-    status = _status(-pairs.difference, CLEAR_RISE, loss_p_value(pairs) <= LEVEL)
+    status = _status(-pairs.difference, CLEAR_RISE + earned, loss_p_value(pairs) <= LEVEL)
+    flag = "for review" if rule == "review" else rule
     text = (
         f"It marks {percent(ours.mean())} of the test images {flag}, "
-        f"against {percent(theirs.mean())} for version {served.version}."
+        f"against {percent(theirs.mean())} for version {baseline.version}."
     )
     return Finding(rule=rule, status=status, text=text)
+
+
+def _review_finding(results: PerImage, baseline: Baseline, theirs: np.ndarray) -> Finding:
+    """Each wrong answer that no longer goes out unmarked pays for one more review."""
+    their_silent_errors = np.mean(~theirs & (baseline.predicted != results.labels))
+    our_silent_errors = np.mean(~results.needs_review & ~results.right)
+    earned = max(0.0, float(their_silent_errors - our_silent_errors))
+    return _flag_finding(results, baseline, "review", results.needs_review, theirs, earned)
 
 
 def calibration_error(certainty: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> float:
@@ -97,11 +114,22 @@ def flags_and_certainty(results: PerImage) -> Iterator[Finding]:
     if not len(shared):
         return
     if served.needs_review is not None:
-        yield _flag_finding(shared, served, "review", "for review", shared.needs_review, served.needs_review)
+        yield _review_finding(shared, served, served.needs_review)
     if served.unfamiliar is not None:
-        yield _flag_finding(shared, served, "unfamiliar", "unfamiliar", shared.unfamiliar, served.unfamiliar)
+        yield _flag_finding(shared, served, "unfamiliar", shared.unfamiliar, served.unfamiliar)
     if served.certainty is not None:
         yield _calibration_finding(shared, served, served.certainty)
+
+
+def knows_its_images(results: PerImage) -> Finding:
+    """Refuses a first model to which most of its own test images are unfamiliar."""
+    share = float(results.unfamiliar.mean())
+    unrelated = len(results) / results.design_effect(results.unfamiliar)
+    text = f"It marks {percent(share)} of the test images unfamiliar."
+    if binomial_tail((1 - share) * unrelated, unrelated, 0.5) > LEVEL:
+        return Finding(rule="unfamiliar", status="passed", text=text)
+    advice = "They seem to be another kind of image than those that it learnt. Add such images to training."
+    return Finding(rule="unfamiliar", status="unsure", text=f"{text} {advice}")
 
 
 def misses_target(is_right: np.ndarray, groups: np.ndarray, target: float) -> bool:

@@ -13,9 +13,10 @@ from components.sampling import binomial_tail
 
 COLLAPSE_IMAGES = 5
 COLLAPSE_POINTS = 50
-# A model is blind to a class if it has at most this recall on so many unrelated images.
+# A model is blind to a class if it has at most this recall on so many images, of more than one object.
 BLIND_RECALL = 0.15
 BLIND_IMAGES = 4
+_ONE_OBJECT = 1.5
 # What a blind class's recall must be significantly below.
 _USEFUL_RECALL = 0.5
 # Among hundreds of small classes a few look blind by chance. A larger share of them does not.
@@ -82,7 +83,7 @@ def recall_losses(results: PerImage, served: Baseline, settings: GateSettings) -
 
 
 def doubtful_losses(results: PerImage, served: Baseline, settings: GateSettings) -> Finding | None:
-    """Finds classes that fell by far more than the rest did, on too few images to prove harm."""
+    """Finds classes that went blind, or fell far more than the rest, on too few images to prove harm."""
     overall = results.pairs(served)
     if not overall.images:
         return None
@@ -92,11 +93,14 @@ def doubtful_losses(results: PerImage, served: Baseline, settings: GateSettings)
     unrelated = results.effective_images(results.changes(served))
     lost_elsewhere = (overall.lost - lost) / (overall.images - results.by_class()).clip(1)
     churn = (2 * lost_elsewhere).clip(_LEAST_CHURN, 1)
+    recalls = results.by_class(results.right) / results.by_class().clip(1)
+    has_gone_blind = (recalls <= BLIND_RECALL) & (np.round(losses * unrelated) >= BLIND_IMAGES)
 
     def is_doubtful(index: int) -> bool:
         limit = settings.class_limits.get(results.classes[index], settings.max_recall_loss)
         kept = unrelated[index] * (1 - losses[index])
-        return losses[index] > limit and binomial_tail(kept, unrelated[index], 1 - churn[index]) <= level
+        is_beyond_chance = binomial_tail(kept, unrelated[index], 1 - churn[index]) <= level
+        return losses[index] > limit and (is_beyond_chance or has_gone_blind[index])
 
     fallen = [index for index in np.flatnonzero(served.shared).tolist() if is_doubtful(index)]
     if not fallen:
@@ -121,7 +125,8 @@ def blindness(results: PerImage, settings: GateSettings) -> Finding | None:
     right = results.by_class(results.right)
     recalls = right / images.clip(1)
     unrelated = results.effective_images(results.right)
-    blind = np.flatnonzero(watched & (recalls <= BLIND_RECALL) & (unrelated >= BLIND_IMAGES)).tolist()
+    is_tested = (images >= BLIND_IMAGES) & (unrelated > _ONE_OBJECT)
+    blind = np.flatnonzero(watched & is_tested & (recalls <= BLIND_RECALL)).tolist()
     chances = [
         binomial_tail(recalls[index] * unrelated[index], unrelated[index], _USEFUL_RECALL) for index in blind
     ]

@@ -5,8 +5,10 @@ import pytest
 
 from components.artifacts import searches
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
+from components.artifacts.result import RunResult
 from components.io.root import Root
 from components.plan.search_space import plan_network
+from components.runs import outcomes
 from components.settings import Settings
 from tests.support.made_up import card
 
@@ -88,6 +90,11 @@ def test_fourfold_growth_opens_the_search_once(tmp_path):
     searches.record(Root(str(tmp_path)), after_growth(tmp_path, 400).source_images)
     assert not after_growth(tmp_path, 1599).is_open
     assert after_growth(tmp_path, 1600).is_for_growth
+
+
+def test_after_a_failed_run_the_served_network_is_retrained_first(tmp_path):
+    outcomes.finish(Root(str(tmp_path)), RunResult(outcome="failed", reason="Out of memory.", run="one"))
+    assert not after_growth(tmp_path, 400).is_open
 
 
 def test_a_network_that_kept_the_limit_stays_until_the_limit_falls():

@@ -44,6 +44,36 @@ def test_to_flag_the_served_models_mistakes_is_no_loss():
     assert judged(tie(ours={"needs_review": ~tie().right})) == ("promoted", [])
 
 
+def test_reviews_that_catch_as_many_mistakes_are_no_loss():
+    def flagging_mistakes_and(share):
+        return judged(tie(ours={"needs_review": ~tie().right | (np.arange(1000) < 1000 * share)}))
+
+    assert flagging_mistakes_and(0.12) == ("promoted", [])
+    assert flagging_mistakes_and(0.2) == ("rejected", ["review"])
+
+
+def test_drift_cannot_hide_flags_on_the_known_images():
+    is_known = np.arange(1000) % 5 < 2
+    scored = tie(
+        ours={"unfamiliar": is_known, "added": np.where(is_known, 1, 2)}, theirs={"unfamiliar": ~is_known}
+    )
+    verdict = decide(scored, GateSettings(), Context(served_generation=1))
+    assert verdict.outcome == "rejected" and "before the new data, it marks 100%" in verdict.reason
+
+
+def test_small_rises_cannot_add_up_against_the_anchor():
+    flags = {"needs_review": np.arange(1000) < 300}
+    scored = tie(ours=flags, theirs=flags)
+    assert judged(scored) == ("promoted", [])
+    assert judged(dataclasses.replace(scored, anchor=tie().served)) == ("rejected", ["review"])
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(1, "inconclusive"), (0.3, "promoted")])
+def test_a_first_model_must_know_most_of_its_test_images(share, outcome):
+    scored = tie(ours={"unfamiliar": np.arange(1000) < 1000 * share})
+    assert judged(dataclasses.replace(scored, served=None))[0] == outcome
+
+
 def test_flags_that_the_owner_has_asked_for_are_no_loss():
     asked_for = tie(ours={"needs_review": np.ones(1000, bool)}, theirs={"needs_review": None})
     assert judged(asked_for) == ("promoted", [])

@@ -34,7 +34,7 @@ def faults(verdict):
 def test_a_first_model_needs_only_the_floors():
     verdict = judge(first_model({"a": (8, 0, 0, 2), "b": (8, 0, 0, 2)}))
     assert verdict.outcome == "promoted"
-    assert [finding.rule for finding in verdict.findings] == ["floor", "blind"]
+    assert [finding.rule for finding in verdict.findings] == ["floor", "blind", "unfamiliar"]
 
 
 def test_always_naming_the_commonest_class_is_below_the_floor():
@@ -300,6 +300,18 @@ def test_a_first_model_that_is_blind_to_a_class_is_not_served():
     assert judge(first_model(BLIND | {"crack": (0, 0, 0, 3)})).outcome == "promoted"
 
 
+@pytest.mark.parametrize(("photos", "outcome"), [(6, "promoted"), (12, "inconclusive")])
+def test_to_miss_one_object_is_no_blindness_but_to_miss_two_may_be(photos, outcome):
+    scored = results({"a": (120, 0, 0, 0), "b": (120, 0, 0, 0), "c": (0, 0, 0, photos)}, group_size=6)
+    assert judge(dataclasses.replace(scored, served=None)).outcome == outcome
+
+
+def test_a_weak_class_that_goes_blind_is_not_served():
+    churning = {str(number): (85, 5, 6, 4) for number in range(9)}
+    verdict = judge(results(churning | {"weak": (0, 4, 0, 6)}))
+    assert (verdict.outcome, faults(verdict)["classes"].classes) == ("inconclusive", ["weak"])
+
+
 def test_blindness_that_is_allowed_or_no_loss_still_leads_the_verdict():
     allowed = [judge(first_model(BLIND), min_recall=floor) for floor in (0, {"crack": 0})]
     for verdict in (*allowed, judge(results(BLIND))):
@@ -378,7 +390,7 @@ def test_drift_cannot_hide_a_loss_on_a_few_known_images(margin):
         scored = results(dict.fromkeys("ab", (10 - lost, lost, 100, 0)), added=([1] * 10 + [2] * 100) * 2)
         return judge(scored, served_generation=1, margin=margin).outcome
 
-    assert (outcome(2), outcome(0)) == ("inconclusive", "promoted")
+    assert (outcome(2), outcome(1), outcome(0)) == ("inconclusive", "promoted", "promoted")
 
 
 def test_drift_that_the_candidate_has_learnt_is_promoted():
