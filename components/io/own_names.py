@@ -18,6 +18,8 @@ _RUN = r"[A-Za-z0-9][\w.-]*"
 # As `store.new_name` gives them.
 NEW_NAME = r"\d{10}-[0-9a-f]{12}"
 _DIGEST = r"[0-9a-f]{16}"
+# A run's key, and the version that was served.
+_TRAINING = r"[0-9a-f]{32}-\d+"
 _SPLIT = r"(train|validation|eval|test|spare)"
 _SHARD = rf"{NEW_NAME}-{_SPLIT}\.tfrecord"
 _LEDGER = rf"\d{{8}}-{NEW_NAME}-(ledger\.parquet|related\.parquet|schema\.pb|statistics\.pb)"
@@ -82,8 +84,8 @@ _PATHS = (
     # A training job may be given any folder for these two.
     rf"activations/[^/]+\.{_DIGEST}",
     rf"checkpoints/({_RUN}/)?step-\d{{9}}\.npz",
-    rf"work/\w+-\d+/checkpoints/({_RUN}/)?step-\d{{9}}\.npz",
-    rf"work/\w+-\d+/{_RUN}/{_any_of(_TRAINING_JOB)}",
+    rf"work/{_TRAINING}/checkpoints/({_RUN}/)?step-\d{{9}}\.npz",
+    rf"work/{_TRAINING}/{_RUN}/{_any_of(_TRAINING_JOB)}",
     rf"runs/{_RUN}/{_any_of(_RUN_FOLDER)}",
     rf"tfx/{_RUN}/{_NODE}/(try-\d+/started|{_OUTPUT}/{_any_of(_ARTIFACTS)})",
     rf"(runs|tfx)/{_RUN}/{re.escape(RECEIPT)}",

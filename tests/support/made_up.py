@@ -15,6 +15,7 @@ from components.io import storage
 from components.push.ending import end_run
 from components.registry import serving
 from components.settings import Settings
+from tests.support import own_files
 
 ARCHITECTURE = Architecture(name="mnist", image_size=28, channels=1, view="whole")
 
@@ -75,7 +76,7 @@ class Deployment:
             run=f"20260101-{self.count:06d}-abcdef",
             decision="run",
             reason="",
-            key=key or f"key{self.count}",
+            key=own_files.run_key(key or f"key{self.count}"),
             code_version="1.0+abc",
             settings=Settings(root=self.root.location, data={"source": "photos"}, **settings),
             architecture=ARCHITECTURE,

@@ -1,10 +1,16 @@
 """Files as Everlens writes them in a root, for tests whose runs start at the Pusher."""
 
+import hashlib
+
 import numpy as np
 
 from components.artifacts.store import new_name
 from components.io import record_files, storage
 from components.io.arrays import save_arrays
+
+
+def run_key(word):
+    return hashlib.sha256(word.encode()).hexdigest()[:32]
 
 
 def arrays(location):

@@ -20,6 +20,7 @@ from pipeline.engines.local.lock import run_lock
 from tests.compatibility.conftest import HERE
 from tests.support import own_files
 from tests.support.made_up import LOSING, WINNING, results
+from tests.support.own_files import run_key
 
 
 def put(location):
@@ -68,15 +69,15 @@ def test_only_checkpoints_that_can_be_resumed_stay(deployment):
     deployment.end(deployment.begin(key="finished"))
     outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
     for key in ("overtaken", "finished", "broken"):
-        own_files.checkpoint(root, f"{key}-1")
+        own_files.checkpoint(root, f"{run_key(key)}-1")
     clean(root, 5, dry_run=False)
-    assert storage.list_names(root.work()) == ["broken-1"]
+    assert storage.list_names(root.work()) == [f"{run_key('broken')}-1"]
 
 
 def test_runs_that_never_trained_do_not_push_out_a_checkpoint(deployment):
     root = deployment.root
     outcomes.finish(root, deployment.begin(key="broken").result("failed", "killed"))
-    checkpoint = own_files.checkpoint(root, "broken-0")
+    checkpoint = own_files.checkpoint(root, f"{run_key('broken')}-0")
     for number in range(3):
         outcomes.finish(root, RunResult(outcome="invalid", reason="no source", run=f"lost-{number}"))
         clean(root, 1, dry_run=False)
@@ -137,7 +138,7 @@ def test_it_touches_nothing_outside_the_root(deployment, tmp_path):
     outside.mkdir()
     os.symlink(outside, root.work())
     # It would go, if it lay in the root.
-    own_files.checkpoint(root, "finished-1")
+    own_files.checkpoint(root, f"{run_key('finished')}-1")
     os.symlink(outside, root.runs(old.run, "link"))
     shutil.move(root.serving(1), outside / "model")
     os.symlink(outside / "model", root.serving(1))
@@ -148,7 +149,7 @@ def test_it_touches_nothing_outside_the_root(deployment, tmp_path):
 
 
 def test_a_folder_in_which_no_run_has_ended_is_left_alone(deployment, operate):
-    checkpoint = own_files.checkpoint(deployment.root, "thesis-2024")
+    checkpoint = own_files.checkpoint(deployment.root, f"{run_key('over')}-1")
     put(deployment.root.state("of the art"))
     assert (operate("clean")[1]["removed"], os.path.exists(checkpoint)) == ([], True)
     deployment.run()
@@ -212,14 +213,19 @@ def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_
     root = anywhere.root
     operations = {"clean_after_run": clean_after_run, "keep": 1}
     old = anywhere.run().run
-    own = [own_files.pack(root), own_files.checkpoint(root, "over-1"), own_files.artifact(root, old)]
+    own = [
+        own_files.pack(root),
+        own_files.checkpoint(root, f"{run_key('over')}-1"),
+        own_files.artifact(root, old),
+    ]
     owners = [
         root.store("invoice.txt"),
         root.store("listings", "flat.txt"),
         root.store("listings", f"{new_name()}.json"),
         root.store("shards", f"{new_name()}-train.tfrecord"),
         root.work("thesis-2024", "chapter.tex"),
-        root.work("over-1", "notes.txt"),
+        root.work("thesis-2024", "logs", "error.txt"),
+        root.work(f"{run_key('over')}-1", "notes.txt"),
         root.runs(old, "notes.txt"),
         root.tfx("20200101-000000-abcdef", "notes.txt"),
         storage.join(root.serving(1), "approval.txt"),
@@ -232,6 +238,10 @@ def test_the_owners_files_stay_and_everlenss_own_beside_them_go(anywhere, clean_
     storage.copy_folder(root.runs(old), root.runs("best-so-far"))
     storage.copy_folder(root.store("packs"), root.store("backup", "store", "packs"))
     storage.copy_folder(root.serving(1), root.runs(old, "model"))
+    owners += [
+        own_files.checkpoint(root, "thesis-2024"),
+        own_files.arrays(root.work("thesis-2024", "exp1", "weights.npz")),
+    ]
     for folder in (root.runs("best-so-far"), root.store("backup"), root.runs(old, "model")):
         owners += [storage.join(folder, name) for name in storage.list_files(folder)]
 
@@ -257,7 +267,7 @@ def test_own_files_that_someone_has_changed_stay(deployment):
     ownership.record_folder(root.runs(old))
     ownership.record_folder(root.tfx(old))
     deployment.run(), deployment.run()
-    changed.append(own_files.checkpoint(root, "over-1"))
+    changed.append(own_files.checkpoint(root, f"{run_key('over')}-1"))
     for file in changed:
         storage.write_bytes(file, storage.read_bytes(file) + b" and a note")
     for _ in range(2):
