@@ -32,7 +32,7 @@ class Prediction:
         path: The file, if the image came from one.
         label, confidence: The class that the model decides on, and its probability.
         probabilities: By class name.
-        needs_review: Whether the answer is too unsure for `decide.target_accuracy`, or is `unfamiliar`.
+        needs_review: Whether the answer is unsure, or its image is `unfamiliar`.
         unfamiliar: Whether the image is unlike the training images, or has values beyond their range.
             None if the model cannot tell.
         embedding: What the model's last layer is given. None for a model from the first release.
