@@ -49,7 +49,7 @@ def statistics(pixels: tf.Tensor) -> tf.Tensor:
 
 def statistics_of(contents: Iterable[bytes], architecture: Architecture) -> np.ndarray:
     """Returns the `statistics` of what the network is shown of each stored image."""
-    views = (np.atleast_3d(viewed(content, architecture)) for content in contents)
+    views = (np.atleast_3d(np.asarray(viewed(content, architecture))) for content in contents)
     with tf.device("CPU"):
         return statistics(tf.stack([_shrunk(view) for view in views])).numpy()
 
