@@ -21,6 +21,8 @@ CLEAR_MISCALIBRATION = 0.03
 # Timings of one model vary by less than this factor.
 CLEARLY_SLOWER = 1.25
 _RESAMPLES = 400
+# In deviations: the 99th percentile of the range of a Brownian motion.
+_KUIPER_BOUND = 3.02
 
 
 class Latency(NamedTuple):
@@ -71,12 +73,24 @@ def _review_finding(results: PerImage, baseline: Baseline, theirs: np.ndarray) -
 
 
 def calibration_error(certainty: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> float:
-    """Returns Kuiper's statistic: the most right answers that any range of certainty claims, or denies."""
+    """Returns the most right answers that any range of certainty wrongly claims, as a share of all.
+
+    Those that it denies count half, since too much doubt only costs reviews, which have their own rule.
+    """
     order = np.argsort(certainty)
     excess = np.cumsum((weights * (certainty - is_right))[order])
     # Equally certain answers lie in one range.
     range_ends = np.append(np.diff(certainty[order]) > 0, True)
-    return float(np.ptp(np.append(excess[range_ends], 0)) / weights.sum())
+    excess = np.append(0, excess[range_ends])
+    claimed = np.max(excess - np.minimum.accumulate(excess))
+    denied = np.max(np.maximum.accumulate(excess) - excess)
+    return float(max(claimed, denied / 2) / weights.sum())
+
+
+def _error_by_chance(results: PerImage) -> float:
+    """Returns what a calibrated model's error exceeds once in 100, by Kuiper's distribution."""
+    variance = np.sum(results.certainty * (1 - results.certainty)) * results.design_effect(results.right)
+    return _KUIPER_BOUND * float(np.sqrt(max(variance, 0))) / len(results)
 
 
 def _calibration_finding(results: PerImage, served: Baseline, served_certainty: np.ndarray) -> Finding:
@@ -96,7 +110,8 @@ def _calibration_finding(results: PerImage, served: Baseline, served_certainty: 
         return sum(ours <= theirs for ours, theirs in resampled) <= LEVEL * _RESAMPLES
 
     ours, theirs = errors(np.ones(len(results)))
-    rise = ours - theirs
+    # Without this, the bootstrap would be sure of any difference between two models that make no mistake.
+    rise = ours - theirs if ours > _error_by_chance(results) else 0.0
     status = _status(rise, CLEAR_MISCALIBRATION, rise > CLEAR_MISCALIBRATION and is_significant())
     text = (
         f"Its certainty is off by {100 * ours:.1f} points, "

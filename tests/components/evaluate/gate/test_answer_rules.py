@@ -87,6 +87,14 @@ def test_certainty_that_is_clearly_less_true_is_refused(certainty, outcome):
     assert judged(tie(ours={"certainty": np.full(1000, certainty)})) == (outcome, rules)
 
 
+@pytest.mark.parametrize(("images", "certainty"), [(60, 0.9), (1000, 0.94)])
+def test_a_little_more_doubt_where_every_answer_is_right_is_no_loss(images, certainty):
+    scored = results(dict.fromkeys("ab", (images // 2, 0, 0, 0)))
+    served = dataclasses.replace(scored.served, certainty=np.full(images, 0.98))
+    doubting = dataclasses.replace(scored, served=served, certainty=np.full(images, certainty))
+    assert judged(doubting) == ("promoted", [])
+
+
 def test_a_candidate_must_keep_a_target_that_the_served_model_keeps():
     with_target = Context(decisions=Decisions(target_accuracy=0.95))
     flags_its_mistakes = {"needs_review": ~tie().right}
