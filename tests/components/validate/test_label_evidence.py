@@ -144,3 +144,10 @@ def test_sketches_that_tell_nothing_give_no_opinion(rng):
     sketches = rng.integers(0, 256, (130, 256), dtype=np.uint8)
     logits = sketch_logits(sketches, np.arange(130) % 2, 2, slice(100), slice(100, 130))
     assert np.allclose(softmax(logits), 0.5)
+
+
+def test_a_class_that_is_missing_from_the_labels_but_not_from_the_images_is_no_new_mix(rng):
+    world = World([1, 1], 200, apart=1.5)
+    labels, features = world.images(200, rng)
+    assert not world.stops(labels[labels == 0], features[labels == 0])
+    assert world.stops(np.zeros_like(labels), features)
