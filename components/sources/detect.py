@@ -40,6 +40,8 @@ class Source:
     excluded: list[File] = dataclasses.field(default_factory=list)
     # The rows of `data.labels`.
     labels: list[Entry] = dataclasses.field(default_factory=list)
+    # The classes of the root's accepted data, as the source names them.
+    accepted_classes: frozenset[str] = frozenset()
 
     def stamp(self) -> str | None:
         """A digest of all that was listed. None if a file changed too lately for its stamp to tell."""

@@ -78,10 +78,10 @@ def _split_folders(where: str, tree: Tree) -> dict[str, str]:
 
 class _Layout:
     def __init__(
-        self, source: str, images: Mapping[str, int], reading: Reading, group_pattern: str | None
+        self, source: str, images: Mapping[str, int], reading: Reading, hints: repeated_folders.Hints
     ) -> None:
         self.source, self.images, self.reading = source, images, reading
-        self.group_pattern = group_pattern
+        self.hints = hints
         self.class_parents: list[str] = []
 
     def _is_documentation(self, path: str) -> bool:
@@ -120,9 +120,7 @@ class _Layout:
         )
         has_splits_inside &= len({it for splits in inner.values() for it in splits.values()}) > 1
         if not (has_splits_inside or self.reading.question):
-            self.reading.question = repeated_folders.question(
-                path, list(tree), self.images, self.group_pattern
-            )
+            self.reading.question = repeated_folders.question(path, list(tree), self.images, self.hints)
         for name, below in tree.items():
             folder = posixpath.join(path, name)
             # Some archives hold all of themselves a second time.
@@ -152,17 +150,17 @@ class _Layout:
 
 
 def places(
-    source: str, images: Mapping[str, int], reading: Reading, group_pattern: str | None
+    source: str, images: Mapping[str, int], reading: Reading, hints: repeated_folders.Hints
 ) -> Callable[[str], Place]:
     """Gives any folder's class and split. `images` counts them by folder. Names are not yet decoded."""
-    layout = _Layout(source, images, reading, group_pattern)
+    layout = _Layout(source, images, reading, hints)
     known = dict(layout.places(_tree(sorted(images))))
     parents = [f"{parent}/" for parent in layout.class_parents if parent]
     reading.words = "class folders" + f" in {listed(parents, 3)}" * bool(parents)
 
     @functools.cache
     def place(folder: str) -> Place:
-        while folder and folder not in known:
+        while folder not in known and folder != posixpath.dirname(folder):
             folder = posixpath.dirname(folder)
         return known.get(folder, Place(""))
 

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from components.config.data import DataSettings
 from components.errors import InvalidError
 from components.images import file_kinds
 from components.io import storage
@@ -15,7 +16,7 @@ from components.io.text import TextDecoder, readable
 from components.io.wording import counted, listed, printable
 from components.sources import cells, manifest
 from components.sources.entry import WHOLE_FILE, Entry
-from components.sources.manifest import paths
+from components.sources.manifest import label_studio, paths
 from components.sources.manifest.table import plain
 from components.sources.reading import Reading
 
@@ -53,12 +54,51 @@ def locations(given: Sequence[str]) -> Iterator[str]:
             )
 
 
+def _lies_in(location: str, folders: Sequence[str]) -> bool:
+    return storage.join(location, "").startswith(tuple(storage.join(folder, "") for folder in folders))
+
+
+def _may_hold_labels(location: str, decoder: TextDecoder) -> bool:
+    try:
+        table = manifest.probe(location, decoder)
+        return bool(table.possible_labels or typed_rows(table, decoder))
+    except manifest.OwnOutputError:
+        return False
+    except InvalidError:
+        return location.lower().endswith((".csv", ".tsv", *manifest.WORKBOOKS))
+
+
+def refuse_nested_ones(data: DataSettings, root: str) -> None:
+    """Raises InvalidError for a label table in a subfolder, which may be new work or an archived sheet."""
+    for folder in filter(storage.is_folder, data.labels):
+        # A source below the folder has label files of its own.
+        elsewhere = [] if _lies_in(folder, [data.source]) else [data.source]
+        for file in storage.walk(folder, skip=root):
+            name = posixpath.basename(file.path)
+            is_table = name.lower().endswith((*manifest.EXTENSIONS, *manifest.WORKBOOKS))
+            if not is_table or file.problem or name.startswith("~$") or file_kinds.why_ignored(file.path):
+                continue
+            location = storage.join(folder, file.path)
+            is_named = location in data.labels or posixpath.dirname(location) in data.labels
+            if is_named or _lies_in(location, elsewhere):
+                continue
+            if _may_hold_labels(location, TextDecoder(data.encoding)):
+                raise InvalidError(
+                    f"data.labels: {printable(location)} holds labels, and lies in a subfolder. To use it, "
+                    f"add {printable(posixpath.dirname(location))} to data.labels. If it is an old sheet, "
+                    f"move it out of {printable(folder)}."
+                )
+
+
 def typed_rows(found: manifest.Manifest, decoder: TextDecoder) -> list[manifest.Row]:
     """Without the rows that are still as Everlens wrote them: empty, or with the label that was doubted."""
     rows = [row._replace(label=as_typed(row.label)) for row in found.rows]
     if _is_review(found):
         before = manifest.read(found.location, decoder, {"label": FILED_AS}).rows
-        rows = [row for row, old in zip(rows, before, strict=True) if row.label != as_typed(old.label)]
+        pairs = zip(rows, before, strict=True)
+        changed = {row.path for row, old in pairs if row.label not in ("", as_typed(old.label))}
+        # One annotator may keep the label that another changes, and that must show as a contradiction.
+        rows = [row for row in rows if row.path in changed]
     return [row for row in rows if row.label]
 
 
@@ -102,18 +142,35 @@ def _entries(found: manifest.Manifest, decoder: TextDecoder, source_folder: str)
     first: dict[str, Entry] = {}
     for entry in paths.entries(rows, files):
         if (other := first.setdefault(entry.file.path, entry)).label.casefold() != entry.label.casefold():
+            is_flat = label_studio.is_flat_export(found.header)
+            hint = " Only Label Studio's full JSON says which one is ground truth." if is_flat else ""
             raise InvalidError(
                 f"data.labels: rows {other.row} and {entry.row} of {printable(location)} "
-                f"give one image the labels {other.label!r} and {entry.label!r}. Keep one."
+                f"give one image the labels {other.label!r} and {entry.label!r}. Keep one.{hint}"
             )
         inside = _RECORD.fullmatch(entry.file.path) if entry.file.problem else None
         yield Entry(File(inside[1]), entry.label, record=int(inside[2]), row=entry.row) if inside else entry
 
 
-def entries(given: Sequence[str], source_folder: str, decoder: TextDecoder, reading: Reading) -> list[Entry]:
+def _read(location: str, data: DataSettings, decoder: TextDecoder) -> manifest.Manifest:
+    """Returns the file's table. One that may be a model's guesses needs its owner's word."""
+    table = manifest.probe(location, decoder)
+    if table.problem:
+        raise InvalidError(table.problem)
+    # A folder is named once for all files to come, so it vouches for none.
+    is_vouched_for = location in data.labels and (
+        _lies_in(location, [data.source]) or data.columns.get("label")
+    )
+    if table.resemblance and not is_vouched_for:
+        way_to_use = "name the file itself in data.labels and set data.columns.label to their column"
+        raise InvalidError(manifest.whose_labels(table, way_to_use))
+    return table
+
+
+def entries(data: DataSettings, source_folder: str, decoder: TextDecoder, reading: Reading) -> list[Entry]:
     """In order, so that a later one can overrule an earlier one. Corrections from `review` come last."""
     found, newest, overruled = [], dict[str, Entry](), []
-    for file in sorted((manifest.read(it, decoder) for it in locations(given)), key=_is_review):
+    for file in sorted((_read(it, data, decoder) for it in locations(data.labels)), key=_is_review):
         for entry in _entries(file, decoder, source_folder):
             if newest.get(entry.file.path, entry).label != entry.label and entry.record == WHOLE_FILE:
                 overruled.append(

@@ -12,9 +12,9 @@ from components.io import storage
 from components.io.storage.backend import File
 from components.io.text import TextDecoder
 from components.io.wording import listed, printable
-from components.sources import folders, manifest
+from components.sources import folders, label_files, manifest, mentions
 from components.sources.entry import Entry
-from components.sources.manifest import Manifest, paths
+from components.sources.manifest import Manifest, own_outputs, paths
 from components.sources.manifest.table import plain
 from components.sources.reading import Reading
 from components.sources.split_names import split_and_affix
@@ -38,6 +38,11 @@ class _Found(NamedTuple):
     manifest: Manifest
     entries: list[Entry]
     encodings: set[str]
+
+
+class _Unread(NamedTuple):
+    file: File
+    why: str
 
 
 class Result(NamedTuple):
@@ -75,9 +80,12 @@ def _candidates(
 
 def _probed(
     source: str, files: list[File], images: Sequence[File], data: DataSettings, reading: Reading
-) -> Iterator[_Found]:
+) -> tuple[list[_Found], list[_Unread]]:
+    """Returns the tables that name images of the source, and the files that could not be read as such."""
     known = {file.path: file for file in paths.in_full(source, images)}
-    index, unread = None, []
+    index = None
+    tables: list[_Found] = []
+    unread: list[_Unread] = []
     for file in files:
         location, decoder = storage.join(source, file.path), TextDecoder(data.encoding)
         try:
@@ -85,24 +93,60 @@ def _probed(
         except manifest.OwnOutputError:
             continue
         except (InvalidError, PermissionError) as error:
-            unread += [str(error)] * _is_telling(file)
+            unread.append(_Unread(file, str(error)))
             continue
         # A sheet of `suggest` or `review` counts only once `data.labels` names it.
-        if "suggested" in map(plain, found.header):
+        if own_outputs.is_sheet(found.header):
+            if label_files.typed_rows(found, decoder):
+                reading.warnings.append(
+                    f"The answers in {printable(location)} count once data.labels names it."
+                )
             continue
         named = paths.as_written(found, posixpath.dirname(location), known)
         if paths.mostly_missing(named):
             index = index or paths.NameIndex(known.values())
             named = paths.by_name(found, named, index)
         if all(it.problem for it in named):
-            unread += [f"{printable(location)} names none of these images."] * _is_telling(file)
+            unread.append(_Unread(file, f"{printable(location)} names none of these images."))
             continue
+        if found.resemblance:
+            way_to_use = "name the file in data.labels, or set data.columns.label to their column"
+            raise InvalidError(manifest.whose_labels(found, way_to_use))
         inside = [it._replace(path=it.path.removeprefix(f"{source}/")) for it in named]
-        yield _Found(file, found, list(paths.entries(found.rows, inside)), decoder.used)
-    if unread:
-        more = f" Nor were {len(unread) - 3:,} more such files." * (len(unread) > 3)
+        tables.append(_Found(file, found, list(paths.entries(found.rows, inside)), decoder.used))
+    if reasons := [it.why for it in unread if _is_telling(it.file)]:
+        more = f" Nor were {len(reasons) - 3:,} more such files." * (len(reasons) > 3)
         reading.warnings.append(
-            f"No labels were taken from a file in the source. {' '.join(unread[:3])}{more}"
+            f"No labels were taken from a file in the source. {' '.join(reasons[:3])}{more}"
+        )
+    return tables, unread
+
+
+def _refuse_unread_labels(source: str, unread: list[_Unread], in_folders: Mapping[str, str]) -> None:
+    """Raises InvalidError if a file that could not be read may label the images in the class folders."""
+    names = set(map(posixpath.basename, in_folders)) if unread else set()
+    for file, why in unread:
+        may_be_table = _is_telling(file) or not file.path.lower().endswith(".txt")
+        if may_be_table and mentions.names_images(storage.join(source, file.path), names):
+            raise InvalidError(
+                f"{printable(file.path)} holds the names of these images, so it may give other labels than "
+                f"the folders do. {why} To use it, make it a table with the columns `path` and `label`, and "
+                "name that in data.labels. To use the folders, add the file to data.exclude."
+            )
+
+
+def _refuse_possible_labels(found: _Found, in_folders: Mapping[str, str]) -> None:
+    """Raises InvalidError if a column that may be the label sorts the images otherwise than the folders."""
+    rivals = []
+    for name, cells in found.manifest.possible_labels.items():
+        entries = [entry._replace(label=cell) for entry, cell in zip(found.entries, cells, strict=True)]
+        if not _agrees(found._replace(entries=entries), in_folders):
+            rivals.append(f"`{name}`")
+    if rivals:
+        raise InvalidError(
+            f"In {printable(found.file.path)}, {listed(rivals, 3)} may give other labels than the folders "
+            "do. To use the file, set data.source to it, and name the column in data.columns.label. "
+            "To use the folders, add the file to data.exclude."
         )
 
 
@@ -142,6 +186,8 @@ def _overrules_folders(found: _Found, in_folders: Mapping[str, str], share: floa
     is_tools &= "label" in map(plain, found.manifest.header) or not file_name.startswith("metadata")
     if not has_classes or is_tools or (is_one_folder and not found.manifest.is_label_inferred):
         return True
+    if is_unsure and not is_one_folder:
+        _refuse_possible_labels(found, in_folders)
     if (is_unsure and not is_one_folder) or _agrees(found, in_folders):
         reading.warnings.append(f"The folders give the labels, and {name} does not.")
         return False
@@ -202,7 +248,7 @@ def search(
 ) -> Result:
     """Returns what the source's label files say. `in_folders` has the labels that folders give, by path."""
     candidates = _candidates(source, others, images, data)
-    found = list(_probed(source, candidates, images, data, reading)) if candidates else []
+    found, unread = _probed(source, candidates, images, data, reading) if candidates else ([], [])
     named = {entry.file.path for it in found for entry in it.entries}
     share = len(named & in_folders.keys()) / max(len(in_folders), 1)
     used = [it for it in found if _overrules_folders(it, in_folders, share, reading)]
@@ -214,6 +260,8 @@ def search(
         reading.warnings.append(f"No labels were taken from a file in the source. {problem}")
     if not labelled:
         confirming = [it for it in found if _confirms_folders(it, in_folders)]
+        if len(set(in_folders.values())) > 1 and not confirming:
+            _refuse_unread_labels(source, unread, in_folders)
         groups = {row.file.path: row.group for it in confirming for row in it.entries if row.group}
         return Result([], _listed_splits(found, reading), groups, confirms_folders=bool(confirming))
     _refuse_two_halves(labelled, in_folders)

@@ -11,11 +11,11 @@ from components.artifacts.dataset import IGNORED, REJECTED
 from components.config.data import DataSettings
 from components.errors import InvalidError
 from components.images import file_kinds
-from components.io.storage import disk
+from components.io.storage import bucket, disk
 from components.io.storage.backend import File
 from components.io.text import TextDecoder, class_name
 from components.io.wording import counted, printable
-from components.sources import file_names, folders, label_search, masks
+from components.sources import file_names, folders, label_search, masks, repeated_folders
 from components.sources.detect import Source
 from components.sources.entry import NOT_AN_IMAGE, Entry, is_image
 from components.sources.reading import Reading
@@ -32,11 +32,13 @@ def _may_be_image(file: File) -> bool:
 
 
 def _set_aside(source: Source, data: DataSettings, reading: Reading) -> dict[str, str]:
-    """Why files are ignored, by path."""
+    """Returns why files are left out, by path."""
     reasons = {}
     for file in source.files:
         if why := file_kinds.why_ignored(file.path) or file.problem * (file.problem in disk.PASSED_OVER):
             reasons[file.path] = why
+        elif file.problem == bucket.DOUBLED_SLASH:
+            reasons[file.path] = file.problem
     if not data.find_masks:
         return reasons
     images = [it for it in source.files if it.path not in reasons and file_kinds.has_image_name(it.path)]
@@ -57,14 +59,28 @@ def _images_by_folder(source: str, files: Sequence[File]) -> dict[str, int]:
     return counts or collections.Counter(posixpath.dirname(it.path) for it in files)
 
 
-def _by_folders(
-    source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading, group_pattern: str | None
-) -> Iterator[Entry]:
+def _unlabelled(files: Sequence[File], reading: Reading) -> set[str]:
+    """Returns the paths in folders for images without a label, and warns of them."""
     unlabelled = {file.path for file in files if _UNLABELLED_FOLDER.search(file.path)}
     if unlabelled:
         reading.correct(f"Left out, as {_UNLABELLED}: {printable(min(unlabelled))} and any beside it.")
+    return unlabelled
+
+
+def _by_pattern(
+    images: Sequence[File], pattern: str, decoder: TextDecoder, reading: Reading
+) -> Iterator[Entry]:
+    unlabelled = _unlabelled(images, reading)
+    yield from file_names.entries([it for it in images if it.path not in unlabelled], pattern, decoder)
+    yield from (Entry(it, status=IGNORED, reason=_UNLABELLED) for it in images if it.path in unlabelled)
+
+
+def _by_folders(
+    source: str, files: Sequence[File], decoder: TextDecoder, reading: Reading, hints: repeated_folders.Hints
+) -> Iterator[Entry]:
+    unlabelled = _unlabelled(files, reading)
     counts = _images_by_folder(source, [it for it in files if it.path not in unlabelled])
-    places = folders.places(source, counts, reading, group_pattern)
+    places = folders.places(source, counts, reading, hints)
     name_of = functools.cache(lambda folder: class_name(decoder.name(folder)))
     for file in files:
         label, split = places(posixpath.dirname(file.path))
@@ -87,11 +103,12 @@ def _labelled(source: Source, files: list[File], data: DataSettings, reading: Re
     no_images = [Entry(file, status=IGNORED, reason=NOT_AN_IMAGE) for file in others]
     if data.label_pattern:
         reading.words = "files whose names give the labels, by data.label_pattern"
-        return [*file_names.entries(images, data.label_pattern, source.decoder), *no_images]
+        return [*_by_pattern(images, data.label_pattern, source.decoder, reading), *no_images]
 
+    hints = repeated_folders.Hints(data.group_pattern, source.accepted_classes)
     of_folders, unclear = Reading(), None
     try:
-        by_folders = list(_by_folders(source.folder, files, source.decoder, of_folders, data.group_pattern))
+        by_folders = list(_by_folders(source.folder, files, source.decoder, of_folders, hints))
     except InvalidError as error:
         by_folders, unclear = [], error
     in_folders = {it.file.path: it.label for it in by_folders if it.label and _may_be_image(it.file)}
@@ -125,6 +142,8 @@ def entries(source: Source, data: DataSettings, reading: Reading) -> list[Entry]
     reasons = _set_aside(source, data, reading)
     labelled = _labelled(source, [it for it in source.files if it.path not in reasons], data, reading)
     masks.refuse_possible_ones(labelled, reading)
-    return labelled + [
-        Entry(it, status=IGNORED, reason=reasons[it.path]) for it in source.files if it.path in reasons
-    ]
+    for file in source.files:
+        if reason := reasons.get(file.path):
+            status = REJECTED if reason == bucket.DOUBLED_SLASH else IGNORED
+            labelled.append(Entry(file, status=status, reason=reason))
+    return labelled

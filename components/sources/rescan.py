@@ -1,12 +1,13 @@
 """Surveys a source whose files have changed, reading only the new ones."""
 
+import dataclasses
 import hashlib
 import os
 
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import ledger, records
+from components.artifacts import ledger, ledger_entry, records
 from components.artifacts.dataset import IGNORED, REJECTED
 from components.config.data import DataSettings
 from components.errors import InvalidError
@@ -65,6 +66,13 @@ def _in_words(source: Source, usable: pa.Table) -> str:
     return f"Read as {source.reading.words or 'rows of data.labels'}. {splits}"
 
 
+def _accepted_classes(root: Root, data: DataSettings) -> frozenset[str]:
+    """Returns the root's classes, with the names that `data.rename` turns into them."""
+    _, entry = ledger_entry.journal(root).head()
+    classes = set(entry.class_ids) if entry else set()
+    return frozenset(classes | {old for old, new in data.rename.items() if new in classes})
+
+
 def rescan(
     source: Source, data: DataSettings, root: Root, previous: Survey | None, location: str
 ) -> tuple[Survey, pa.Table]:
@@ -81,6 +89,7 @@ def rescan(
         and not (is_stale and source.kind in containers.KINDS)
     ):
         known = tables.read_cache(previous.table, listing.SCHEMA)
+    source = dataclasses.replace(source, accepted_classes=_accepted_classes(root, data))
     raw = listing.build(source, data, known)
     table = labels.labelled(raw, data, source.reading)
     usable = table.filter(tables.equals(table, "status", ""))

@@ -20,7 +20,7 @@ from components.sources.detect import Kind, find_source
 
 LATEST_FILE, RETRIES = "latest.json", "retries"
 # Raise it when the same files would give other entries.
-_READER_VERSION = 3
+_READER_VERSION = 4
 
 
 class Survey(Document):
@@ -95,9 +95,9 @@ def retry_next_time(root: Root, fingerprint: str) -> None:
 def survey(data: DataSettings, root: Root, *, read_only: bool = False) -> Survey:
     """Raises InvalidError for a source that is missing, is empty, or has a single class."""
     source = find_source(data, root.location)
-    source = dataclasses.replace(
-        source, labels=label_files.entries(data.labels, source.folder, source.decoder, source.reading)
-    )
+    label_files.refuse_nested_ones(data, root.location)
+    labels = label_files.entries(data, source.folder, source.decoder, source.reading)
+    source = dataclasses.replace(source, labels=labels)
     stamp = source.stamp()
     if stamp is not None:
         labelling = data.model_dump(

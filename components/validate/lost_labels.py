@@ -1,5 +1,6 @@
 """The rule that a label which `data.labels` gave stays, until a label file changes it or its owner agrees."""
 
+import posixpath
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -49,23 +50,57 @@ def _is_lost(plan: RunPlan, accepted: Ledger, proposed: Ledger) -> np.ndarray:
     return is_gone | (comparison.is_relabelled & ~_has_new_word(accepted, proposed))
 
 
+def _moved_files(accepted: Ledger | None, proposed: Ledger) -> dict[str, str]:
+    """Returns the new place of each label file that is gone, if a new one has its name."""
+    before = accepted.entry.label_files if accepted else {}
+    now = proposed.entry.label_files
+    arrived = {posixpath.basename(location): location for location in now if location not in before}
+    return {
+        location: arrived[posixpath.basename(location)]
+        for location in before
+        if location not in now and posixpath.basename(location) in arrived and not storage.exists(location)
+    }
+
+
+def _after_a_move(old: str, new: str) -> str:
+    """Returns how to mend the paths of a label file that has moved from `old` to `new`."""
+    old_parts = old.split("/")
+    new_parts = new.split("/")
+    while min(len(old_parts), len(new_parts)) > 1 and old_parts[-1] == new_parts[-1]:
+        old_parts.pop()
+        new_parts.pop()
+    return (
+        f"{old} has moved to {new}, and its paths no longer lead to their images. If the images moved with "
+        f"it, replace {'/'.join(old_parts)}/ with {'/'.join(new_parts)}/ at the start of the paths in each "
+        "label file. Other paths start from the file's own folder. Accepting would drop these labels."
+    )
+
+
 def _what_happened(location: str, plan: RunPlan) -> str:
     named = tuple(storage.join(given, "") for given in plan.settings.data.labels)
     if not storage.join(location, "").startswith(named):
         return "data.labels no longer names it"
     if not storage.exists(location):
         return "the file is gone"
-    return "their rows or their images are gone"
+    return "their rows or their images are gone, or the images have moved"
 
 
 def _from_known_files(plan: RunPlan, accepted: Ledger, proposed: Ledger) -> Iterator[Finding]:
     deciding = _deciding_files(accepted.entry.label_files, len(proposed.pictures))
     is_lost = _is_lost(plan, accepted, proposed) & (deciding != _NO_FILE)
     counts = np.bincount(deciding[is_lost], minlength=len(accepted.entry.label_files))
+    lost = {
+        location: count for location, count in zip(accepted.entry.label_files, counts, strict=True) if count
+    }
+    moved = {old: new for old, new in _moved_files(accepted, proposed).items() if old in lost}
+    if moved:
+        total = int(sum(lost[location] for location in moved))
+        advice = _after_a_move(*min(moved.items()))
+        yield Finding(RULE, f"{counted(total, 'label')} of the last accepted data would be lost. {advice}")
     losses = [
         f"{count:,} from {location} ({_what_happened(location, plan)})"
-        for location, count in zip(accepted.entry.label_files, counts, strict=True)
-        if count
+        for location, count in lost.items()
+        if location not in moved
     ]
     if losses:
         yield Finding(
@@ -93,7 +128,7 @@ def _from_unrecorded_files(plan: RunPlan, accepted: Ledger, proposed: Ledger) ->
 
 
 def _without_effect(accepted: Ledger | None, proposed: Ledger) -> Iterator[Finding]:
-    known = accepted.entry.label_files if accepted else {}
+    known = {*(accepted.entry.label_files if accepted else ()), *_moved_files(accepted, proposed).values()}
     idle = [
         location
         for location, packed in proposed.entry.label_files.items()
@@ -103,7 +138,8 @@ def _without_effect(accepted: Ledger | None, proposed: Ledger) -> Iterator[Findi
         yield Finding(
             "labels-not-found",
             f"No labelled row of {listed(idle, 3)} names an image that can be used. Its paths start from its "
-            "own folder, and `everlens check --list` gives each row's reason.",
+            "own folder, and full paths must be mended after the images have moved. "
+            "`everlens check --list` gives each row's reason.",
         )
 
 

@@ -11,6 +11,7 @@ from components.io.storage.backend import Backend, File
 
 # How much an open file reads ahead.
 BLOCK_BYTES = 8 << 20
+DOUBLED_SLASH = "its key has two slashes after the folder's name; rename it with one"
 
 
 def split_address(location: str) -> tuple[str, str]:
@@ -78,7 +79,13 @@ class Bucket(Backend):
 
     def stream(self, folder: str) -> Iterator[File]:
         start = len(folder.rstrip("/")) + 1
-        return (it._replace(path=it.path[start:]) for it in self.objects(folder) if not it.path.endswith("/"))
+        for file in self.objects(folder):
+            if file.path.endswith("/"):
+                continue
+            path = file.path[start:]
+            # Such a path would be taken for one on the local disk.
+            problem = DOUBLED_SLASH if path.startswith("/") else file.problem
+            yield file._replace(path=path, problem=problem)
 
     def walk(self, folder: str, skip: str) -> list[File]:
         prefix, skipped = f"{folder.rstrip('/')}/", (f"{skip.rstrip('/')}/",) if skip else ()

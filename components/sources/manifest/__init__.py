@@ -46,6 +46,10 @@ class Manifest:
     problem: str
     # Whether its paths start from Label Studio's document root, which the file does not name.
     is_from_document_root: bool = False
+    # Why its labels may be Everlens's own output, unless `data.columns.label` vouches for them.
+    resemblance: str = ""
+    # If the label column is unclear or inferred: the cells of each column that could be it, by name.
+    possible_labels: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
 
 def _class_names(location: str, decoder: TextDecoder) -> list[str]:
@@ -112,13 +116,15 @@ def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
     _refuse_own_output(location, table, chosen.get("label") or _usual_label_column(table))
     path, group = columns.path(table, chosen), columns.group(table, chosen)
     split, problem = columns.split(table, chosen, {*path.places, *group.places}), ""
+    taken = {*path.places, *group.places, *split.places}
     try:
-        taken = {*path.places, *group.places, *split.places}
         label = columns.label(table, chosen, taken, expects_one_hot=is_one_hot)
     except columns.UnclearLabel as error:
         label, problem = columns.Column([], [""] * len(table.rows)), _cannot_be_read(location, error)
-    if len(label.places) == 1:
-        _refuse_own_output(location, table, table.header[label.places[0]])
+    label_column = table.header[label.places[0]] if len(label.places) == 1 else ""
+    _refuse_own_output(location, table, label_column)
+    resemblance = "" if chosen.get("label") else own_outputs.resemblance(table, label_column)
+    possible_labels = columns.possible_labels(table, taken) if problem or label.is_inferred else {}
     rows = []
     cells = zip(table.rows, path.values, label.values, split.values, group.values, strict=True)
     for (number, _), address, name, part, tie in cells:
@@ -127,11 +133,21 @@ def _manifest(location: str, table: Table, chosen: columns.Chosen) -> Manifest:
         rows.append(Row(number, label_studio.file_path(address), class_name(name), part, class_name(tie)))
     words = describe(table, {"path": path, "label": label, "split": split, "group": group})
     is_served = any(label_studio.LOCAL_FILES in address for address in path.values)
-    return Manifest(location, rows, table.header, words, label.is_inferred, problem, is_served)
+    return Manifest(
+        location,
+        rows,
+        table.header,
+        words,
+        label.is_inferred,
+        problem,
+        is_served,
+        resemblance,
+        possible_labels,
+    )
 
 
 def probe(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] = {}) -> Manifest:
-    """As `read`, except that an unclear label column is the manifest's `problem`."""
+    """Returns what `read` does, but leaves the manifest's `problem` and `resemblance` to the caller."""
     try:
         return _manifest(location, _table(location, decoder, chosen), chosen)
     except Unreadable as error:
@@ -143,9 +159,19 @@ def probe(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] 
     raise InvalidError(_cannot_be_read(location, why))
 
 
+def whose_labels(table: Manifest, way_to_use: str) -> str:
+    """Returns the question about a table that may be a person's, or Everlens's own."""
+    return (
+        f"{printable(table.location)} gives no labels yet: {table.resemblance}. If a person gave its labels, "
+        f"{way_to_use}, or keep only the columns `path` and `label`. If not, move the file elsewhere."
+    )
+
+
 def read(location: str, decoder: TextDecoder, chosen: Mapping[Any, str | None] = {}) -> Manifest:
     """`chosen` is `data.columns`."""
     found = probe(location, decoder, chosen)
     if found.problem:
         raise InvalidError(found.problem)
+    if found.resemblance:
+        raise InvalidError(whose_labels(found, "set data.columns.label to their column"))
     return found

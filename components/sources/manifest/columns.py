@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from components.artifacts import records
 from components.io.wording import listed
-from components.sources.manifest.label_studio import BOOKKEEPING
+from components.sources.manifest import label_studio
 from components.sources.manifest.table import Table, Unreadable, as_cell, looks_like_path, plain
 from components.sources.split_names import split_and_affix, split_named
 
@@ -183,13 +183,45 @@ def _one_of(table: Table, places: list[int], *, is_inferred: bool = False) -> Co
     return _column(table, filled, is_inferred=is_inferred)
 
 
+def _free(table: Table, taken: set[int]) -> list[int]:
+    """Returns the places of the columns that have no role yet, and are no tool's bookkeeping."""
+    names = {place: plain(name) for place, name in enumerate(table.header) if place not in taken}
+    return [place for place, name in names.items() if name and name not in label_studio.BOOKKEEPING]
+
+
+def possible_labels(table: Table, taken: set[int]) -> dict[str, list[str]]:
+    """Returns by name the columns whose values repeat as classes do."""
+    cells = {table.header[place]: table.column(place) for place in _free(table, taken)}
+    most = max(2, len(table.rows) // 2)
+    return {name: values for name, values in cells.items() if 1 < len(set(values)) <= most}
+
+
+def _control(table: Table, taken: set[int]) -> Column:
+    """Returns the control's column in Label Studio's CSV or JSON-MIN, which has it only once it was used."""
+    if places := _called(table, [label_studio.CHOICE]):
+        return _column(table, places)
+    if "note" in table.header and "path" in table.header:
+        taken = taken | set(_called(table, label_studio.OWN_FIELDS))
+    [annotation] = _called(table, ["annotationid"])
+    if not (_free(table, taken) and any(table.column(annotation))):
+        return _column(table, [])
+    return _label(table, {}, taken)
+
+
 def label(table: Table, chosen: Chosen, taken: set[int], *, expects_one_hot: bool = False) -> Column:
+    if not label_studio.is_flat_export(table.header):
+        return _label(table, chosen, taken, expects_one_hot=expects_one_hot)
+    column = _label(table, chosen, taken) if chosen.get("label") else _control(table, taken)
+    return dataclasses.replace(column, values=[label_studio.unpacked(cell) for cell in column.values])
+
+
+def _label(table: Table, chosen: Chosen, taken: set[int], *, expects_one_hot: bool = False) -> Column:
     if chosen.get("label"):
         return _column(table, _named_by_user(table, "label", chosen))
     if table.marked_labels:
         return _one_of(table, _called(table, map(plain, table.marked_labels)))
     headers = {place: plain(name) for place, name in enumerate(table.header) if place not in taken}
-    free = [place for place, name in headers.items() if name and name not in BOOKKEEPING]
+    free = _free(table, taken)
     if expects_one_hot and (one_hot := _one_hot(table, list(headers), is_expected=True)):
         return one_hot
     named = [place for place in _called(table, _HEADERS["label"].split()) if place in free]

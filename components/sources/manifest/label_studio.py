@@ -1,5 +1,6 @@
 """Label Studio's tasks, as `suggest` and `review` write them and as its exports return them."""
 
+import json
 import posixpath
 import re
 import urllib.parse
@@ -8,11 +9,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from components.io import storage
+from components.sources.manifest.table import Unreadable, as_cell, plain
 
 # The names in its own template for image classification.
 CHOICE, IMAGE = "choice", "image"
 # What its CSV and JSON-MIN exports add to each row.
 BOOKKEEPING = frozenset(["id", "annotationid", "annotator", "createdat", "updatedat", "leadtime"])
+# The fields that `suggest` and `review` put into a task.
+OWN_FIELDS = frozenset([IMAGE, "path", "note", "reason", "score", "filedas"])
+_TAXONOMY = re.compile(r'\[?\{"taxonomy":')
 LOCAL_FILES = "/data/local-files/?"
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
@@ -63,7 +68,8 @@ def is_task(item: Mapping[str, Any]) -> bool:
 
 def chosen_labels(item: Mapping[str, Any]) -> dict[str, list[str]]:
     """By the control's name. A prediction is no label, and ground truth overrules other annotations."""
-    annotations = [it for it in item.get("annotations") or [] if not it.get("was_cancelled")]
+    annotations = item.get("annotations") or []
+    annotations = [it for it in annotations if not (it.get("was_cancelled") or it.get("skipped"))]
     annotations = [it for it in annotations if it.get("ground_truth")] or annotations
     chosen: dict[str, set[str]] = {}
     for result in (result for annotation in annotations for result in annotation.get("result") or []):
@@ -71,6 +77,22 @@ def chosen_labels(item: Mapping[str, Any]) -> dict[str, list[str]]:
         if names := [*value.get("choices", []), *map("/".join, value.get("taxonomy", []))]:
             chosen.setdefault(str(result.get("from_name") or CHOICE), set()).update(names)
     return {control: sorted(names) for control, names in chosen.items()}
+
+
+def is_flat_export(header: Iterable[str]) -> bool:
+    """Says whether the columns are those of its CSV or JSON-MIN, which have a row for each annotation."""
+    return {"annotationid", "annotator"} <= set(map(plain, header))
+
+
+def unpacked(cell: str) -> str:
+    """Returns a Taxonomy control's cell as full JSON would give it, and any other cell as it is."""
+    if not _TAXONOMY.match(cell):
+        return cell
+    try:
+        values = json.loads(cell if cell.startswith("[") else f"[{cell}]")
+        return as_cell(sorted("/".join(branch) for value in values for branch in value["taxonomy"]))
+    except (ValueError, TypeError, KeyError):
+        raise Unreadable(f"the cell {cell[:60]!r} is no taxonomy. Export the tasks as JSON.") from None
 
 
 def file_path(address: str) -> str:

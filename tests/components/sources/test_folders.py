@@ -3,11 +3,14 @@ import shutil
 import unicodedata
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from components.errors import InvalidError
 from components.ingest import ingestion
+from components.io import storage
+from components.io.storage import bucket
 from components.plan.planning import make_plan
 from tests.support.project import encoded, photo, run_here
 
@@ -207,3 +210,15 @@ def test_the_survey_describes_the_images(project):
     assert (found.images, found.typical_short_side, found.greyscale) == (6, 28, True)
     project.fill("0")
     assert (project.survey().typical_short_side, project.survey().greyscale) == (40, False)
+
+
+@pytest.mark.parametrize("pattern", [None, "([a-z]+)/"])
+def test_a_key_with_a_doubled_slash_is_rejected_by_name(project, gcs, pattern):
+    for seed, key in enumerate(["cat/0.png", "cat/1.png", "dog/2.png", "/cow/3.png", "/4.png"]):
+        storage.write_bytes(f"{gcs.url}/photos/{key}", encoded(photo(seed)))
+    project.data = {"source": f"{gcs.url}/photos", "label_pattern": pattern}
+    survey = project.survey()
+    assert survey.class_counts == {"cat": 2, "dog": 1}
+    rows = pq.read_table(survey.table).to_pylist()
+    rejected = {row["path"]: row["reason"] for row in rows if row["status"] == "rejected"}
+    assert rejected == dict.fromkeys([b"/cow/3.png", b"/4.png"], bucket.DOUBLED_SLASH)

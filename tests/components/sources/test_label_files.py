@@ -10,6 +10,7 @@ from components.images.appearance import of_file
 from components.io import record_files
 from components.sources.manifest import label_studio
 from tests.support.project import encoded, photo
+from tests.support.shapes import put_table
 
 
 @pytest.fixture
@@ -195,3 +196,59 @@ def test_cvats_export_in_the_folder_is_read_and_a_labelling_interface_is_not(pro
     (tmp_path / "labels/annotations.xml").write_text(f"<annotations>{image}</annotations>")
     (tmp_path / "labels/tasks.xml").write_text(label_studio.labelling_config(["cat", "dog"]))
     assert project.survey().class_counts == {"cat": 10, "dog": 11}
+
+
+def test_a_filled_sheet_in_a_subfolder_stops_until_it_is_named(project, outside, tmp_path):
+    sheet = tmp_path / "labels/2025/w.csv"
+    put_table(sheet, [["path", "label", "suggested"], [outside[0], "", "cat"]])
+    (sheet.parent / "notes.txt").write_text("Ask about the blurred ones.")
+    assert project.survey().images == 20
+    put_table(sheet, [["path", "label", "suggested"], [outside[0], "dog", "cat"]])
+    with pytest.raises(InvalidError, match="2025/w.csv holds labels.*add .*labels/2025 to data.labels"):
+        project.survey()
+    (sheet.parent / "notes.txt").unlink()
+    project.data["labels"] = [str(tmp_path / "labels"), str(sheet.parent)]
+    assert project.survey().class_counts == {"cat": 10, "dog": 11}
+
+
+@pytest.fixture(params=["csv", "json"])
+def export(request, tmp_path):
+    """Writes rows into `data.labels` as Label Studio's CSV or JSON-MIN."""
+
+    def write(rows):
+        rows = [{"id": 1, "annotation_id": 1, "annotator": 1, "lead_time": 2.5, **row} for row in rows]
+        file = tmp_path / f"labels/export.{request.param}"
+        if request.param == "json":
+            file.write_text(json.dumps(rows))
+            return
+        cells = ([json.dumps(it) if isinstance(it, list) else it for it in row.values()] for row in rows)
+        put_table(file, [list(rows[0]), *cells])
+
+    return write
+
+
+def test_annotators_who_disagree_on_a_review_are_refused(project, outside, export):
+    task = {"path": str(project.photos / "cat/0.png"), "note": "Doubted.", "filed_as": "cat"}
+    export([task | {"choice": "dog"}, task | {"choice": "cat"}])
+    with pytest.raises(InvalidError, match="give one image the labels.*full JSON"):
+        project.survey()
+
+
+@pytest.mark.parametrize("annotation_id", ["", 1])
+def test_our_notes_on_a_task_are_no_labels(project, outside, export, annotation_id):
+    notes = ["Unsure between cat and dog.", "Unsure between cat and dog.", "Unlike any labelled image."]
+    tasks = zip(outside, notes, strict=True)
+    export(
+        {"path": path, "note": note, "reason": note, "annotation_id": annotation_id} for path, note in tasks
+    )
+    assert project.survey().class_counts == {"cat": 10, "dog": 10}
+
+
+def test_the_choice_wins_over_a_tasks_own_label(project, outside, export):
+    export({"path": path, "label": f"imported {path}", "choice": "dog"} for path in outside)
+    assert project.survey().class_counts == {"cat": 10, "dog": 13}
+
+
+def test_a_taxonomy_gives_the_same_class_as_in_full_json(project, outside, export):
+    export({"path": path, "choice": [{"taxonomy": [["wild", "fox"]]}]} for path in outside)
+    assert project.survey().class_counts == {"cat": 10, "dog": 10, "wild/fox": 3}

@@ -76,7 +76,15 @@ OUTPUTS = {
         ["path", "suggested"], [[it["path"], it["label"]] for it in answers(paths)]
     ),
     "files.csv": file_list,
+    "reasons.json": lambda paths: json.dumps(
+        [{"path": it["path"], "label": it["label"], "reason": "By eye."} for it in answers(paths)]
+    ),
+    "statuses.csv": lambda paths: as_csv(
+        ["path", "label", "status", "reason"],
+        [[it["path"], it["label"], "used", ""] for it in answers(paths)],
+    ),
 }
+MAY_BE_A_PERSONS = {"german.csv", "trimmed.csv", "reasons.json", "statuses.csv"}
 
 
 @pytest.fixture
@@ -94,7 +102,7 @@ def test_an_output_is_refused_with_the_way_to_use_it(project, paths, tmp_path, n
         project.survey()
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("name", sorted(OUTPUTS.keys() - MAY_BE_A_PERSONS))
 def test_an_output_inside_the_source_is_passed_over(project, paths, name):
     project.put(name, OUTPUTS[name](paths).encode())
     survey = project.survey()
@@ -123,3 +131,44 @@ def test_a_persons_own_column_beside_the_guesses_can_be_chosen(project, paths, t
     (tmp_path / "checked.csv").write_text(as_csv(header, rows))
     project.data = {"source": str(tmp_path / "checked.csv"), "columns": {"label": "checked"}}
     assert project.survey().class_counts == {"cat": 4, "dog": 4}
+
+
+@pytest.mark.parametrize("name", sorted(MAY_BE_A_PERSONS))
+def test_a_table_that_may_be_a_persons_stops_until_its_owner_vouches(project, paths, name):
+    table = str(project.put(name, OUTPUTS[name](paths).encode()))
+    source = dict(project.data)
+    with pytest.raises(InvalidError, match=f"{name} gives no labels yet.*data.labels.*data.columns.label"):
+        project.survey()
+    columns = {"label": "label"}
+    for keys in ({"labels": table}, {"source": table, "columns": columns}):
+        project.data = source | keys
+        assert project.survey().class_counts == {"cat": 1, "dog": 7}
+
+
+def test_naming_a_trimmed_table_outside_the_source_does_not_vouch_for_it(project, paths, tmp_path):
+    (tmp_path / "trimmed.csv").write_text(three_columns(paths))
+    project.data["labels"] = str(tmp_path / "trimmed.csv")
+    with pytest.raises(InvalidError, match="gives no labels yet.*data.columns.label"):
+        project.survey()
+    project.data["columns"] = {"label": "label"}
+    assert project.survey().class_counts == {"cat": 1, "dog": 7}
+
+
+@pytest.mark.parametrize("name", ["predict.csv", "predict.json", "printed.tsv", "suggest.json", "files.csv"])
+def test_no_key_makes_labels_of_a_sure_output(project, paths, name):
+    table = str(project.put(name, OUTPUTS[name](paths).encode()))
+    source = dict(project.data)
+    columns = {"label": "2" if name == "printed.tsv" else "label"}
+    for keys in ({"labels": table}, {"source": table}):
+        project.data = source | keys | {"columns": columns}
+        with pytest.raises(InvalidError, match=f"{name} gives no labels:"):
+            project.survey()
+
+
+def test_a_column_called_suggested_hides_no_labels_in_the_source(project, paths):
+    project.put("a.csv", as_csv(["path", "label", "suggested"], [[paths[0], "dog", "cat"]]).encode())
+    assert "a.csv count once data.labels names it" in project.survey().warnings[0]
+    rows = [[it["path"], "cat", it["label"]] for it in answers(paths)]
+    project.put("a.csv", as_csv(["file", "suggested", "label"], rows).encode())
+    with pytest.raises(InvalidError, match="a.csv and the folders give different labels"):
+        project.survey()

@@ -139,7 +139,7 @@ def test_a_label_file_among_class_folders_is_never_passed_over(project):
     put(project.photos / "grades.xlsx", b"PK\x03\x04")
     put_table(
         project.photos / "answers.csv",
-        [["path", "label", "confidence", "needs_review"], ["nut/shot001.jpg", "bolt"]],
+        [["path", "label", "confidence", "needs_review", "unfamiliar"], ["nut/shot001.jpg", "bolt"]],
     )
     [warning] = project.survey().warnings
     assert "grades.xlsx" in warning and "answers.csv" not in warning

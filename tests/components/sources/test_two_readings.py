@@ -1,5 +1,9 @@
 """Sources that look like one shape and are another."""
 
+import io
+import json
+import zipfile
+
 import pytest
 from PIL import Image
 
@@ -134,6 +138,15 @@ def test_folders_that_repeat_inside_the_classes_stop_until_a_pattern_chooses(pro
         ["cat/tom", "cat/felix", "dog/rex", "dog/lassie"],
         ["cat", "cat", "cat", "cat/old", "cat/new", "dog", "dog", "dog", "dog/old", "dog/new"],
         ["cat/train", "cat/test", "dog/train", "dog/test"],
+        *(
+            [f"{name}/{batch}" for name in ("cat", "dog") for batch in batches]
+            for batches in (
+                ["2025-01", "2025-02"],
+                ["2024/12/31", "2025/01/01", "2025/01/02", "2025/02/01"],
+                ["31.01.2025", "Feb 2025", "20250301_0800"],
+                ["batch_1", "batch_2"],
+            )
+        ),
     ],
 )
 def test_folders_inside_the_classes_that_could_not_be_classes_pass(project, folders):
@@ -152,7 +165,7 @@ def test_only_a_group_pattern_for_the_inner_folders_settles_them(project):
 
 
 def test_a_table_that_agrees_with_the_outer_folders_settles_them(project):
-    paths = project.fill("cat/2023", "cat/2024", "dog/2023", "dog/2024", count=2)
+    paths = project.fill("cat/old", "cat/new", "dog/old", "dog/new", count=2)
     put_table(project.photos / "labels.csv", [["path", "label"], *([path, path[:3]] for path in paths)])
     assert project.survey().class_counts == {"cat": 4, "dog": 4}
 
@@ -194,3 +207,86 @@ def test_a_table_for_only_the_test_images_does_not_drop_the_class_folders(projec
     project.data["labels"] = str(project.photos / "test.csv")
     survey = project.survey()
     assert (survey.class_counts, survey.given_test_counts) == ({"cat": 4, "dog": 4}, {"cat": 1, "dog": 1})
+
+
+@pytest.mark.parametrize("inner", [["0", "1"], ["grade1", "grade2"], ["2025-01/good", "2025-01/crack"]])
+def test_numbers_and_folders_below_dates_may_still_be_classes(project, inner):
+    project.fill(*(f"{line}/{name}" for line in ("line1", "line2") for name in inner), count=2)
+    with pytest.raises(InvalidError, match="hold the same folders"):
+        project.survey()
+
+
+def test_accepted_classes_may_gain_the_same_subfolders(project):
+    project.fill("good/north", "bad/north")
+    project.data["rename"] = {"bad": "faulty"}
+    assert not project.run().stops
+    project.fill("good/south", "bad/south", count=2)
+    assert project.survey().class_counts == {"good": 12, "faulty": 12}
+
+
+def test_accepted_classes_that_move_below_other_folders_are_asked_about(project):
+    project.fill("good", "bad")
+    assert not project.run().stops
+    project.move("good", "line1/good")
+    project.move("bad", "line1/bad")
+    project.fill("line2/good", "line2/bad", count=2)
+    with pytest.raises(InvalidError, match="hold the same folders"):
+        project.survey()
+
+
+def test_the_advised_patterns_leave_unlabelled_images_out(project):
+    project.fill("good/north", "good/south", "bad/north", "bad/south", "unlabelled/week-1", count=2)
+    with pytest.raises(InvalidError, match="hold the same folders") as error:
+        project.survey()
+    patterns = str(error.value).split("'")[1::2]
+    for pattern, classes in zip(patterns, [{"north", "south"}, {"good", "bad"}], strict=True):
+        project.data["label_pattern"] = pattern
+        survey = project.survey()
+        assert set(survey.class_counts) == classes and "unlabelled/" in survey.warnings[0]
+
+
+def coco(paths):
+    images = [{"id": number, "file_name": path} for number, path in enumerate(paths)]
+    return json.dumps({"images": images, "annotations": [], "categories": []}).encode()
+
+
+def workbook(paths):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", "".join(f"<si><t>{path}</t></si>" for path in paths))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(("name", "write"), [("instances.json", coco), ("grades.xlsx", workbook)])
+def test_an_unreadable_table_stops_if_it_names_the_images(project, name, write):
+    paths = project.fill("day1", "day2", count=3)
+    project.put(name, write(["other.png"]))
+    assert project.survey().images == 6
+    project.put(name, write(paths))
+    with pytest.raises(InvalidError, match=f"{name} holds the names.*data.labels.*data.exclude"):
+        project.survey()
+    project.data["exclude"] = [name]
+    assert project.survey().images == 6
+
+
+@pytest.mark.parametrize("header", [["path", "species"], ["path", "species", "day"]])
+def test_an_unclear_column_that_cuts_across_the_folders_stops(project, header):
+    paths = project.fill("day1", "day2", count=4)
+    rows = [[path, ["owl", "fox"][number % 2], path[:4]][: len(header)] for number, path in enumerate(paths)]
+    put_table(project.photos / "notes.csv", [header, *rows])
+    with pytest.raises(InvalidError, match="`species` may give other.*data.columns.label.*data.exclude"):
+        project.survey()
+    project.data = {"source": str(project.photos / "notes.csv"), "columns": {"label": "species"}}
+    assert project.survey().class_counts == {"owl": 4, "fox": 4}
+
+
+def test_tables_without_a_column_that_could_be_other_labels_pass(project):
+    paths = project.fill("cat", "dog", count=4)
+    project.put("train.txt", "\n".join(paths).encode())
+    put_table(
+        project.photos / "splits.csv", [["path", "split"], *zip(paths, ["train", "test"] * 4, strict=True)]
+    )
+    rows = ([path, 1000 + number, path[:3].upper()] for number, path in enumerate(paths))
+    put_table(project.photos / "sizes.csv", [["path", "bytes", "animal"], *rows])
+    survey = project.survey()
+    assert (survey.class_counts, survey.given_test_counts) == ({"cat": 4, "dog": 4}, {"cat": 2, "dog": 2})

@@ -61,6 +61,24 @@ def test_a_lost_label_stops_every_run_until_it_is_accepted(project, labels, word
     assert not project.run().stops
 
 
+def test_a_moved_project_is_told_how_to_mend_its_sheets(project, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    project.fill("cat", "dog")
+    (old / "pool").mkdir(parents=True)
+    (old / "pool/0.png").write_bytes(encoded(photo(100)))
+    write_labels(old / "labels/1.csv", [(old / "pool/0.png", "cat")])
+    project.data["labels"] = str(old / "labels")
+    assert not project.run().stops
+
+    old.rename(new)
+    project.data["labels"] = str(new / "labels")
+    [text] = project.run().stops.values()
+    assert f"replace {old}/ with {new}/" in text and "no longer names" not in text
+    sheet = new / "labels/1.csv"
+    sheet.write_text(sheet.read_text().replace(f"{old}/", f"{new}/"))
+    assert not project.run().stops
+
+
 def test_label_files_may_be_renamed_edited_overruled_and_filed(project, labels):
     (labels / "1.csv").rename(labels / "0.csv")
     assert not project.run().stops
