@@ -16,8 +16,6 @@ EXTRA_ASSETS = "assets.extra"
 SERVING_FOLDER = "Format-Serving"
 # TF Serving sends the requests in this file to a version before it serves it.
 WARM_UP_FILE = f"{EXTRA_ASSETS}/tf_serving_warmup_requests"
-# Today's rules for `unfamiliar` and `needs_review`. A published model keeps those that it was exported with.
-RULES = 2
 
 
 class Architecture(pydantic.BaseModel):
@@ -73,8 +71,6 @@ class Normalisation(pydantic.BaseModel):
 class Decisions(pydantic.BaseModel):
     """How probabilities and embeddings become answers. `components.artifacts.decisions` applies it."""
 
-    # Which rules set the flags. 1 is for cards that were stored without it, and new models have `RULES`.
-    rules: int = 1
     # `decide.costs` and `decide.target_accuracy`.
     costs: dict[str, float] = {}
     target_accuracy: float | None = None

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from components.artifacts.colours import colourfulness
 from components.artifacts.decisions import Calibration, DecisionRule
-from components.artifacts.model_card import RULES, Decisions, ModelCard
+from components.artifacts.model_card import Decisions, ModelCard
 from components.artifacts.records import StoredImage
 from components.config.decide import DecideSettings
 from components.io.wording import counted, percent
@@ -117,7 +117,6 @@ def with_decisions(card: ModelCard, decide: DecideSettings, held_out: Calibratio
     """Returns the card with new thresholds. Its range of colours stays."""
     share = UNFAMILIAR_SHARE / 2 if held_out and held_out.textures else UNFAMILIAR_SHARE
     decisions = Decisions(
-        rules=RULES,
         costs=decide.costs_among(card.classes),
         target_accuracy=decide.target_accuracy,
         largest_distance=held_out and largest_distance(held_out.distances, held_out.groups, share),

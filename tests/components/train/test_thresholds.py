@@ -162,4 +162,4 @@ def test_unsure_answers_need_review_by_default(classes, certainties, marked):
     decided = thresholds.with_decisions(card("abcdefghij"[:classes]), DecideSettings(), held_out)
     rule = DecisionRule.of(decided)
     assert np.sum(rule.certainty(probabilities) < rule.least_certainty) == marked
-    assert (decided.decisions.rules, decided.decisions.shortfall) == (2, "")
+    assert decided.decisions.shortfall == ""
