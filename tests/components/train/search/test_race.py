@@ -13,7 +13,7 @@ from components.train.search import race
 from components.train.search.budget import Budget, gigaflops
 from components.train.search.examples import Examples
 
-PHOTOS = types.SimpleNamespace(typical_short_side=500, greyscale=False, typical_aspect=1.3)
+PHOTOS = types.SimpleNamespace(images=1000, typical_short_side=500, greyscale=False, typical_aspect=1.3)
 
 
 class ChosenFeatures:
