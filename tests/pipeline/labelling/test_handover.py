@@ -25,7 +25,7 @@ def hand_over(file):
 def test_only_an_untouched_file_is_written_again(tmp_path, name, old, new):
     hand_over(file := tmp_path / name), hand_over(file)
     file.write_text(changed := file.read_text().replace(old, new))
-    with pytest.raises(InvalidError, match="holds labels or other work"):
+    with pytest.raises(InvalidError, match="has changed since Everlens wrote it"):
         hand_over(file)
     assert file.read_text() == changed
 
