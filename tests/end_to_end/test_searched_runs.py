@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from components.artifacts import searches
 from components.artifacts.decisions import Calibration
 from components.artifacts.evaluation import Evaluation
 from components.artifacts.model_card import ModelCard
+from components.io.root import Root
 from tests import support
 
 pytestmark = pytest.mark.slow
@@ -55,7 +57,7 @@ def test_a_root_switches_only_when_asked_and_then_pays_for_new_images_only(tmp_p
     assert "What was tried" in pathlib.Path(switched["report"]).read_text()
     assert everlens("status")["better_default"] is None
     assert everlens("run")["outcome"] == "unchanged"
-    assert len(stored_ids(root)) == 120
+    assert len(stored_ids(root)) == searches.images_at_last_search(Root(str(root))) == 120
 
     support.write_class_folders(photos, per_class=10, seed=1, size=48, colour=True)
     grown = everlens("run", operations__clean_after_run=True)

@@ -90,7 +90,10 @@ def test_a_winner_of_another_size_and_class_order_is_promoted_with_every_artifac
 def test_a_loser_is_not_pushed_until_it_is_promoted_by_hand(insects):
     kept = insects.root.store(store.PREDICTIONS_FILE)
     as_candidate = set(load_predictions(kept))
-    done = insects.run(ant=range(8), bee=range(8))
+    done = insects.run(
+        ant=range(8), bee=range(8), settings={"model": {"name": "mnist", "max_latency_ms": 50}}
+    )
+    assert "latency" in [finding.rule for finding in evaluation_of(insects, done).verdict.findings]
     assert as_candidate and as_candidate < set(load_predictions(kept))
     assert kept not in unused_in_store(insects.root)
     assert (done.outcome, done.version, os.listdir(insects.root.serving())) == ("rejected", 1, ["1"])
@@ -146,9 +149,9 @@ def test_a_new_class_and_a_renamed_one_are_routine_after_intermediate_folders_we
 
 @pytest.mark.slow
 def test_small_losses_stop_at_the_anchor(insects):
-    # Each loses 20 images, and gains 10.
-    assert insects.run(ant=range(1, 7), bee=range(5)).outcome == "promoted"
-    done = insects.run(ant=range(1, 7), bee=range(1, 7))
+    # Each loses 30 images, and gains 20.
+    assert insects.run(ant=range(2, 8), bee=range(5)).outcome == "promoted"
+    done = insects.run(ant=range(2, 8), bee=range(2, 8))
     assert (done.outcome, faults(insects, done)) == ("rejected", ["anchor"])
 
 
