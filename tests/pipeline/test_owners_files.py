@@ -8,6 +8,7 @@ import shutil
 import pytest
 import typer
 
+from benchmarks.servers import free_port
 from components.artifacts.store import new_name
 from components.io import ownership, storage
 from components.io.root import Root
@@ -15,8 +16,9 @@ from components.registry import serving
 from pipeline.cli import build_app, environment
 from tests import support
 from tests.pipeline.conftest import CONFIGURATION
-from tests.support import cloud, own_files
+from tests.support import cloud, own_files, server
 from tests.support.made_up import LOSING, WINNING
+from tests.support.processes import Background
 
 FOLDERS = (
     *("state", "state/ledger", "state/runs", "state/suggested", "serving", "evaluations", "damaged"),
@@ -39,6 +41,7 @@ CLUSTER = [word for key in cloud.overrides(cloud.PROJECT) for word in ("--set", 
 WRITERS = {
     ".csv": (["check", "--list"], ["predict", "new", "-o"], ["suggest", "new", "--count", 2, "-o"]),
     ".json": (["review", "--count", 2, "-o"],),
+    ".onnx": (["export", "--format", "onnx", "-o"],),
     ".html": (["evaluate", "new", "-o"],),
     ".yaml": (["compile", "--engine", "vertex", *CLUSTER, "-o"], ["init", "photos", "--force", "-c"]),
 }
@@ -56,9 +59,11 @@ OTHERS = (
     ["doctor", "--repair"],
     ["schedule", "apply", "--cron", "0 3 * * 1"],
     ["run"],
+    ["setup"],
+    ["bench", "input", "--seconds", 0.1],
 )
-# These serve until they are stopped, install, or measure, and take no path to write to.
-NOT_RUN = {"serve", "data-service", "setup", "bench"}
+# These are run in their own ways.
+APART = {"promote", "demo", "serve", "data-service"}
 
 
 class Owner:
@@ -111,8 +116,8 @@ class Owner:
 
 
 def test_the_property_test_knows_every_command():
-    named = {words[0] for words in (*OTHERS, *sum(WRITERS.values(), ()))} | {"promote", "export", "demo"}
-    assert set(typer.main.get_command(build_app()).commands) == named | NOT_RUN
+    named = {words[0] for words in (*OTHERS, *sum(WRITERS.values(), ()))}
+    assert set(typer.main.get_command(build_app()).commands) == named | APART
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -191,10 +196,27 @@ def test_every_command_in_any_order_leaves_the_owners_files(two_versions, call, 
         owner.edit(output)
         is_refused(*words, output)
 
+    def serves():
+        with server.serving(tmp_path) as client:
+            assert client.get("/").status_code == 200
+
+    def dispatches():
+        port = free_port()
+        command = support.command_line(
+            "data-service", "dispatcher", "--work-dir", "work", "--port", port, "--json"
+        )
+        dispatcher = Background(command, tmp_path, {})
+        try:
+            dispatcher.wait_until((tmp_path / "work" / "tf_data_dispatcher_journal").exists)
+        finally:
+            dispatcher.process.terminate()
+            dispatcher.process.wait()
+
     steps = [(succeeds, words) for words in OTHERS]
     steps += [(writes, [extension, *words]) for extension, some in WRITERS.items() for words in some]
     steps += [
-        (is_refused, ["export", "--format", "onnx", "-o", owner.output(".onnx")]),
+        (serves, []),
+        (dispatches, []),
         (is_refused, ["promote", first.run, "--reason", "again"]),
         (is_refused, ["demo"]),
     ]
