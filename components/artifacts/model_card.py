@@ -57,6 +57,12 @@ class Architecture(pydantic.BaseModel):
         return math.ceil(self.image_size / self.crop_fraction) if self.view == "crop" else self.image_size
 
 
+def gigaflops(architecture: Architecture) -> float:
+    """Returns the arithmetic for one image. The networks that are no backbones take next to none."""
+    backbone = BACKBONES.get(architecture.name)
+    return backbone.gigaflops_at(architecture.image_size) if backbone else 0.0
+
+
 class Normalisation(pydantic.BaseModel):
     """Applied to pixels in 0..255, one value a channel."""
 

@@ -11,11 +11,10 @@ import apache_beam as beam
 from components.artifacts import acceptance, catalog, records, searches, store
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.evaluation import Evaluation
-from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.model_card import Architecture, ModelCard, gigaflops
 from components.artifacts.plan import RunPlan
 from components.artifacts.records import StoredImage, read_shard
 from components.artifacts.training import TrainingSummary
-from components.config.backbones import BACKBONES
 from components.errors import EverlensError
 from components.evaluate import serving_check
 from components.evaluate.gate import answer_rules, decision, per_image
@@ -75,14 +74,8 @@ def _sample(test: Split, entries: Mapping[int, catalog.CatalogEntry]) -> list[Sa
     return sample
 
 
-def _gigaflops(architecture: Architecture) -> float:
-    """Returns the arithmetic for one image. The networks that are no backbones take next to none."""
-    backbone = BACKBONES.get(architecture.name)
-    return backbone.gigaflops_at(architecture.image_size) if backbone else 0.0
-
-
 def _is_slower(architecture: Architecture, served: Architecture | None) -> bool:
-    return served is not None and _gigaflops(architecture) > answer_rules.CLEARLY_SLOWER * _gigaflops(served)
+    return served is not None and gigaflops(architecture) > answer_rules.CLEARLY_SLOWER * gigaflops(served)
 
 
 def _context(plan: RunPlan, dataset: Dataset, training: TrainingSummary, card: ModelCard) -> Context:

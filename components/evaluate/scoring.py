@@ -96,7 +96,10 @@ class _ScoreShard(beam.DoFn):
     def setup(self) -> None:
         self._loaded = self._shared.acquire(_Loaded)
 
-    def _answers(self, model: int, batch: list[bytes], ids: list[int], known: np.ndarray | None) -> Answers:
+    def _answers(
+        self, model: int, batch: list[bytes], images: list[StoredImage], known: np.ndarray | None
+    ) -> Answers:
+        ids = [image.id for image in images]
         scored_model = self._scored_models[model]
         classes, unfamiliar = (
             len(scored_model.contender.classes),
@@ -107,7 +110,7 @@ class _ScoreShard(beam.DoFn):
             return Answers(column[:, None] == np.arange(classes), was_unfamiliar > 0, certainty)
         if scored_model.estimates:
             # A stored embedding does not show whether its image is grey.
-            contents = [StoredImage.parse(serialised).content for serialised in batch]
+            contents = [image.content for image in images]
             unfamiliar |= has_unfamiliar_colour(scored_model.contender.card, contents)
         found = np.array([scored_model.estimates.get(image, np.ones(classes)) for image in ids], np.float32)
         is_tie = runner_up_share(found * self._tally.rules[model].label_weights) >= _NEAR_TIE
@@ -123,7 +126,7 @@ class _ScoreShard(beam.DoFn):
         images = [StoredImage.parse(serialised) for serialised in batch]
         ids = [image.id for image in images]
         answers = [
-            self._answers(model, batch, ids, known.get(model)) for model in range(len(self._scored_models))
+            self._answers(model, batch, images, known.get(model)) for model in range(len(self._scored_models))
         ]
         return self._tally.batch(ids, [image.label for image in images], answers)
 

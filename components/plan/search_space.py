@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from components.artifacts import searches
-from components.artifacts.model_card import Architecture, ModelCard
+from components.artifacts.model_card import Architecture, ModelCard, gigaflops
 from components.artifacts.plan import SearchSpace
 from components.config import networks
 from components.config.backbones import BACKBONES
@@ -54,7 +54,7 @@ def _candidates(settings: Settings, source: Survey) -> list[Architecture]:
         for name in names
         for size in (sizes[name] if model.image_size == "auto" else [model.image_size])
     ]
-    return sorted(found, key=lambda shown: BACKBONES[shown.name].gigaflops_at(shown.image_size))
+    return sorted(found, key=gigaflops)
 
 
 def _is_kept(settings: Settings, served: ModelCard) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 
 from components.artifacts.model_card import Decisions
 from components.evaluate.gate.answer_rules import misses_target
-from components.evaluate.gate.class_rules import BLIND_IMAGES, BLIND_RECALL
+from components.evaluate.gate.class_rules import BLIND_IMAGES, BLIND_RECALL, worded_scores
 from components.evaluate.gate.per_image import PerImage
-from components.io.wording import counted, listed, percent
+from components.io.wording import counted, percent
 from components.sampling import ranks, share_interval
 
 FAR_SHARE = 0.25
@@ -26,11 +26,9 @@ def blind_classes(results: PerImage) -> Iterator[str]:
     """Names the classes that a model misses, for one that the rule on blindness lets pass."""
     images, right = results.by_class(), results.by_class(results.right)
     blind = np.flatnonzero((images >= BLIND_IMAGES) & (right <= BLIND_RECALL * images))
-    if scores := [
-        f"{results.classes[index]} ({right[index]} of {counted(int(images[index]), 'test image')} right)"
-        for index in sorted(blind, key=lambda index: right[index] / images[index])
-    ]:
-        yield f"The model is nearly blind to {listed(scores)}. gate.min_recall sets a floor for each class."
+    if len(blind):
+        scores = worded_scores(results, sorted(blind, key=lambda index: right[index] / images[index]))
+        yield f"The model is nearly blind to {scores}. gate.min_recall sets a floor for each class."
 
 
 def missed_target(results: PerImage, decisions: Decisions) -> Iterator[str]:

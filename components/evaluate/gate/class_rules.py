@@ -111,6 +111,16 @@ def doubtful_losses(results: PerImage, served: Baseline, settings: GateSettings)
     return Finding(rule="classes", status="unsure", text=text, classes=_names(results, fallen))
 
 
+def worded_scores(results: PerImage, indices: list[int]) -> str:
+    """Returns these classes' names, each with how many of its test images are right."""
+    images = results.by_class()
+    right = results.by_class(results.right)
+    return listed(
+        f"{results.classes[index]} ({right[index]} of {counted(int(images[index]), 'test image')} right)"
+        for index in indices
+    )
+
+
 def blindness(results: PerImage, settings: GateSettings) -> Finding | None:
     """Refuses a model that misses a class which it brings, unless the owner has set that class's floor."""
     floors = settings.min_recall
@@ -134,12 +144,9 @@ def blindness(results: PerImage, settings: GateSettings) -> Finding | None:
     if not is_proven and len(blind) < _BLIND_BY_CHANCE * watched.sum():
         return Finding(rule="blind", status="passed", text="It is not shown to be blind to any class.")
     blind.sort(key=lambda index: recalls[index])
-    scores = [
-        f"{results.classes[index]} ({right[index]} of {counted(int(images[index]), 'test image')} right)"
-        for index in blind
-    ]
     text = (
-        f"It {'is' if is_proven else 'may be'} blind to {listed(scores)}. Add images, or check the labels. "
+        f"It {'is' if is_proven else 'may be'} blind to {worded_scores(results, blind)}. "
+        "Add images, or check the labels. "
         "To serve such a model all the same, give the class a floor of 0 in gate.min_recall."
     )
     status: Status = "harm" if is_proven else "unsure"

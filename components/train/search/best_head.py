@@ -7,7 +7,7 @@ import numpy as np
 
 from components.artifacts import records
 from components.artifacts.head import Head
-from components.artifacts.model_card import Architecture
+from components.artifacts.model_card import Architecture, gigaflops
 from components.artifacts.training import Choice, Suspect, TrainingSummary
 from components.io import progress
 from components.io.arrays import load_arrays, save_arrays
@@ -20,7 +20,7 @@ from components.train.job_spec import Search, Start, TrainingJob, beside
 from components.train.models.build import build_network
 from components.train.models.pretrained import load_timm_weights
 from components.train.models.weights import weights_of
-from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
+from components.train.search.budget import FINE_TUNING_PASSES, Budget
 from components.train.search.cross_validation import (
     CrossValidation,
     Scored,

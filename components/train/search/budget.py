@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from components.artifacts.model_card import Architecture
-from components.config.backbones import BACKBONES
+from components.artifacts.model_card import Architecture, gigaflops
 from components.config.train import Effort
 
 # For each image of the data. On a processor, 16 take two thirds of the time of three epochs of ResNet-18.
@@ -17,10 +16,6 @@ _SMALL_DATA = 3000
 _GIGAFLOPS_A_TRIAL, _GIGAFLOPS_A_LOGIT = 1000, 0.002
 # Fine-tuning the last stage and scoring the result, in embedding passes.
 FINE_TUNING_PASSES = 5
-
-
-def gigaflops(shown: Architecture) -> float:
-    return BACKBONES[shown.name].gigaflops_at(shown.image_size)
 
 
 @dataclasses.dataclass

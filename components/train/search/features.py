@@ -9,7 +9,7 @@ import numpy as np
 
 from components.artifacts import records
 from components.artifacts.embeddings import EmbeddingStore, embedding_key
-from components.artifacts.model_card import Architecture, Normalisation
+from components.artifacts.model_card import Architecture, Normalisation, gigaflops
 from components.artifacts.records import StoredImage
 from components.config.backbones import BACKBONES
 from components.config.networks import Pooling
@@ -113,4 +113,4 @@ class Features:
             done += len(numbers)
             progress.advance(done, len(ids))
         self._seconds += time.monotonic() - began
-        self._gigaflops += done * BACKBONES[shown.name].gigaflops_at(shown.image_size)
+        self._gigaflops += done * gigaflops(shown)

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from components.artifacts.model_card import Architecture
+from components.artifacts.model_card import Architecture, gigaflops
 from components.artifacts.training import Trial
 from components.config.backbones import BACKBONES
 from components.config.networks import PEAK_PATCHES, Pooling
 from components.errors import EverlensError
 from components.io import progress
 from components.train.job_spec import Search, TrainingJob
-from components.train.search.budget import FINE_TUNING_PASSES, Budget, gigaflops
+from components.train.search.budget import FINE_TUNING_PASSES, Budget
 from components.train.search.cross_validation import MOST_LOGITS, Scored, cross_validate, most_images
 from components.train.search.examples import Examples
 from components.train.search.features import Features

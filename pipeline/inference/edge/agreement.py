@@ -24,7 +24,7 @@ _ERROR_RATE = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class ConversionTrial:
     """Both models' answers, a row for each image."""
 
     classes: Sequence[str]
@@ -52,7 +52,7 @@ def _is_plainly_above(is_changed: np.ndarray, share: float, error_rate: float) -
     return stats.binom.sf(is_changed.sum() - 1, len(is_changed), share) < error_rate
 
 
-def float_fault(trial: Trial) -> str | None:
+def float_fault(trial: ConversionTrial) -> str | None:
     """Returns why a float file must not be written, if it must not."""
     if trial.is_changed.mean() > FLOAT_CHANGED:
         return f"{_changes(trial.is_changed, 'image')}, and the limit is {percent(FLOAT_CHANGED)}"
@@ -62,7 +62,7 @@ def float_fault(trial: Trial) -> str | None:
     return None
 
 
-def int8_fault(trial: Trial) -> str | None:
+def int8_fault(trial: ConversionTrial) -> str | None:
     """Returns why an int8 file must not be written, if it must not."""
     is_changed = trial.is_changed
     limit = f"and the limit is {percent(INT8_CHANGED)}"

@@ -120,7 +120,7 @@ def export(
         card = predictor.card
         theirs, ours = map(DecisionRule.of(card).labels, (saved, converted))
         is_test = np.arange(len(images)) < len(labels)
-        trial = agreement.Trial(card.classes, saved, converted, theirs, ours, is_test)
+        trial = agreement.ConversionTrial(card.classes, saved, converted, theirs, ours, is_test)
         if fault := agreement.int8_fault(trial) if int8 else agreement.float_fault(trial):
             advice = "Leave out --int8, or try the other format." if int8 else "Try the other format."
             raise EverlensError(

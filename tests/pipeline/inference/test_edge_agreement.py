@@ -15,7 +15,9 @@ def trial(images, changed=(), *, tested=None, rare=0, shift=0.0):
     probabilities = np.eye(3)[saved_labels]
     moved = (1 - shift) * probabilities + shift * np.roll(probabilities, 1, axis=1)
     is_test = np.arange(images) < (tested or images)
-    return agreement.Trial(["a", "b", "rare"], probabilities, moved, saved_labels, file_labels, is_test)
+    return agreement.ConversionTrial(
+        ["a", "b", "rare"], probabilities, moved, saved_labels, file_labels, is_test
+    )
 
 
 @pytest.mark.parametrize(
