@@ -8,6 +8,7 @@ code: accounting, both searches, the splits, the catalog, the data check and the
 
 import argparse
 import contextlib
+import functools
 import resource
 import tempfile
 import threading
@@ -28,6 +29,8 @@ from components.images.spectrum import SPECTRUM_BYTES
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.ingest import accounting
 from components.ingest.catalog_table import build_catalog
+from components.ingest.splits import grouping
+from components.ingest.store.grouping_cache import neighbour_cache
 from components.ingest.store.index import FACTS, Index
 from components.io import storage, tables
 from components.io.root import Root
@@ -132,8 +135,9 @@ def keep_books(root: Root, files: pa.Table, facts: pa.Table) -> str:
     before = _state_files(root)
     began = time.process_time()
     accepted = ledger.load(root)
+    find_groups = functools.partial(grouping.find_groups, cache=neighbour_cache(root))
     account = accounting.account(
-        files, facts, Index(root, facts, facts).miniatures, accepted, DATA, task=SINGLE
+        files, facts, Index(root, facts, facts).miniatures, accepted, DATA, find_groups, task=SINGLE
     )
     plan = RunPlan.model_construct(settings=Settings(data=DATA), served_version=None)
     catalog = build_catalog(account, DATA.source)
@@ -171,6 +175,9 @@ def main() -> None:
                 f"{figures}, peak memory {max(samples) / 1e9:.1f} GB ({with_files:.1f} with mapped files)",
                 flush=True,
             )
+            # They lie in `state/` now, and ten million take 13 GB.
+            for name in tables.counts(facts["miniature_file"][: count // _CHUNK * _CHUNK]):
+                storage.remove(root.store(name))
 
 
 if __name__ == "__main__":

@@ -190,7 +190,7 @@ def _broken_ledger(root: Root) -> Iterator[Fault]:
         ledger_entry.newest_whole(root, ModelCard.of(model_dir).ledger if model_dir else "")
         if accepted := ledger.load(root):
             accepted.miniatures.verify()
-            accepted.miniatures.of(tables.column(accepted.pictures, "id"))
+            accepted.miniatures.of(tables.column(accepted.pictures, "id"), "sketch")
     except EverlensError as error:
         text = str(error).replace(f"Try `{_REASON}`, or restore", "Restore")
         copy = _whole_copy(root, model_dir)

@@ -27,7 +27,7 @@ class CatalogEntry(NamedTuple):
     added: int
     # Names the image's group: those that must share a split. An image that stands alone has its own.
     cluster: str = ""
-    # For a validation or test image, the id of the most similar training image. Otherwise -1.
+    # For a test image, the id of the most similar training image. Otherwise -1.
     nearest_training: int = -1
     # The correlation of those two images' fine detail, once aligned. At most 1, and NaN if there is no pair.
     similarity: float = math.nan

@@ -22,6 +22,7 @@ from components.errors import EverlensError
 from components.io import ownership, storage
 from components.io.arrays import load_arrays, save_arrays
 from components.io.root import Root
+from components.io.rows_by_id import RowsById
 
 FOLDER = store.EMBEDDINGS
 
@@ -63,35 +64,6 @@ def embedding_key(
     )
 
 
-class _Rows:
-    """One array with a row for each of some distinct ids, which is filled as their embeddings arrive."""
-
-    def __init__(self, ids: np.ndarray) -> None:
-        self._order = np.argsort(ids)
-        self._sorted_ids = ids[self._order]
-        self.is_filled = np.zeros(len(ids), bool)
-        self._values: np.ndarray | None = None
-
-    def fill(self, ids: np.ndarray, values: np.ndarray) -> None:
-        """Takes the rows that it has a place for."""
-        if self._values is None:
-            self._values = np.zeros((len(self.is_filled), *values.shape[1:]), np.float16)
-        places = np.searchsorted(self._sorted_ids, ids, side="left")
-        has_place = places < np.searchsorted(self._sorted_ids, ids, side="right")
-        rows = self._order[places[has_place]]
-        self._values[rows] = values[has_place]
-        self.is_filled[rows] = True
-
-    def only(self, is_kept: np.ndarray) -> np.ndarray:
-        """Returns those rows. It moves them up in place, since a copy would double the memory."""
-        if self._values is None:
-            return np.zeros((0, 0), np.float16)
-        if not is_kept.all():
-            for target, source in enumerate(np.flatnonzero(is_kept)):
-                self._values[target] = self._values[source]
-        return self._values[: is_kept.sum()]
-
-
 def _is_among(ids: np.ndarray, wanted: Collection[int]) -> np.ndarray:
     return np.array([image_id in wanted for image_id in ids.tolist()], bool)
 
@@ -115,13 +87,15 @@ class EmbeddingCache:
         return [storage.join(folder, name) for name in names]
 
     def read(self, key: str, pooling: Pooling, ids: Iterable[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields the ids that are stored and their embeddings, a file at a time. A damaged file has none."""
+        """Yields the ids that are stored and their embeddings, a file at a time. A damaged file has none.
+
+        Of a file that holds none of the ids, only its ids are read.
+        """
         wanted = set(ids)
         if not wanted:
             return
         for location in self._files(key, pooling):
-            # A file of patches is large enough to be worth a look at its ids first.
-            if pooling == "peak" and not _is_among(_ids_in(location), wanted).any():
+            if not _is_among(_ids_in(location), wanted).any():
                 continue
             try:
                 arrays = load_arrays(location)
@@ -161,7 +135,9 @@ class EmbeddingCache:
         `ids` are distinct. `mean` is always among the poolings, since all stages but the head go by it.
         `embed_elsewhere` may have the missing embeddings stored by other means, and returns whether it did.
         """
-        rows: dict[Pooling, _Rows] = {pooling: _Rows(ids) for pooling in ("mean", *poolings)}
+        rows: dict[Pooling, RowsById] = {
+            pooling: RowsById(ids, np.float16) for pooling in ("mean", *poolings)
+        }
         wanted = {*ids.tolist(), *also_store}
         missing: Missing = {pooling: set(wanted) for pooling in rows}
 
@@ -182,7 +158,8 @@ class EmbeddingCache:
             for pooling, new_ids, values in self.add(embedder, images, missing):
                 take(pooling, new_ids, values)
         is_known = np.logical_and.reduce([part.is_filled for part in rows.values()])
-        return EmbeddedImages(ids[is_known], {pooling: part.only(is_known) for pooling, part in rows.items()})
+        by_pooling = {pooling: part.finish(is_known) for pooling, part in rows.items()}
+        return EmbeddedImages(ids[is_known], by_pooling)
 
     def get(
         self,

@@ -18,9 +18,8 @@ from components.images.appearance import SKETCH_SIZE, Appearance
 from components.images.spectrum import SPECTRUM_BYTES
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import storage, tables
-from components.io.arrays import large_zeros
+from components.io.rows_by_id import RowsById
 from components.io.wording import counted
-from components.sampling import ranks
 
 _SHAPES = {
     "sketch": (SKETCH_SIZE**2,),
@@ -33,7 +32,6 @@ SCHEMA = pa.schema(
     {"id": pa.int64(), **{name: pa.binary(int(np.prod(shape))) for name, shape in _SHAPES.items()}}
 )
 _ROWS_A_GROUP = 8192
-_ROWS_A_BLOCK = 131_072
 
 
 def table_of(images: Sequence[Appearance]) -> pa.Table:
@@ -66,33 +64,6 @@ class MiniatureFile:
             raise self.unreadable(self.location, f"cannot be read ({error})") from error
 
 
-class _Slots:
-    """Where an array's rows wait as they arrive: each block fills from its start, and is then put in order.
-
-    Rows that went straight to their places would have the system write a temporary file again and again.
-    """
-
-    def __init__(self, count: int) -> None:
-        self._slots = np.full(count, -1)
-        self._next_free = np.arange(0, count, _ROWS_A_BLOCK)
-
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        new = np.unique(rows[self._slots[rows] < 0])
-        blocks = new // _ROWS_A_BLOCK
-        self._slots[new] = self._next_free[blocks] + ranks(blocks)
-        self._next_free += np.bincount(blocks, minlength=len(self._next_free))
-        return self._slots[rows]
-
-    @property
-    def missing(self) -> int:
-        return int((self._slots < 0).sum())
-
-    def put_in_order(self, array: np.ndarray) -> None:
-        for start in range(0, len(array), _ROWS_A_BLOCK):
-            block = slice(start, start + _ROWS_A_BLOCK)
-            array[block] = array[self._slots[block]]
-
-
 @dataclasses.dataclass(frozen=True)
 class Miniatures:
     """Where several sources have a picture, the last one counts."""
@@ -112,27 +83,18 @@ class Miniatures:
 
     def of(self, ids: np.ndarray, *names: str) -> list[np.ndarray]:
         """Returns for each name an array with a row for each distinct id, or raises EverlensError."""
-        arrays = [large_zeros((len(ids), *_SHAPES[name]), np.uint8) for name in names]
-        order = np.argsort(ids)
-        sorted_ids = ids[order]
-        slots = _Slots(len(ids))
+        gathered = {name: RowsById(ids, np.uint8) for name in names}
         for part in self._parts(names) if len(ids) else ():
-            part_ids = tables.column(part, "id")
-            places = np.searchsorted(sorted_ids, part_ids).clip(max=len(ids) - 1)
-            is_wanted = sorted_ids[places] == part_ids
-            targets = slots.of(order[places[is_wanted]])
-            for name, array in zip(names, arrays, strict=True):
-                values = tables.matrix(part, name, np.uint8)[is_wanted]
-                array[targets] = values.reshape(-1, *_SHAPES[name])
-        if slots.missing:
+            for name, rows in gathered.items():
+                rows.fill(tables.column(part, "id"), tables.matrix(part, name, np.uint8))
+        is_filled = gathered[names[0]].is_filled
+        if not is_filled.all():
             # As zeros they would be related to nothing, and their relatives could be tested on.
             raise EverlensError(
-                f"The split ledger lacks the miniatures of {counted(slots.missing, 'picture')}. "
+                f"The split ledger lacks the miniatures of {counted(int((~is_filled).sum()), 'picture')}. "
                 "Try `everlens doctor --repair`, or restore the root's state/ from a backup."
             )
-        for array in arrays:
-            slots.put_in_order(array)
-        return arrays
+        return [rows.finish(is_filled).reshape(len(ids), *_SHAPES[name]) for name, rows in gathered.items()]
 
     def detached(self, ids: np.ndarray) -> "Miniatures":
         """Returns those of these ids, which no longer depend on files that a later run may remove."""

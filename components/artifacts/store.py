@@ -34,6 +34,8 @@ LABELLING_KEY_FILE = "labelling-key.txt"
 PREDICTIONS_FILE = "predictions.npz"
 # What the last search for near-duplicates and related images found.
 TIES_FILE = "ties.npz"
+# What the index of those searches computed about old pictures, in blocks.
+NEIGHBOURS = "neighbours"
 # A second copy of the newest ledger.
 LEDGER_COPY = "ledger-copy"
 
@@ -70,6 +72,12 @@ def records_in_use(root: Root) -> list[str]:
 
 def miniatures_in_use(root: Root) -> list[str]:
     return [root.store(name) for name in InUse.of(root).miniature_files]
+
+
+def neighbours_in_use(root: Root) -> list[str]:
+    """Returns all but drafts. A search removes the blocks that it no longer needs."""
+    files = (root.store(NEIGHBOURS, name) for name in storage.list_files(root.store(NEIGHBOURS)))
+    return [file for file in files if not own_names.is_draft(file)]
 
 
 def new_name() -> str:

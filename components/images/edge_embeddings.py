@@ -10,6 +10,7 @@ import numpy as np
 from components.images import thumbnails
 from components.images.thumbnails import ORIENTATIONS, THUMBNAIL_SIZE
 from components.io.arrays import large_zeros
+from components.io.block_cache import NO_CACHE, ROWS_A_BLOCK, BlockCache, settled_rows
 
 DIMENSIONS = 64
 _SIDE = 16
@@ -17,7 +18,6 @@ _CELLS = 4
 _DIRECTIONS = 8
 _SAMPLE = 4096
 _CHUNK = 256
-_ROWS_AT_ONCE = 100_000
 _SHRINK = thumbnails.blur(THUMBNAIL_SIZE, _SIDE, 0.7)
 # A shift changes the border most, so the border counts least.
 _POOL = thumbnails.blur(_SIDE, _CELLS, 1.7) * np.minimum(1, 3 * (1 - np.abs(thumbnails.centres(_SIDE))))
@@ -54,9 +54,10 @@ def _permutation(orientation: int) -> np.ndarray:
 class EdgeEmbeddings:
     """Unit vectors for a stack of thumbnails, in any of their orientations."""
 
-    def __init__(self, images: np.ndarray) -> None:
-        step = math.ceil(len(images) / _SAMPLE)
-        sample = _histograms(images[::step])
+    def __init__(self, images: np.ndarray, cache: BlockCache = NO_CACHE) -> None:
+        settled = settled_rows(len(images))
+        sampled = slice(0, settled, math.ceil(settled / _SAMPLE))
+        sample = _histograms(images[sampled])
         orders = [_permutation(orientation) for orientation in range(ORIENTATIONS)]
         # Fitted to all orientations, so that a turn is a linear map of the reduced vector too.
         sample = np.concatenate([sample[:, order] for order in orders]).astype(np.float64)
@@ -67,11 +68,20 @@ class EdgeEmbeddings:
         axes = axes[:, -DIMENSIONS:]
         turns = [(axes / weights)[order].T @ (axes * weights) for order in orders]
         self._turns = np.array(turns, np.float32)
-        self._vectors = large_zeros((len(images), DIMENSIONS), np.float32)
+        self._mean = mean
+        self._projection = axes * weights
+        self._vectors = cache.map(self._embed, [self._mean, self._projection], images)
+        self._upright = self._typical(self._vectors[sampled].astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self._vectors)
+
+    def _embed(self, images: np.ndarray) -> np.ndarray:
+        vectors = np.empty((len(images), DIMENSIONS), np.float16)
         for start in range(0, len(images), _CHUNK):
             part = slice(start, start + _CHUNK)
-            self._vectors[part] = _unit((_histograms(images[part]) - mean) @ (axes * weights))
-        self._upright = self._typical(self._vectors[::step])
+            vectors[part] = _unit((_histograms(images[part]) - self._mean) @ self._projection)
+        return vectors
 
     def _typical(self, sample: np.ndarray) -> np.ndarray:
         """Returns the mean of the vectors, once each is turned to agree with it."""
@@ -85,17 +95,17 @@ class EdgeEmbeddings:
     def orientations(self, rows: np.ndarray) -> np.ndarray:
         """Returns [rows, 8], the most upright first. A turned copy is upright when its original is."""
         result = np.empty((len(rows), ORIENTATIONS), np.int8)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            agreements = self._vectors[rows[part]] @ (self._turns @ self._upright).T
+        for start in range(0, len(rows), ROWS_A_BLOCK):
+            part = slice(start, start + ROWS_A_BLOCK)
+            agreements = self._vectors[rows[part]].astype(np.float32) @ (self._turns @ self._upright).T
             result[part] = np.argsort(-agreements, axis=1)
         return result
 
     def vectors(self, rows: np.ndarray, orientations: np.ndarray) -> np.ndarray:
         result = large_zeros((len(rows), DIMENSIONS), np.float32)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
+        for start in range(0, len(rows), ROWS_A_BLOCK):
+            part = slice(start, start + ROWS_A_BLOCK)
             for orientation, turn in enumerate(self._turns):
                 chosen = orientations[part] == orientation
-                result[part][chosen] = self._vectors[rows[part][chosen]] @ turn
+                result[part][chosen] = self._vectors[rows[part][chosen]].astype(np.float32) @ turn
         return result

@@ -1,6 +1,7 @@
 """Turns an account into the catalog, which says what became of each listed file."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from components.ingest.store.index import EXTENT_COLUMNS
 from components.io import storage, tables
 from components.sources.entry import WHOLE_FILE, display_path
 
+_PATHS = pa.schema({"path": pa.string(), "is_file": pa.bool_()})
+
 
 def is_clipped(files: pa.Table, scale: Scale) -> np.ndarray:
     """Returns, for each of an account's files, whether it holds values beyond the scale."""
@@ -24,11 +27,9 @@ def is_clipped(files: pa.Table, scale: Scale) -> np.ndarray:
     return clipped
 
 
-def _full_paths(files: pa.Table, folder: str) -> tuple[list[str], list[bool]]:
-    """Returns each file's path for people, and whether that path can be opened."""
+def _full_paths(files: pa.Table, folder: str) -> Iterator[tuple[str, bool]]:
+    """Yields each file's path for people, and whether that path can be opened."""
     start = display_path(os.fsencode(folder))
-    paths = []
-    can_be_opened = []
     previous = None
     full_path = ""
     is_exact = False
@@ -39,9 +40,7 @@ def _full_paths(files: pa.Table, folder: str) -> tuple[list[str], list[bool]]:
             full_path = storage.locate(start, name)
             # A name that is not UTF-8 is shown under another spelling.
             is_exact = start == folder and name.encode() == path
-        paths.append(full_path if record == WHOLE_FILE else f"{full_path}#{record}")
-        can_be_opened.append(is_exact and record == WHOLE_FILE)
-    return paths, can_be_opened
+        yield (full_path, is_exact) if record == WHOLE_FILE else (f"{full_path}#{record}", False)
 
 
 def _reasons_with_rows(files: pa.Table) -> pa.Array:
@@ -59,14 +58,14 @@ def build_catalog(account: Account, folder: str) -> pa.Table:
     is_picture = rows >= 0
     ids = tables.column(pictures, "id")
     groups = pa.array(ids[account.grouping.groups[rows]]).cast(pa.string())
-    paths, can_be_opened = _full_paths(files, folder)
+    paths = tables.from_rows(_full_paths(files, folder), _PATHS)
     slices = [name for name in files.column_names if name.startswith(SLICE_PREFIX)]
     return tables.with_columns(
         files.select(["status", "label", "split", "picture", *EXTENT_COLUMNS, *slices]),
         clipped=is_clipped(files, Scale.of(account.proposed.entry)),
-        path=paths,
+        path=paths["path"],
         reason=_reasons_with_rows(files),
-        is_file=can_be_opened,
+        is_file=paths["is_file"],
         id=np.where(is_picture, ids[rows], -1),
         added=np.where(is_picture, tables.column(pictures, "added")[rows], 0),
         cluster=pc.if_else(is_picture, groups, ""),

@@ -13,6 +13,7 @@ from components.artifacts.task import NO_TAGS
 from components.ingest.ingestion import Ingested
 from components.ingest.splits.nearest_training import nearest_training
 from components.ingest.store.class_ids import ClassIds
+from components.ingest.store.grouping_cache import neighbour_cache
 from components.io import record_files, storage, tables
 
 _SUMMARIES_A_FILE = 100_000
@@ -22,7 +23,7 @@ def _with_nearest_training(ingested: Ingested) -> pa.Table:
     """Returns the catalog with two columns that only an evaluation needs, and `everlens check` leaves out."""
     proposed = ingested.account.proposed
     [thumbnails] = proposed.miniatures.of(tables.column(proposed.pictures, "id"), "thumbnail")
-    ids, similarities = nearest_training(proposed.pictures, thumbnails)
+    ids, similarities = nearest_training(proposed.pictures, thumbnails, neighbour_cache(ingested.plan.root))
     picture = tables.column(ingested.catalog, "picture")
     return tables.with_columns(
         ingested.catalog,

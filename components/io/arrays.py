@@ -4,7 +4,7 @@ import io
 import math
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from components.io import storage
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
 _BLOCK_BYTES = 1 << 20
+_VALUES_A_BLOCK = 4_000_000
 
 
 def save_arrays(location: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -47,3 +48,9 @@ def large_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
             file.write(bytes(_BLOCK_BYTES))
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def row_blocks(rows: int, values_a_row: int) -> Iterator[slice]:
+    """Yields slices that cover the rows, each with a few million values at most, or else one row."""
+    rows_a_block = max(_VALUES_A_BLOCK // max(values_a_row, 1), 1)
+    return (slice(start, start + rows_a_block) for start in range(0, rows, rows_a_block))

@@ -43,6 +43,7 @@ _STORE = (
     r"(facts|places)\.parquet",
     r"(in-use|latest)\.json",
     r"(predictions|ties)\.npz",
+    r"neighbours/(edges|edge-cells|sketch-cells)/[0-9a-f]{32}\.npz",
     r"labelling-key\.txt",
     # Only earlier releases wrote these. They are never read, and are still Everlens's to remove.
     r"view-trial\.json|bits\.txt",

@@ -41,6 +41,7 @@ _IN_USE: tuple[Callable[[Root], list[str]], ...] = (
     store.fixed_files,
     store.records_in_use,
     store.miniatures_in_use,
+    store.neighbours_in_use,
     _survey_in_use,
     ledger_copy.files_in_use,
 )

@@ -48,8 +48,6 @@ class HeldOut:
     # A sample of the images that the model did learn, and their embeddings.
     reference_ids: np.ndarray
     references: np.ndarray
-    # Where large classes were thinned, it flags images that have the classes' real proportions.
-    in_real_mix: np.ndarray | None = None
     # Only for anomalies, whose logits start with the score. It flags the sound images that look defective.
     is_suspect: np.ndarray | None = None
     # Also for anomalies. For a pick of `suggest` it is the share of its pool that was picked, and else 1.
@@ -72,11 +70,9 @@ class HeldOut:
         return 1 - self.accuracy(balanced)
 
     def save(self, location: str) -> None:
-        """Writes a sample in the real mix of classes, which thresholds must be set on."""
+        """Writes a sample, which thresholds are set on."""
         # Ids are digests, so the lowest are a random sample.
         rows = np.argsort(self.ids)
-        if self.in_real_mix is not None:
-            rows = rows[self.in_real_mix[rows]]
         rows = rows[: min(_MOST_IMAGES, _MOST_LOGITS // self.logits.shape[1])]
         names = ("ids", "labels", "logits", "embeddings", "is_suspect", "picked_shares")
         sample = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}

@@ -7,6 +7,7 @@ import numpy as np
 from components.images.edge_embeddings import EdgeEmbeddings
 from components.images.thumbnails import ORIENTATIONS
 from components.ingest.splits.neighbours import Neighbours
+from components.io.block_cache import BlockCache
 
 # The index holds each image upright. Many queries are asked only in their likeliest orientations.
 _MANY_QUERIES = 10_000
@@ -25,11 +26,22 @@ class Candidates(NamedTuple):
     orientations: np.ndarray
 
 
-def find(embeddings: EdgeEmbeddings, queries: np.ndarray, among: np.ndarray, ranks: list[int]) -> Candidates:
-    """Returns each query's neighbours of these ranks, from 0. `queries` and the sorted `among` are rows."""
+def _index(
+    embeddings: EdgeEmbeddings, among: np.ndarray, query_count: int, cache: BlockCache
+) -> tuple[Neighbours, np.ndarray]:
+    """Returns an index of upright images, and the orientation in which each image is upright."""
+    rows = np.arange(len(embeddings))
+    upright = embeddings.orientations(rows)[:, 0].copy()
+    return Neighbours(embeddings.vectors(rows, upright), among, query_count, cache), upright
+
+
+def find(
+    thumbnails: np.ndarray, queries: np.ndarray, among: np.ndarray, ranks: list[int], cache: BlockCache
+) -> Candidates:
+    """Returns each query's neighbours of these ranks, from 0. `queries` and `among` are rows."""
+    embeddings = EdgeEmbeddings(thumbnails, cache.below("edges"))
     tried = ORIENTATIONS if len(queries) <= _MANY_QUERIES else _LIKELIEST
-    upright = embeddings.orientations(among)[:, 0]
-    index = Neighbours(embeddings.vectors(among, upright), len(queries) * tried)
+    index, upright = _index(embeddings, among, len(queries) * tried, cache.below("edge-cells"))
     # One of the nearest may be the query itself.
     count = max(ranks) + 2
     shape = (len(queries), len(ranks))
@@ -38,7 +50,7 @@ def find(embeddings: EdgeEmbeddings, queries: np.ndarray, among: np.ndarray, ran
         rows=np.empty((*shape, 2), np.int32),
         orientations=np.empty((*shape, 2), np.int8),
     )
-    order = index.order(np.searchsorted(among, queries).clip(max=len(among) - 1))
+    order = index.order(queries)
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         batch = order[start : start + _QUERIES_AT_ONCE]
         rows = queries[batch]
@@ -49,12 +61,12 @@ def find(embeddings: EdgeEmbeddings, queries: np.ndarray, among: np.ndarray, ran
         # One row for each query, with the neighbours of all its orientations.
         distances = distances.reshape(len(rows), -1)
         neighbours = neighbours.reshape(len(rows), -1)
-        distances[(neighbours < 0) | (among[neighbours] == rows[:, None])] = np.inf
+        distances[(neighbours < 0) | (neighbours == rows[:, None])] = np.inf
         chosen = np.argsort(distances, axis=1, kind="stable")[:, ranks]
         neighbours = np.take_along_axis(neighbours, chosen, axis=1)
         result.distances[batch] = np.take_along_axis(distances, chosen, axis=1)
         result.rows[batch, :, 0] = rows[:, None]
-        result.rows[batch, :, 1] = among[neighbours]
+        result.rows[batch, :, 1] = np.where(neighbours >= 0, neighbours, among[-1])
         result.orientations[batch, :, 0] = np.take_along_axis(orientations, chosen // count, axis=1)
-        result.orientations[batch, :, 1] = upright[neighbours]
+        result.orientations[batch, :, 1] = upright[result.rows[batch, :, 1]]
     return result

@@ -15,6 +15,7 @@ from components.ingest.splits import gaps, linking, near_duplicates, related, re
 from components.ingest.splits.membership import Membership
 from components.ingest.splits.search_input import SearchInput
 from components.io import tables
+from components.io.block_cache import NO_CACHE, BlockCache
 
 
 class GroupingInput(NamedTuple):
@@ -70,7 +71,9 @@ def _is_copy(pictures: pa.Table, may_be_original: np.ndarray) -> np.ndarray:
     return is_copy
 
 
-def _search_input(pictures: pa.Table, miniatures: Miniatures, source: GroupingInput) -> SearchInput:
+def _search_input(
+    pictures: pa.Table, miniatures: Miniatures, source: GroupingInput, cache: BlockCache
+) -> SearchInput:
     places = np.full(len(pictures), -1)
     places[source.file_pictures] = np.arange(len(source.file_pictures))
     has_given_group = np.zeros(len(pictures), bool)
@@ -89,6 +92,7 @@ def _search_input(pictures: pa.Table, miniatures: Miniatures, source: GroupingIn
         places=places,
         has_given_group=has_given_group,
         sound=source.sound,
+        cache=cache,
     )
 
 
@@ -122,12 +126,14 @@ def find_groups(
     miniatures: Miniatures,
     source: GroupingInput,
     align: related.Align = alignment.similarities,
+    cache: BlockCache = NO_CACHE,
 ) -> tuple[pa.Table, Grouping]:
     """Returns the ledger with its new links, and the groups. Links hold through deleted pictures too."""
     count = len(pictures)
     is_usable = source.classes >= 0
     is_new = is_usable & tables.equals(pictures, "split", ledger.NONE)
-    pictures = tables.with_columns(pictures, family=near_duplicates.families(pictures, miniatures, is_new))
+    families = near_duplicates.families(pictures, miniatures, is_new, cache)
+    pictures = tables.with_columns(pictures, family=families)
     given = _given_links(pictures, source)
     copies = _stored_links(pictures, "family")
     if not source.find_related:
@@ -138,7 +144,7 @@ def find_groups(
     known = _stored_links(pictures, "related")
     new = related.RelatedLinks(linking.NO_PAIRS)
     if len(unsearched):
-        images = _search_input(pictures, miniatures, source)
+        images = _search_input(pictures, miniatures, source, cache)
         new = _searched_links(images, unsearched, [copies, known], given, align)
     links = [known, new.pairs]
 

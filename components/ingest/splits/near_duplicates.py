@@ -17,6 +17,7 @@ from components.images.appearance import SKETCH_SIZE
 from components.ingest.splits.linking import GrowingGroups
 from components.ingest.splits.neighbours import Neighbours
 from components.io import tables
+from components.io.block_cache import BlockCache
 
 # Distances are root mean squares over the sketch, in grey levels.
 _ALIKE = 3.0
@@ -51,13 +52,17 @@ def _coarse(sketches: np.ndarray) -> np.ndarray:
 
 
 class _SketchSearch:
-    def __init__(self, pictures: pa.Table, miniatures: Miniatures, query_count: int) -> None:
+    def __init__(
+        self, pictures: pa.Table, miniatures: Miniatures, query_count: int, cache: BlockCache
+    ) -> None:
         [self._sketches] = miniatures.of(tables.column(pictures, "id"), "sketch")
         self._colours = tables.matrix(pictures, "moments", np.float32)[:, :3]
         self._origins = tables.column(pictures, "origin")
         self._has_one_origin = not np.ptp(self._origins)
         self._coarse = _coarse(self._sketches)
-        self.index = Neighbours(self._coarse, query_count)
+        self.index = Neighbours(
+            self._coarse, np.arange(len(pictures)), query_count, cache.below("sketch-cells")
+        )
 
     def _distances(self, rows: np.ndarray, other: int) -> np.ndarray:
         difference = self._sketches[rows].astype(np.float32) - self._sketches[other]
@@ -131,13 +136,13 @@ def _best_matches(members: np.ndarray, distances: np.ndarray) -> np.ndarray:
     return members[distances[members] <= 2 * distances[members[0]] + _SAME_ORIGIN]
 
 
-def families(pictures: pa.Table, miniatures: Miniatures, is_new: np.ndarray) -> np.ndarray:
+def families(pictures: pa.Table, miniatures: Miniatures, is_new: np.ndarray, cache: BlockCache) -> np.ndarray:
     """Returns the `family` column, with each new picture joined to its near-duplicates."""
     family = tables.column(pictures, "family")
     new = np.flatnonzero(is_new)
     if not len(new):
         return family
-    search = _SketchSearch(pictures, miniatures, len(new))
+    search = _SketchSearch(pictures, miniatures, len(new), cache)
     new = new[search.index.order(new)]
     links: list[Link] = []
     for start in range(0, len(new), _QUERIES_AT_ONCE):

@@ -2,50 +2,77 @@
 
 import faiss
 import numpy as np
-from faiss.contrib.inspect_tools import get_invlist
+from faiss.contrib.ivf_tools import add_preassigned
+
+from components.io.arrays import row_blocks
+from components.io.block_cache import BlockCache, settled_rows
 
 # With this few vectors or queries, comparing all pairs is as quick as building an index.
 _EXACT_UP_TO = 8192
+_MOST_EXACT_PAIRS = 1_000_000_000
 # Large cells keep the graph of their centres in the processor's cache.
 _CELL_SIZE = 512
-_CELLS_SEARCHED = 3
+# Few queries can each afford more cells, up to so many comparisons in all.
+_COMPARISONS = 50_000_000
+_FEWEST_CELLS_SEARCHED = 3
+_MOST_CELLS_SEARCHED = 16
 
 
-def _cells(vectors: np.ndarray) -> faiss.IndexIVF:
-    """Returns an index of cells around a sample of the vectors, with a graph that finds the nearest cells."""
-    chosen = np.random.default_rng(0).choice(len(vectors), len(vectors) // _CELL_SIZE, replace=False)
-    centres = faiss.IndexHNSWFlat(vectors.shape[1], 16)
+def _centres(vectors: np.ndarray) -> np.ndarray:
+    count = settled_rows(len(vectors))
+    return vectors[np.random.default_rng(0).choice(count, count // _CELL_SIZE, replace=False)]
+
+
+def _graph(centres: np.ndarray) -> faiss.IndexHNSWFlat:
+    """Returns a graph that finds the nearest centres."""
+    graph = faiss.IndexHNSWFlat(centres.shape[1], 16)
     threads = faiss.omp_get_max_threads()
     # Several threads could build another graph each time.
     faiss.omp_set_num_threads(1)
     try:
-        centres.add(vectors[chosen])
+        graph.add(centres)
     finally:
         faiss.omp_set_num_threads(threads)
-    index = faiss.IndexIVFFlat(centres, vectors.shape[1], len(chosen))
+    return graph
+
+
+def _empty_cells(graph: faiss.IndexHNSWFlat, centres: np.ndarray, query_count: int) -> faiss.IndexIVF:
+    half_precision = faiss.ScalarQuantizer.QT_fp16
+    index = faiss.IndexIVFScalarQuantizer(
+        graph, graph.d, graph.ntotal, half_precision, faiss.METRIC_L2, False
+    )
+    # Faiss demands it, though there is nothing left to learn.
+    index.train(centres)
+    affordable = _COMPARISONS // (query_count * _CELL_SIZE)
+    index.nprobe = min(max(affordable, _FEWEST_CELLS_SEARCHED), _MOST_CELLS_SEARCHED)
     # A few cells are far larger than the rest, and more so the more there are.
-    index.nprobe = _CELLS_SEARCHED
-    index.max_codes = 2 * _CELL_SIZE * _CELLS_SEARCHED
+    index.max_codes = 2 * _CELL_SIZE * index.nprobe
     return index
 
 
 class Neighbours:
-    def __init__(self, vectors: np.ndarray, query_count: int) -> None:
-        """Indexes float32 vectors, in the way that is quickest for so many queries."""
-        is_exact = min(len(vectors), query_count) <= _EXACT_UP_TO
-        self._index = faiss.IndexFlatL2(vectors.shape[1]) if is_exact else _cells(vectors)
-        self._index.add(vectors)
+    def __init__(self, vectors: np.ndarray, among: np.ndarray, query_count: int, cache: BlockCache) -> None:
+        """Indexes the rows `among` of float32 vectors, in the way that is quickest for so many queries."""
+        self._among = among
+        self._cells: np.ndarray | None = None
+        is_small = min(len(among), query_count) <= _EXACT_UP_TO
+        if len(among) <= _EXACT_UP_TO or (is_small and len(among) * query_count <= _MOST_EXACT_PAIRS):
+            self._index = faiss.IndexFlatL2(vectors.shape[1])
+            self._index.add(vectors[among])
+            return
+        centres = _centres(vectors)
+        graph = _graph(centres)
+        self._cells = cache.map(lambda rows: graph.assign(rows, 1)[:, 0].astype(np.int32), [centres], vectors)
+        self._index = _empty_cells(graph, centres, query_count)
+        for block in row_blocks(len(among), vectors.shape[1]):
+            rows = among[block]
+            add_preassigned(self._index, vectors[rows], self._cells[rows].astype(np.int64))
 
     def order(self, rows: np.ndarray) -> np.ndarray:
         """Returns the order of the rows by their cell. Asked in it, their neighbours are in the cache."""
-        if not isinstance(self._index, faiss.IndexIVF):
-            return np.arange(len(rows))
-        cells = np.empty(self._index.ntotal, np.int32)
-        for cell in range(self._index.nlist):
-            cells[get_invlist(self._index.invlists, cell)[0]] = cell
-        return np.argsort(cells[rows], kind="stable")
+        return np.arange(len(rows)) if self._cells is None else np.argsort(self._cells[rows], kind="stable")
 
     def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns distances and rows, [queries, count], nearest first. A missing neighbour's row is -1."""
-        squares, rows = self._index.search(queries, count)
-        return np.sqrt(squares.clip(0)), rows
+        squares, places = self._index.search(queries, count)
+        return np.sqrt(squares.clip(0)), np.where(places >= 0, self._among[places], -1)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from components.images import alignment
-from components.images.edge_embeddings import EdgeEmbeddings
 from components.ingest.splits import candidates, gaps, linking, videos
 from components.ingest.splits.search_input import SearchInput
 
@@ -86,9 +85,10 @@ def search(
     new = new[has_thumbnail[new]]
     if not len(new) or has_thumbnail.sum() < 2:
         return RelatedLinks(linking.NO_PAIRS)
-    proposed = candidates.find(EdgeEmbeddings(images.thumbnails), new, np.flatnonzero(has_thumbnail), _RANKS)
+    proposed = candidates.find(images.thumbnails, new, np.flatnonzero(has_thumbnail), _RANKS, images.cache)
     is_open = np.isfinite(proposed.distances)
-    is_open &= groups[new, None] != groups[proposed.rows[..., 1]]
+    for rank in range(len(_RANKS)):
+        is_open[:, rank] &= groups[new] != groups[proposed.rows[:, rank, 1]]
     queries = _likeliest_first(proposed.distances, is_open)
     if not len(queries):
         return RelatedLinks(linking.NO_PAIRS)

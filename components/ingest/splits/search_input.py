@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from components.io.block_cache import NO_CACHE, BlockCache
+
 
 @dataclasses.dataclass(frozen=True)
 class SearchInput:
@@ -25,6 +27,8 @@ class SearchInput:
     has_given_group: np.ndarray
     # Only for anomalies: the sound class.
     sound: int | None = None
+    # Keeps what the index of neighbours has computed about old images.
+    cache: BlockCache = NO_CACHE
 
     def most_in_a_group(self) -> np.ndarray:
         """Returns, for each class, how many of its images may be grouped for being alike."""

@@ -13,10 +13,16 @@ from components.ingest.splits import grouping, related
 from components.ingest.splits.grouping import Grouping, GroupingInput
 from components.io import tables
 from components.io.arrays import load_arrays, save_arrays
+from components.io.block_cache import BlockCache
+from components.io.root import Root
 
 # The ledger's columns that a search changes. An id stands for all of its picture's appearance.
 _CHANGED = ("family", "related", "searched")
 _READ = ("id", "split", "group", "lacks_appearance", *_CHANGED)
+
+
+def neighbour_cache(root: Root) -> BlockCache:
+    return BlockCache(root.store(store.NEIGHBOURS))
 
 
 def _key(plan: RunPlan, pictures: pa.Table, source: GroupingInput) -> np.ndarray:
@@ -40,7 +46,7 @@ def find_groups(
             pictures_then = tables.with_columns(pictures, **{name: kept[name] for name in _CHANGED})
             return pictures_then, Grouping(kept["groups"], *kept["counts"].tolist())
 
-    pictures, result = grouping.find_groups(pictures, miniatures, source, align)
+    pictures, result = grouping.find_groups(pictures, miniatures, source, align, neighbour_cache(plan.root))
     groups, *counts = result
     columns = {name: tables.column(pictures, name) for name in _CHANGED}
     save_arrays(location, {"key": key, "groups": groups, "counts": np.array(counts), **columns})

@@ -9,7 +9,7 @@ from components.artifacts.head import Head
 from components.artifacts.patch_bank import top_count
 from components.config.networks import PEAK_PATCHES
 from components.train.anomaly.kinds import Kinds
-from components.train.regression import TAG_PEAK_PENALTY, fit_peak
+from components.train.peak_regression import TAG_PEAK_PENALTY, fit_peak
 
 # Of the patches that are learnt from. The solver holds them as float32.
 _MOST_VALUES = 100_000_000

@@ -12,7 +12,8 @@ from components.train.class_weights import ClassWeights, weighted_shares
 from components.train.fit.learner import Scores
 from components.train.fit.outputs import new_outputs
 from components.train.job_spec import Start, TrainingJob
-from components.train.regression import TAG_PEAK_PENALTY, fit_linear, fit_peak
+from components.train.peak_regression import TAG_PEAK_PENALTY, fit_peak
+from components.train.regression import fit_linear
 
 _FEW_IMAGES = 1000
 # Of the patches that are held in memory, in float32.

@@ -18,9 +18,7 @@ _COMMON_SPREAD = 3.0
 _OWN_SPREADS = np.array([0.25, 0.7])
 
 
-def _logistic_fit(
-    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, spreads: np.ndarray | float
-) -> np.ndarray:
+def _logistic_fit(inputs: np.ndarray, targets: np.ndarray, spreads: np.ndarray | float) -> np.ndarray:
     """Returns a coefficient for each row of `inputs`. The prior holds the first at 1 and the others at 0."""
     inputs = inputs.astype(np.float64)
     prior = np.eye(len(inputs))[0]
@@ -28,14 +26,14 @@ def _logistic_fit(
 
     def loss(coefficients: np.ndarray) -> float:
         logits = coefficients @ inputs
-        misfit = weights @ (np.logaddexp(0, logits) - targets * logits)
+        misfit = np.sum(np.logaddexp(0, logits) - targets * logits)
         return misfit + precisions @ (coefficients - prior) ** 2 / 2
 
     coefficients = prior
     for _ in range(_NEWTON_STEPS):
         probabilities = sigmoid(coefficients @ inputs)
-        gradient = inputs @ (weights * (probabilities - targets)) + precisions * (coefficients - prior)
-        curvature = (inputs * (weights * probabilities * (1 - probabilities))) @ inputs.T
+        gradient = inputs @ (probabilities - targets) + precisions * (coefficients - prior)
+        curvature = (inputs * (probabilities * (1 - probabilities))) @ inputs.T
         step = np.linalg.solve(curvature + np.diag(precisions), gradient)
         if np.abs(step).max() < _SETTLED:
             break
@@ -55,7 +53,7 @@ def _smoothed(present: np.ndarray) -> np.ndarray:
     return np.where(present, 1 - doubt, doubt)
 
 
-def _common_fit(inputs: list[np.ndarray], present: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _common_fit(inputs: list[np.ndarray], present: np.ndarray) -> np.ndarray:
     """Returns one coefficient, for all the tags, for each of `inputs`. These broadcast to [images, tags]."""
     stride = math.ceil(present.size / _MOST_VALUES)
 
@@ -63,32 +61,29 @@ def _common_fit(inputs: list[np.ndarray], present: np.ndarray, weights: np.ndarr
         return np.broadcast_to(values, present.shape)[::stride].ravel()
 
     rows = np.stack([flat(values) for values in inputs])
-    return _logistic_fit(rows, flat(_smoothed(present)), flat(weights[:, None]), _COMMON_SPREAD)
+    return _logistic_fit(rows, flat(_smoothed(present)), _COMMON_SPREAD)
 
 
-def _own_fit(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+def _own_fit(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
     """Returns one tag's scale and offset. The prior gives way where the images plainly contradict it."""
     inputs = np.stack([logits, np.ones(len(logits))])
-    scale, offset = _logistic_fit(inputs, targets, weights, _OWN_SPREADS)
+    scale, offset = _logistic_fit(inputs, targets, _OWN_SPREADS)
     half_way = np.abs([scale - 1, offset]) / 2
     if (half_way > _OWN_SPREADS).any():
-        scale, offset = _logistic_fit(inputs, targets, weights, np.maximum(_OWN_SPREADS, half_way))
+        scale, offset = _logistic_fit(inputs, targets, np.maximum(_OWN_SPREADS, half_way))
     return np.clip(scale, *_SCALES), offset
 
 
 def common_temperature(logits: np.ndarray, present: np.ndarray) -> float:
-    [scale] = _common_fit([logits], present, np.ones(len(present)))
+    [scale] = _common_fit([logits], present)
     return float(1 / np.clip(scale, *_SCALES))
 
 
-def scales_and_offsets(
-    logits: np.ndarray, present: np.ndarray, weights: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a scale and an offset for each tag. `weights` say how many images each of these stands for."""
-    weights = np.ones(len(present)) if weights is None else weights / weights.mean()
+def scales_and_offsets(logits: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a scale and an offset for each tag."""
     # A penalty draws a tag's logits towards that of its frequency, so they are spread out again from there.
-    centres = frequency_logits(present, weights)
-    scale, lean, shift = _common_fit([logits - centres, centres, np.ones(1)], present, weights)
+    centres = frequency_logits(present)
+    scale, lean, shift = _common_fit([logits - centres, centres, np.ones(1)], present)
     scale = np.clip(scale, *_SCALES)
     common_offsets = (lean - scale) * centres + shift
     targets = _smoothed(present)
@@ -96,7 +91,7 @@ def scales_and_offsets(
     offsets = []
     for column, common_offset in enumerate(common_offsets):
         common = scale * logits[:, column] + common_offset
-        own_scale, own_offset = _own_fit(common, targets[:, column], weights)
+        own_scale, own_offset = _own_fit(common, targets[:, column])
         scales.append(own_scale * scale)
         offsets.append(own_scale * common_offset + own_offset)
     return np.array(scales, np.float32), np.array(offsets, np.float32)

@@ -8,9 +8,11 @@ import numpy as np
 from components.artifacts.head import Head
 from components.artifacts.model_card import Architecture
 from components.config.backbones import BACKBONES
+from components.io.arrays import row_blocks
 from components.train.class_weights import own_weights
 from components.train.fit.calibration import Scaling, calibrate
-from components.train.regression import TAG_PEAK_PENALTY, fit_linear, fit_peak
+from components.train.peak_regression import TAG_PEAK_PENALTY, fit_peak
+from components.train.regression import fit_linear
 from components.train.search.examples import FOLDS, Examples
 from components.train.search.scored import Scored
 
@@ -20,7 +22,10 @@ _PEAK_PENALTIES = (1.8,)
 _TAG_PENALTIES = (0.3, 0.075, 0.02)
 # No further fold is fitted once about this many images have been held out.
 _ENOUGH_HELD_OUT = 5000
-# Of the heads that are fitted at once: images times classes times heads.
+# Of a larger fold, a part is scored.
+_MOST_SCORED = 100_000
+_MOST_SCORED_LOGITS = 30_000_000
+# Of a sample that is held in memory: images times classes, images, and the values of their patches.
 MOST_LOGITS = 75_000_000
 _MOST_IMAGES = 150_000
 _MOST_PATCH_VALUES = 400_000_000
@@ -34,7 +39,7 @@ class CrossValidation:
 
 
 def most_images(architecture: Architecture, classes: int) -> int:
-    """Returns how many images a head can learn from in a few gigabytes."""
+    """Returns how many images a sample may have, if all about them is to fit in a few gigabytes."""
     if architecture.pooling == "mean":
         return min(_MOST_IMAGES, MOST_LOGITS // classes)
     patch_values = BACKBONES[architecture.name].activation_values(architecture.image_size, stages=4)
@@ -64,12 +69,13 @@ def fit_heads(
     # The same for a fold as for all the images, or the folds' calibration would not fit the final head.
     strengths = np.repeat(penalties, len(parts)).astype(np.float32) / len(examples)
     fit = fit_peak if features.ndim == 3 else fit_linear
-    at_once = max(MOST_LOGITS // (len(examples) * classes), 1)
-    heads = []
-    for first in range(0, len(shares), at_once):
-        batch = slice(first, first + at_once)
-        heads += fit(features, examples.labels, classes, shares[batch], strengths[batch])
-    return heads
+    return fit(features, examples.labels, classes, shares, strengths)
+
+
+def _logits(head: Head, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns the head's logits for these rows, without a copy of all their features."""
+    blocks = row_blocks(len(rows), features[0].size)
+    return np.concatenate([head.logits(features[rows[block]]) for block in blocks])
 
 
 def cross_validate(
@@ -89,6 +95,10 @@ def cross_validate(
     if not every_fold:
         used_folds = used_folds[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / len(examples))]
     is_scored = np.isin(folds, used_folds)
+    if not every_fold:
+        # Ids are digests, so the first rows are a random sample.
+        is_scored &= np.cumsum(is_scored) <= min(_MOST_SCORED, _MOST_SCORED_LOGITS // classes)
+        used_folds = np.unique(folds[is_scored]).tolist()
     held_out = examples.where(is_scored)
     penalties = _penalties(features, examples)
     parts = [folds != fold for fold in used_folds]
@@ -97,7 +107,8 @@ def cross_validate(
     for penalty in penalties:
         logits = np.zeros((len(held_out), classes), np.float32)
         for fold in used_folds:
-            logits[folds[is_scored] == fold] = next(heads).logits(features[folds == fold])
+            rows = np.flatnonzero(is_scored & (folds == fold))
+            logits[folds[is_scored] == fold] = _logits(next(heads), features, rows)
         scaling = calibrate(logits, held_out.labels, own_weights(examples.labels, balanced))
         results.append(CrossValidation(Scored(held_out, scaling.apply(logits), balanced), penalty, scaling))
     return min(results, key=lambda result: result.scored.loss)

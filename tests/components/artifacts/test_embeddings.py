@@ -66,6 +66,15 @@ def test_each_image_is_embedded_once_and_rows_follow_the_ids(cache):
     assert other.embedded == [1]
 
 
+def test_only_the_files_that_hold_the_ids_are_loaded(cache, monkeypatch):
+    get(cache, Remainders(), list(range(1, 11)))
+    loaded = []
+    load = embeddings.load_arrays
+    monkeypatch.setattr(embeddings, "load_arrays", lambda location: loaded.append(location) or load(location))
+    assert get(cache, Remainders(), [4, 3]) == {"mean": [4, 3]}
+    assert len(loaded) == 1
+
+
 def test_what_was_embedded_elsewhere_is_read_and_the_rest_is_made_here(cache):
     worker = Remainders()
     embedder = Remainders()

@@ -40,7 +40,6 @@ def flip_a_bit(file):
 def test_rows_follow_the_ids_and_a_later_source_wins(tmp_path, monkeypatch, most_in_memory):
     monkeypatch.setattr(arrays, "_MOST_BYTES_IN_MEMORY", most_in_memory)
     monkeypatch.setattr(miniatures, "_ROWS_A_GROUP", 2)
-    monkeypatch.setattr(miniatures, "_ROWS_A_BLOCK", 2)
     images = [appearance.of_file(encoded(photo(seed)), 256)._replace(id=seed) for seed in range(6)]
     renewed = images[5]._replace(id=1)
     sources = Miniatures(tuple(map(miniatures.table_of, (images[:1], images[1:5], [renewed]))))
@@ -51,17 +50,6 @@ def test_rows_follow_the_ids_and_a_later_source_wins(tmp_path, monkeypatch, most
         assert [row.tobytes() for row in sketches] == [images[4].sketch, renewed.sketch, images[0].sketch]
         with pytest.raises(EverlensError, match="lacks the miniatures of 1 picture"):
             source.of(np.array([4, 99]), "sketch")
-
-
-def test_each_block_is_filled_from_its_start_and_then_put_in_order(monkeypatch):
-    monkeypatch.setattr(miniatures, "_ROWS_A_BLOCK", 10)
-    slots = miniatures._Slots(25)
-    assert slots.of(np.array([24, 9, 17, 9, 3])).tolist() == [20, 1, 10, 1, 0]
-    array = np.zeros(25, int)
-    for rows in np.array_split(np.random.default_rng(0).permutation(25), 6):
-        array[slots.of(rows)] = rows
-    slots.put_in_order(array)
-    assert not slots.missing and array.tolist() == list(range(25))
 
 
 def test_no_flipped_bit_in_the_footer_gives_other_miniatures(tmp_path):

@@ -1,5 +1,6 @@
 import collections
 import csv
+import dataclasses
 import itertools
 import math
 import pathlib
@@ -14,9 +15,12 @@ from benchmarks.grouping import groups_of_one_thing
 from components.artifacts import catalog, store
 from components.artifacts.dataset import Dataset
 from components.errors import InvalidError
+from components.images import edge_embeddings
 from components.ingest import outputs
 from components.ingest.splits import candidates, neighbours, related, repeated_shots
 from components.ingest.splits.linking import NO_PAIRS
+from components.io import block_cache
+from components.io.block_cache import BlockCache
 from components.sources import idx
 from tests.support.older_roots import store_as
 from tests.support.project import encoded
@@ -193,7 +197,7 @@ def test_a_search_is_kept_until_something_changes(project, monkeypatch):
     assert unaccepted_run() != first
 
 
-def test_the_catalog_names_each_held_out_images_nearest_training_image(project, tmp_path):
+def test_the_catalog_names_each_test_images_nearest_training_image(project, tmp_path):
     project.data["group_related"] = False
     parts = add_shots(project, range(40), [0], "train/{label}/{part}.png")
     parts |= add_shots(project, range(30, 50), [1], "test/{label}/{part}.png", turn=True)
@@ -203,9 +207,9 @@ def test_the_catalog_names_each_held_out_images_nearest_training_image(project, 
     dataset = Dataset.from_artifact(str(tmp_path / "examples"))
     part_of = {row["id"]: parts[path] for path, row in run.files.items()}
     training = {entry.id: entry for entry in catalog.examples(dataset, "train")}
-    held_out = [entry for split in ("test", "validation") for entry in catalog.examples(dataset, split)]
-    assert len(held_out) == 24
-    for entry in held_out:
+    tested = list(catalog.examples(dataset, "test"))
+    assert len(tested) == 20
+    for entry in tested:
         is_seen = part_of[entry.id] < 40
         assert entry.nearest_training in training and entry.cluster == str(entry.id)
         assert (part_of[entry.nearest_training] == part_of[entry.id]) == is_seen == (entry.similarity > 0.6)
@@ -227,6 +231,27 @@ def test_the_shortcuts_for_large_data_still_find_the_relatives(monkeypatch):
     assert np.array_equal(first.pairs, second.pairs)
     assert (np.ptp(first.pairs, axis=1) == 1200).all() and len(first.pairs) > 135
     assert first.passed_over > 400
+
+
+def test_a_later_search_embeds_and_places_only_the_newest_images_and_finds_the_same(monkeypatch, tmp_path):
+    monkeypatch.setattr(neighbours, "_EXACT_UP_TO", 100)
+    monkeypatch.setattr(neighbours, "_CELL_SIZE", 50)
+    monkeypatch.setattr(block_cache, "ROWS_A_BLOCK", 100)
+    monkeypatch.setattr(edge_embeddings, "ROWS_A_BLOCK", 100)
+    photos = [textured(seed) for seed in range(420)]
+    rng = np.random.default_rng(0)
+    photos += [variations.shot(photo, rng, zoom=0.08, turn=True) for photo in photos[:30]]
+    rows = np.arange(len(photos))
+    cache = BlockCache(str(tmp_path))
+    related.search(dataclasses.replace(search_input(photos[:420]), cache=cache), rows[:420], rows[:420])
+    kept = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.npz")}
+
+    images = search_input(photos)
+    found = related.search(dataclasses.replace(images, cache=cache), rows[420:], rows)
+    assert len(kept) == 8 and kept == {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.npz")}
+    assert len(found.pairs) > 25 and np.array_equal(
+        found.pairs, related.search(images, rows[420:], rows).pairs
+    )
 
 
 def test_real_tiles_are_grouped_by_part(project, real_data):

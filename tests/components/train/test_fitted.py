@@ -86,8 +86,3 @@ def test_the_card_says_how_the_model_was_made_and_nothing_stays_of_an_earlier_tr
     card = ModelCard.load(str(tmp_path / "model.json"))
     assert (card.method, card.learnt_splits, card.pretrained) == ("scratch", ["train"], False)
     assert not (tmp_path / "held-out.npz").exists()
-
-
-def test_thresholds_get_only_the_images_in_the_real_mix(tmp_path):
-    dataclasses.replace(HEAD.held_out, in_real_mix=IDS % 4 < 3).save(str(tmp_path / "held-out.npz"))
-    assert np.bincount(HeldOut.load(str(tmp_path / "held-out.npz")).labels).tolist() == [200, 100]

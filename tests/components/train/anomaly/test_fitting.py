@@ -8,7 +8,7 @@ from components.train.anomaly.bank import fit_bank
 from components.train.anomaly.evidence import Evidence
 from components.train.anomaly.fitting import fit_anomaly_head
 from components.train.anomaly.joining import best_join
-from components.train.regression import fit_peak
+from components.train.peak_regression import fit_peak
 from components.train.search.examples import Examples
 
 PATCHES = 100

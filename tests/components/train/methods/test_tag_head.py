@@ -16,30 +16,33 @@ from components.train.fit.devices import Devices
 from components.train.methods import head
 from components.train.models.build import build_network
 from components.train.models.weights import assign_weights
+from components.train.search import cross_validation
 from components.train.search.examples import Examples
 from components.train.search.scored import Scored
 from tests.components.train.search.support import head_of
 from tests.support.training import searching_job
 
 
-def test_a_head_that_learnt_from_thinned_images_gives_tags_their_real_frequencies(tmp_path, monkeypatch):
+def test_a_head_learns_more_images_than_a_sample_holds_and_gives_tags_their_frequencies(
+    tmp_path, monkeypatch
+):
     job = searching_job(tmp_path, Architecture(name="resnet18", image_size=32, view="whole"))
     job.task = MULTI
     ids = np.arange(222)
     # Nothing in the pictures shows the last tag.
     present = np.stack([ids % 3 == 0, ids % 3 == 1, ids % 10 == 0], axis=1)
     Examples(ids, present, ids, ids >= 192).save(job.examples)
-    monkeypatch.setattr(head, "most_images", lambda architecture, classes: 88)
+    monkeypatch.setattr(cross_validation, "_MOST_IMAGES", 88)
     fitted = head.fit_head(JobContext(job, str(tmp_path / "job.json"), Devices()), [])
 
     held_out = fitted.held_out
-    assert held_out.labels[:, 2].mean() == 0.25 and not fitted.class_weights
-    assert held_out.labels[held_out.in_real_mix].mean(axis=0) == pytest.approx(present.mean(axis=0), abs=0.02)
+    assert held_out.ids.tolist() == ids.tolist() and not fitted.class_weights
     probabilities = sigmoid(head_of(fitted.weights).logits(held_out.embeddings) / fitted.temperature)
     assert np.mean((probabilities[:, :2] > 0.5) == held_out.labels[:, :2]) > 0.9
     assert sigmoid(held_out.logits)[:, 2].mean() == pytest.approx(0.1, abs=0.04)
     assert probabilities[:, 2].mean() == pytest.approx(0.1, abs=0.04)
-    assert fitted.trials[-1].mean_average_precision > 0.7
+    # By chance, the last tag's average precision is its frequency.
+    assert fitted.trials[-1].mean_average_precision == pytest.approx((1 + 1 + 0.1) / 3, abs=0.02)
 
 
 def test_a_head_on_landmarks_is_exported_as_it_was_fitted_and_leaves_the_loop_a_linear_one(

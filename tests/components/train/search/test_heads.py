@@ -1,8 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
 from components.artifacts.head import Head
+from components.io import arrays
+from components.train import peak_regression
 from components.train.fit.calibration import log_softmax
 from components.train.models.heads import PeakDense
 from components.train.regression import fit_linear
@@ -138,16 +142,40 @@ def test_a_rare_class_of_one_group_is_not_crowded_out():
     assert np.mean(head.logits(clouds(unseen, distance=3, seed=1)).argmax(1) == 2) > 0.85
 
 
-def test_large_data_is_scored_on_fewer_folds_and_fitted_in_turns_to_the_same_effect(monkeypatch):
+def test_large_data_is_scored_on_a_part_of_one_fold_to_the_same_effect(monkeypatch):
     labels = np.arange(1000) % 20
     features = clouds(labels, distance=3)
     examples = examples_of(labels)
     whole = cross_validate(features, examples, 20, False, 0).scored
     monkeypatch.setattr(cross_validation, "_ENOUGH_HELD_OUT", 200)
-    monkeypatch.setattr(cross_validation, "MOST_LOGITS", 20_000)
+    monkeypatch.setattr(cross_validation, "_MOST_SCORED_LOGITS", 150 * 20)
     part = cross_validate(features, examples, 20, False, 0).scored
-    assert len(part.examples) == 200
+    assert len(part.examples) == 150
     assert part.loss == pytest.approx(whole.among(part.examples.ids).loss, rel=0.03)
+
+
+@pytest.mark.parametrize("shape", [(6000, 128), (600, 40, 32)])
+def test_a_head_learns_every_image_in_blocks_with_no_copy_of_their_features(shape, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = np.arange(shape[0]) % 3
+    marks = np.eye(shape[-1])[labels]
+    features = (
+        (rng.standard_normal(shape).swapaxes(0, -2) + marks).swapaxes(0, -2).astype("float16", order="C")
+    )
+    examples = examples_of(labels)
+    monkeypatch.setattr(peak_regression, "_WHITENING_ROWS", 500)
+    whole = cross_validate(features, examples, 3, False, 0).scored
+
+    monkeypatch.setattr(arrays, "_VALUES_A_BLOCK", 20_000)
+    monkeypatch.setattr(arrays, "_MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(arrays, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(peak_regression, "_MOST_VALUES_CONVERTED", 0)
+    tracemalloc.start()
+    in_blocks = cross_validate(features, examples, 3, False, 0).scored
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(in_blocks.logits, whole.logits, atol=0.05)
+    assert peak_bytes < features.size * np.dtype("float32").itemsize
 
 
 def test_a_class_just_too_large_to_count_as_rare_keeps_its_recall():

@@ -65,6 +65,16 @@ def test_the_cheapest_stays_unless_another_is_better():
     )
 
 
+def test_patches_are_tried_unless_those_of_all_images_would_take_over_20_gigabytes():
+    def tries_patches(images):
+        _, running, _ = run(
+            lambda architecture: 2.5, images, model={"name": "dinov2_small", "image_size": 224}
+        )
+        return running._poolings(running.tried[0]) == ["mean", "peak"]
+
+    assert tries_patches(100_000) and not tries_patches(110_000)
+
+
 def test_more_effort_or_an_accelerator_goes_further():
     fast, usual, thorough = (run(better_with_cost, effort=it)[0] for it in ("fast", "auto", "thorough"))
     assert gigaflops(fast) < gigaflops(usual) < gigaflops(thorough)

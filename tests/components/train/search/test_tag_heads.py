@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 from components.artifacts import tags
 from components.artifacts.catalog import CatalogEntry
 from components.artifacts.task import MULTI, NO_TAGS
-from components.train import regression
+from components.train import peak_regression
 from components.train.fit.suspects import held_out_suspects
 from components.train.regression import fit_linear
 from components.train.search.cross_validation import cross_validate
@@ -57,7 +57,7 @@ def test_each_tag_finds_its_own_patches_whether_fitted_at_once_or_in_turns(monke
     peak = cross_validate(patches, examples, 3, False, 0).scored
     mean = cross_validate(patches.mean(axis=1), examples, 3, False, 0).scored
     assert peak.mean_average_precision > 0.95 > 0.6 > mean.mean_average_precision
-    monkeypatch.setattr(regression, "_PEAK_TAGS_AT_ONCE", 2)
+    monkeypatch.setattr(peak_regression, "_PEAK_TAGS_AT_ONCE", 2)
     in_turns = cross_validate(patches, examples, 3, False, 0).scored
     np.testing.assert_allclose(in_turns.logits, peak.logits, atol=0.05)
 
