@@ -8,16 +8,29 @@ import shutil
 import tempfile
 
 from benchmarks.speed import table
-from benchmarks.speed.rows import anomalies, dask, digits, embeddings, flowers, ingest, inputs, serving, steps
+from benchmarks.speed.rows import (
+    anomalies,
+    dask,
+    digits,
+    embeddings,
+    flowers,
+    ingest,
+    inputs,
+    serving,
+    steps,
+    tags,
+)
 from benchmarks.speed.timing import Bench
 from components.train.environment import cpu_precision
 
 GROUPS = {
     "digits": digits.rows,
+    "sizes": digits.size_rows,
     "input": inputs.rows,
     "step": steps.rows,
     "embedding": embeddings.rows,
     "flowers": flowers.rows,
+    "tags": tags.rows,
     "anomalies": anomalies.rows,
     "ingest": ingest.rows,
     "dask": dask.rows,
@@ -40,12 +53,11 @@ def main() -> None:
     )
     parser.add_argument("--turns", type=int, default=5, help="repeats of what takes seconds")
     parser.add_argument("--runs", type=int, default=3, help="repeats of whole runs")
+    parser.add_argument("--slow-runs", type=int, default=3, help="of the two peers that take longest")
     parser.add_argument("--no-bfloat16", action="store_true", help="as on a processor without it")
     options = parser.parse_args()
     if options.data is None:
-        parser.error(
-            "set EVERLENS_TEST_DATA to a folder with mnist/, flowers/, bottles/ and imagenet-sample/"
-        )
+        parser.error("set EVERLENS_TEST_DATA to the folder of real data that CONTRIBUTING.md describes")
     bench = Bench(
         data=options.data.resolve(),
         scratch=pathlib.Path(tempfile.mkdtemp(prefix="everlens-bench-")),
@@ -53,6 +65,7 @@ def main() -> None:
         precision="float32" if options.no_bfloat16 else cpu_precision(),
         turns=options.turns,
         runs=options.runs,
+        slow_runs=options.slow_runs,
     )
     print(f"{_hardware()}, {bench.precision}. Medians, with the range in brackets.\n\n{table.HEADER}")
     for name in options.only:

@@ -29,9 +29,10 @@ class Bench:
     scratch: pathlib.Path
     peers_python: pathlib.Path
     precision: str
-    # Of measurements that take seconds, and of whole runs.
+    # Of measurements that take seconds, of whole runs, and of the peers that take over ten minutes.
     turns: int
     runs: int
+    slow_runs: int
 
     def program(self, name: str, *arguments: object) -> Command:
         python = self.peers_python if name.startswith("torch_") else sys.executable
@@ -131,11 +132,15 @@ def _each_of_family(process: psutil.Process, action: Callable[[psutil.Process], 
     return results
 
 
-def alternate(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, list[Figures]]:
+def alternate(
+    contenders: Mapping[str, Callable[[], Figures]], rounds: int, fewer_rounds: Mapping[str, int] = {}
+) -> dict[str, list[Figures]]:
     """Returns each contender's figures. A round takes them in the opposite order to the one before."""
     timings: dict[str, list[Figures]] = {name: [] for name in contenders}
     for number in range(rounds):
         for name in reversed(timings) if number % 2 else timings:
+            if number >= fewer_rounds.get(name, rounds):
+                continue
             timings[name].append(contenders[name]())
             print(f"  {name}: {json.dumps(timings[name][-1])}", file=sys.stderr)
     return timings

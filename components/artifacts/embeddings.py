@@ -5,6 +5,7 @@ patch. Each pool of unlabelled images has a part of its own. Files are only adde
 it had, and two runs never clash. Reading removes nothing: cleaning asks `dead_files` and `folders_in_use`.
 """
 
+import errno
 import hashlib
 import os
 import zipfile
@@ -94,16 +95,16 @@ class EmbeddingCache:
         wanted = set(ids)
         if not wanted:
             return
-        for location in self._files(key, pooling):
-            if not _is_among(_ids_in(location), wanted).any():
+        files = self._files(key, pooling)
+        for location, held in zip(files, storage.for_each(_ids_in, files), strict=True):
+            is_wanted = _is_among(held, wanted)
+            if not is_wanted.any():
                 continue
             try:
-                arrays = load_arrays(location)
-            except (FileNotFoundError, ValueError):
+                values = load_arrays(location)["features"]
+            except (FileNotFoundError, ValueError, KeyError):
                 continue
-            is_wanted = _is_among(arrays["ids"], wanted)
-            if is_wanted.any():
-                yield arrays["ids"][is_wanted], arrays["features"][is_wanted]
+            yield held[is_wanted], values[is_wanted]
 
     def add(
         self, embedder: Embedder, images: Iterable[StoredImage], missing: Mapping[Pooling, Collection[int]]
@@ -196,6 +197,11 @@ def _ids_in(location: str) -> np.ndarray:
         with storage.open_binary(location) as file, np.load(file) as archive:
             return archive["ids"]
     except (FileNotFoundError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return np.zeros(0, np.int64)
+    except OSError as error:
+        # A damaged header can lead to a place before the file's start.
+        if error.errno != errno.EINVAL:
+            raise
         return np.zeros(0, np.int64)
 
 

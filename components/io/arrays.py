@@ -44,8 +44,13 @@ def large_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile(prefix="everlens-") as file:
         # A full disk raises an error here. Behind a sparse file, it would kill the process later.
-        for _ in range(math.ceil(size / _BLOCK_BYTES)):
-            file.write(bytes(_BLOCK_BYTES))
+        try:
+            for _ in range(math.ceil(size / _BLOCK_BYTES)):
+                file.write(bytes(_BLOCK_BYTES))
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            remedy = f"A temporary file of {size / 1e9:.1f} GB is needed. Make room, or set TMPDIR"
+            raise OSError(error.errno, f"{error.strerror}. {remedy}", folder) from error
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 

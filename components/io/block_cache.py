@@ -46,13 +46,14 @@ class BlockCache:
         self, function: Callable[[np.ndarray], np.ndarray], parameters: Sequence[np.ndarray], rows: np.ndarray
     ) -> np.ndarray:
         """Returns the function's row for each of `rows`. It may depend on the `parameters` alone."""
+        # As part of each name, it also tells one version of the function from another.
         example = function(rows[:1])
         results = large_zeros((len(rows), *example.shape[1:]), example.dtype.type)
         in_use = set()
         for start in range(0, len(rows), ROWS_A_BLOCK):
             block = rows[start : start + ROWS_A_BLOCK]
             if self.folder and len(block) == ROWS_A_BLOCK:
-                name = _file_name([*parameters, block])
+                name = _file_name([*parameters, example, block])
                 in_use.add(name)
                 values = _kept(storage.join(self.folder, name), function, block)
             else:
@@ -68,7 +69,7 @@ NO_CACHE = BlockCache()
 
 
 def _kept(location: str, function: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+    with contextlib.suppress(OSError, ValueError, KeyError):
         return load_arrays(location)["values"]
     values = function(block)
     save_arrays(location, {"values": values})

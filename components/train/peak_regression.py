@@ -27,10 +27,13 @@ def _whitening_axes(rows: np.ndarray) -> np.ndarray:
     Half way to whitening, what all patches vary in counts for less, and noise is not blown up.
     """
     sample = rows[:: len(rows) // _WHITENING_ROWS + 1].astype(np.float32)
+    # Without a floor, the rounding errors of rows that are all alike would be blown up.
+    floor = 1e-8 * np.mean(sample**2) + 1e-9
     sample -= sample.mean(axis=0)
     variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-    gains = (variances.clip(0) + 1e-3 * variances.mean() + 1e-9) ** -0.25
-    return axes * (gains / (np.sqrt(variances.clip(0) @ gains**2) + 1e-6))
+    variances = variances.clip(floor)
+    gains = (variances + 1e-3 * variances.mean()) ** -0.25
+    return axes * (gains / np.sqrt(variances @ gains**2))
 
 
 def _strongest(features: np.ndarray, kernels: np.ndarray) -> np.ndarray:
@@ -113,7 +116,7 @@ def fit_peak(
     decay = penalties[:, None] * np.append(np.ones(width, np.float32), np.float32(0))
     picked = large_zeros((classes, images, width), np.float32)
     picked_centres = np.zeros_like(weights[..., :-1])
-    means = features[:, :leading].mean(axis=1, dtype=np.float32)
+    means = features[:, :leading].mean(axis=1, dtype=np.float32, out=large_zeros((images, width), np.float32))
     steps = _PEAK_ROUNDS * _STEPS_A_ROUND
     for first_step in range(0, steps, _STEPS_A_ROUND):
         strongest = _strongest(features, weights[..., :-1] @ axes.T) if first_step else None

@@ -7,9 +7,12 @@ import numpy as np
 
 from components.artifacts.head import Head
 from components.artifacts.tags import are_tags, frequency_logits
+from components.io import progress
 from components.io.arrays import large_zeros, row_blocks
 
 _STEPS = 60
+# Of images times weights. From here on a step takes about a second, and a fit shows its progress.
+_LONG_STEP = 20_000_000_000
 
 
 def logit_errors(logits: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -104,6 +107,8 @@ def fit_linear(
         gradient = _gradient(ahead, inputs, labels, shares, start_logits)
         previous = weights
         weights = ahead - rates * (gradient + decay * ahead)
+        if len(inputs) * weights.size > _LONG_STEP:
+            progress.advance(step + 1, _STEPS)
 
     heads = []
     for head_weights in weights:

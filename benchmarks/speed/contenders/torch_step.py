@@ -1,4 +1,4 @@
-"""PyTorch's training step, channels-last: `torch_step NETWORK BATCH PRECISION`."""
+"""PyTorch's training step, channels-last: `torch_step NETWORK BATCH PRECISION eager|compiled`."""
 
 import sys
 
@@ -17,7 +17,7 @@ def mnist_network() -> nn.Module:
     return nn.Sequential(*stack, *head)
 
 
-def main(name: str, batch: int, precision: str) -> None:
+def main(name: str, batch: int, precision: str, mode: str) -> None:
     is_mnist = name == "mnist"
     network = mnist_network() if is_mnist else timm.create_model(name, num_classes=10)
     network = network.to(memory_format=torch.channels_last)
@@ -29,10 +29,11 @@ def main(name: str, batch: int, precision: str) -> None:
     images = torch.randn(batch, *((1, 28, 28) if is_mnist else (3, 224, 224)))
     images = images.to(memory_format=torch.channels_last)
     labels = torch.arange(batch) % 10
+    forward = torch.compile(network) if mode == "compiled" else network
 
     def step() -> int:
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
-            loss = nn.functional.cross_entropy(network(images), labels)
+            loss = nn.functional.cross_entropy(forward(images), labels)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -42,4 +43,4 @@ def main(name: str, batch: int, precision: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])

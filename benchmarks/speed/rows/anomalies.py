@@ -26,7 +26,8 @@ def rows(bench: Bench) -> Iterator[Row]:
     def patchcore(action: str) -> list[object]:
         return [*_KEEP_FREED_MEMORY, *bench.program("torch_patchcore", action, bottles, bank)]
 
-    fits = alternate({"ours": our_run, "theirs": lambda: bench.whole(patchcore("fit"))}, bench.runs)
+    contenders = {"ours": our_run, "theirs": lambda: bench.whole(patchcore("fit"))}
+    fits = alternate(contenders, bench.runs, {"theirs": bench.slow_runs})
     work = "Bottles, a whole run, with AUROC"
     yield Row(work, fits["ours"], _PEER, fits["theirs"], target=1, needs_equal_accuracy=True)
 

@@ -25,25 +25,24 @@ def _class_folders(bench: Bench, count: int) -> pathlib.Path:
     return folder
 
 
+def _ours(bench: Bench, source: pathlib.Path, root: pathlib.Path, *, weigh: bool = False) -> Figures:
+    expected = "unchanged" if root.exists() else "promoted"
+    figures = bench.whole(bench.everlens(source, root, _ONE_EPOCH), weigh=weigh)
+    assert figures["outcome"] == expected
+    return figures
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     source = bench.data / "mnist"
-    roots = {}
+    stock_roots = []
 
     def stock(*, fresh: bool) -> Figures:
         if fresh:
-            roots["stock"] = bench.new_folder()
-        return bench.whole(bench.program("stock_tfx", source, roots["stock"], bench.precision))
+            stock_roots.append(bench.new_folder())
+        return bench.whole(bench.program("stock_tfx", source, stock_roots[-1], bench.precision))
 
-    def ours(folder: pathlib.Path, *, fresh: bool, weigh: bool = False) -> Figures:
-        if fresh:
-            roots[folder] = bench.new_folder()
-        figures = bench.whole(bench.everlens(folder, roots[folder], _ONE_EPOCH), weigh=weigh)
-        assert figures["outcome"] == ("promoted" if fresh else "unchanged")
-        return figures
-
-    timings = alternate(
-        {"ours": lambda: ours(source, fresh=True), "stock": lambda: stock(fresh=True)}, bench.runs
-    )
+    first = {"ours": lambda: _ours(bench, source, bench.new_folder()), "stock": lambda: stock(fresh=True)}
+    timings = alternate(first, bench.runs)
     yield Row(
         "MNIST, one epoch, whole process",
         timings["ours"],
@@ -53,10 +52,20 @@ def rows(bench: Bench) -> Iterator[Row]:
         needs_equal_accuracy=True,
     )
 
+    files = _class_folders(bench, 60_000)
+    root = bench.new_folder()
+    _ours(bench, files, root)
+    again = {"ours": lambda: _ours(bench, files, root), "stock": lambda: stock(fresh=False)}
+    timings = alternate(again, min(bench.turns, 3))
+    cached = [{"seconds": run["seconds"]} for run in timings["stock"]]
+    yield Row("Nothing changed, 60,000 files", timings["ours"], "Stock TFX, all cached", cached, target=20)
+
+
+def size_rows(bench: Bench) -> Iterator[Row]:
     folders = {count: _class_folders(bench, count) for count in (6_000, 60_000)}
 
     def sized(count: int) -> Figures:
-        figures = ours(folders[count], fresh=True, weigh=True)
+        figures = _ours(bench, folders[count], bench.new_folder(), weigh=True)
         return figures | {"ms": 1000 * figures["seconds"] / count}
 
     timings = alternate({"small": lambda: sized(6_000), "large": lambda: sized(60_000)}, bench.runs)
@@ -64,8 +73,3 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield Row(
             f"60,000 files: {work}", timings["large"], "Everlens on 6,000", timings["small"], field, target
         )
-
-    again = {"ours": lambda: ours(folders[60_000], fresh=False), "stock": lambda: stock(fresh=False)}
-    timings = alternate(again, min(bench.turns, 3))
-    cached = [{"seconds": run["seconds"]} for run in timings["stock"]]
-    yield Row("Nothing changed, 60,000 files", timings["ours"], "Stock TFX, all cached", cached, target=20)

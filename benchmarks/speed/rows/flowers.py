@@ -1,11 +1,9 @@
 """Whole runs on the flower photos: against two recipes in timm, and a retrain against a run from nothing."""
 
-import csv
-import pathlib
 import shutil
 from collections.abc import Iterator
 
-from benchmarks.command import everlens
+from benchmarks.speed.rows import splits
 from benchmarks.speed.table import Row
 from benchmarks.speed.timing import Bench, Figures, alternate
 from components.artifacts.model_card import ModelCard
@@ -15,33 +13,19 @@ from components.train.models.pretrained import download_weights
 _MOST_MEGABYTES = 3000
 
 
-def _manifests(bench: Bench) -> tuple[pathlib.Path, pathlib.Path]:
-    """Returns tables of Everlens's own split of all the photos, and of ten in every eleven."""
-    folder = bench.new_folder()
-    everlens(folder, "check", "--list", "files.csv", settings={"data.source": bench.data / "flowers"})
-    with open(folder / "files.csv", newline="", encoding="utf-8-sig") as file:
-        used = [
-            [row["path"], row["label"], row["split"]]
-            for row in csv.DictReader(file)
-            if row["status"] == "used"
-        ]
-    for name, chosen in (("all", used), ("most", [row for number, row in enumerate(used) if number % 11])):
-        with open(folder / f"{name}.csv", "w", newline="") as file:
-            csv.writer(file).writerows([["path", "label", "split"], *chosen])
-    return folder / "all.csv", folder / "most.csv"
-
-
 def rows(bench: Bench) -> Iterator[Row]:
     for name, backbone in BACKBONES.items():
         if backbone.in_auto_search == "always" or name == "resnet18":
             download_weights(name)
-    everything, most = _manifests(bench)
+    files = splits.used_files(bench, bench.data / "flowers")
+    everything = splits.manifest(bench, files)
+    most = splits.manifest(bench, [file for number, file in enumerate(files) if number % 11])
     earlier = bench.new_folder()
     bench.whole(bench.everlens(most, earlier))
 
     architecture = ModelCard.of(str(earlier / "serving/1")).architecture
     probe = bench.program(
-        "torch_probe", everything, architecture.name, architecture.image_size, bench.precision, "compiled"
+        "torch_probe", everything, architecture.name, architecture.image_size, bench.precision
     )
 
     def retrain() -> Figures:
@@ -54,7 +38,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         "probe": lambda: bench.whole(probe),
         "timm": lambda: bench.whole(bench.program("torch_fine_tune", everything, bench.precision)),
     }
-    timings = alternate(contenders, bench.runs)
+    timings = alternate(contenders, bench.runs, {"timm": bench.slow_runs})
     ours = timings["ours"]
     tuned = ("A timm ResNet-18, 3 epochs", timings["timm"])
     goal = {"needs_equal_accuracy": True}

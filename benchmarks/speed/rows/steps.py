@@ -1,4 +1,4 @@
-"""The training step against PyTorch's."""
+"""The training step against PyTorch's, eager and compiled."""
 
 from collections.abc import Iterator
 
@@ -11,8 +11,13 @@ _BATCHES = {"mnist": 100, "resnet18": 32, "resnet50": 16}
 def rows(bench: Bench) -> Iterator[Row]:
     for name, batch in _BATCHES.items():
         precisions = {"float32", bench.precision}
-        peers = {precision: bench.program("torch_step", name, batch, precision) for precision in precisions}
-        timings = bench.rates({"ours": bench.program("our_step", name, batch, bench.precision), **peers}, 2)
+        peers = {
+            precision: bench.program("torch_step", name, batch, precision, "eager")
+            for precision in precisions
+        }
+        ours = bench.program("our_step", name, batch, bench.precision)
+        compiled = bench.program("torch_step", name, batch, bench.precision, "compiled")
+        timings = bench.rates({"ours": ours, **peers, "compiled": compiled}, 2)
         best = max(peers, key=lambda precision: median(timings[precision], "rate"))
         yield Row(
             f"Train step, {name}, batch {batch}",
@@ -22,3 +27,4 @@ def rows(bench: Bench) -> Iterator[Row]:
             "rate",
             1,
         )
+        yield Row("The same", timings["ours"], "With `torch.compile`", timings["compiled"], "rate", 1)

@@ -5,7 +5,7 @@ import numpy as np
 from faiss.contrib.ivf_tools import add_preassigned
 
 from components.io.arrays import row_blocks
-from components.io.block_cache import BlockCache, settled_rows
+from components.io.block_cache import NO_CACHE, BlockCache, settled_rows
 
 # With this few vectors or queries, comparing all pairs is as quick as building an index.
 _EXACT_UP_TO = 8192
@@ -16,11 +16,8 @@ _CELL_SIZE = 512
 _COMPARISONS = 50_000_000
 _FEWEST_CELLS_SEARCHED = 3
 _MOST_CELLS_SEARCHED = 16
-
-
-def _centres(vectors: np.ndarray) -> np.ndarray:
-    count = settled_rows(len(vectors))
-    return vectors[np.random.default_rng(0).choice(count, count // _CELL_SIZE, replace=False)]
+# The newest rows are at most half as many as the others, so a cell with more than this share is crowded.
+_CROWDING_SHARE = 0.75
 
 
 def _graph(centres: np.ndarray) -> faiss.IndexHNSWFlat:
@@ -36,17 +33,43 @@ def _graph(centres: np.ndarray) -> faiss.IndexHNSWFlat:
     return graph
 
 
-def _empty_cells(graph: faiss.IndexHNSWFlat, centres: np.ndarray, query_count: int) -> faiss.IndexIVF:
+class _Cells:
+    """Each vector's cell, around a sample of the first `count` vectors."""
+
+    def __init__(self, vectors: np.ndarray, count: int, cache: BlockCache) -> None:
+        self.centres = vectors[np.random.default_rng(0).choice(count, count // _CELL_SIZE, replace=False)]
+        self.graph = _graph(self.centres)
+        self.numbers = cache.map(self._nearest, [self.centres], vectors)
+        self._count = count
+
+    def _nearest(self, vectors: np.ndarray) -> np.ndarray:
+        return self.graph.assign(vectors, 1)[:, 0].astype(np.int32)
+
+    def are_crowded(self) -> bool:
+        """Returns whether the later vectors pile up in a cell, as those of a new camera or product do."""
+        earlier = np.bincount(self.numbers[: self._count], minlength=len(self.centres))
+        later = np.bincount(self.numbers[self._count :], minlength=len(self.centres))
+        return bool((later > _CROWDING_SHARE * earlier + _CELL_SIZE / 2).any())
+
+
+def _cells_of(vectors: np.ndarray, cache: BlockCache) -> _Cells:
+    cells = _Cells(vectors, settled_rows(len(vectors)), cache)
+    # A search looks at only a part of a crowded cell, and would miss copies.
+    return _Cells(vectors, len(vectors), NO_CACHE) if cells.are_crowded() else cells
+
+
+def _empty_index(cells: _Cells, query_count: int) -> faiss.IndexIVF:
+    graph = cells.graph
     half_precision = faiss.ScalarQuantizer.QT_fp16
     index = faiss.IndexIVFScalarQuantizer(
         graph, graph.d, graph.ntotal, half_precision, faiss.METRIC_L2, False
     )
     # Faiss demands it, though there is nothing left to learn.
-    index.train(centres)
+    index.train(cells.centres)
     affordable = _COMPARISONS // (query_count * _CELL_SIZE)
     index.nprobe = min(max(affordable, _FEWEST_CELLS_SEARCHED), _MOST_CELLS_SEARCHED)
     # A few cells are far larger than the rest, and more so the more there are.
-    index.max_codes = 2 * _CELL_SIZE * index.nprobe
+    index.max_codes = 2 * len(cells.numbers) // graph.ntotal * index.nprobe
     return index
 
 
@@ -60,10 +83,9 @@ class Neighbours:
             self._index = faiss.IndexFlatL2(vectors.shape[1])
             self._index.add(vectors[among])
             return
-        centres = _centres(vectors)
-        graph = _graph(centres)
-        self._cells = cache.map(lambda rows: graph.assign(rows, 1)[:, 0].astype(np.int32), [centres], vectors)
-        self._index = _empty_cells(graph, centres, query_count)
+        cells = _cells_of(vectors, cache)
+        self._cells = cells.numbers
+        self._index = _empty_index(cells, query_count)
         for block in row_blocks(len(among), vectors.shape[1]):
             rows = among[block]
             add_preassigned(self._index, vectors[rows], self._cells[rows].astype(np.int64))

@@ -120,23 +120,31 @@ def _class_offsets(logits: np.ndarray, labels: np.ndarray, shares: np.ndarray) -
     return all_offsets
 
 
-def _by_class_size(offsets: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _by_class_size(offsets: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Returns the part of the offsets that goes with the classes' sizes. The rest is mostly luck."""
-    sizes = np.log(np.bincount(labels, minlength=len(offsets)).clip(1))
+    sizes = np.log(counts.clip(1))
     sizes -= sizes.mean()
     return (sizes * (sizes @ offsets) / (sizes @ sizes + 1e-6)).astype(np.float32)
 
 
-def calibrate(logits: np.ndarray, labels: np.ndarray, weights: ClassWeights) -> Scaling:
+def calibrate(
+    logits: np.ndarray, labels: np.ndarray, weights: ClassWeights, sampled_from: np.ndarray | None = None
+) -> Scaling:
     """Returns the scaling that suits these held-out answers.
 
     `weights` must be those that the model learnt with, since its decisions later divide by them.
     Tags have none, and keep their real frequencies.
+    `sampled_from` are the labels of all the held-out images, if these are a sample that favours rare classes.
     """
     if are_tags(labels):
         scales, offsets = tag_calibration.scales_and_offsets(logits, labels)
         return Scaling(offsets, 1.0, scales)
     balanced = weights is not None
+    counts = np.bincount(labels, minlength=logits.shape[1])
+    if sampled_from is not None:
+        sampled = counts
+        counts = np.bincount(sampled_from, minlength=len(sampled))
+        weights = counts / sampled.clip(1) * (1 if weights is None else np.asarray(weights))
     shares = weighted_shares(labels, weights)
     scaling = Scaling.neutral(logits.shape[1])
     least_rounds = _BALANCED_ROUNDS if balanced else _ROUNDS
@@ -144,7 +152,7 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, weights: ClassWeights) -> 
         calibrated = scaling.apply(logits)
         offsets = _class_offsets(calibrated, labels, shares)
         if not balanced:
-            offsets = _by_class_size(offsets, labels)
+            offsets = _by_class_size(offsets, counts)
         temperature = fit_temperature(calibrated + offsets, labels, shares)
         scaling = Scaling(scaling.offsets + offsets * scaling.temperature, scaling.temperature * temperature)
         if rounds >= least_rounds and 1 / _STEADY_FACTOR < temperature < _STEADY_FACTOR:

@@ -20,7 +20,13 @@ from components.train.fitted import Fitted
 from components.train.held_out import REFERENCE_IMAGES, HeldOut
 from components.train.job_spec import SearchJob, loop_may_follow
 from components.train.models.weights import with_head
-from components.train.search.cross_validation import CrossValidation, cross_validate, final_heads
+from components.train.search.cross_validation import (
+    MOST_PATCH_BYTES,
+    CrossValidation,
+    cross_validate,
+    final_heads,
+    patch_bytes,
+)
 from components.train.search.examples import Examples
 from components.train.search.features import Features
 from components.train.search.landmarks import fit_landmark_head
@@ -62,6 +68,7 @@ class _HeadFitter:
         winner = race.run() if space.is_open else space.candidates[0]
         progress.note(f"embedding for {winner.describe()}")
         self._budget.spent += self._budget.images * gigaflops(winner)
+        self._warn_of_many_patches(winner)
         embedded = self._embed(winner)
         trials = list(race.trials)
         if space.is_open and winner.pooling == "peak" and embedded.validation:
@@ -69,6 +76,15 @@ class _HeadFitter:
             trials.append(loser)
         self._drop_unused_patches(embedded.architecture)
         return self._fit(embedded, trials, race.latency(winner) if space.is_open else None)
+
+    def _warn_of_many_patches(self, architecture: Architecture) -> None:
+        """A retrain keeps its head on patches, however far the data has grown since the search."""
+        needed = patch_bytes(architecture, self._budget.images, len(self._classes))
+        if architecture.pooling == "peak" and needed > MOST_PATCH_BYTES:
+            progress.warn(
+                f"The head on patches needs about {needed / 1e9:,.0f} GB in $TMPDIR, and as much in the "
+                "root's store/. The next search will try only heads on whole images."
+            )
 
     def _embed(self, architecture: Architecture) -> _Embedded:
         """Embeds all the images, and cross-validates a head on them."""

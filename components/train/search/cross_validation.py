@@ -9,6 +9,7 @@ from components.artifacts.head import Head
 from components.artifacts.model_card import Architecture
 from components.config.backbones import BACKBONES
 from components.io.arrays import row_blocks
+from components.sampling import ranks
 from components.train.class_weights import own_weights
 from components.train.fit.calibration import Scaling, calibrate
 from components.train.peak_regression import TAG_PEAK_PENALTY, fit_peak
@@ -24,11 +25,13 @@ _TAG_PENALTIES = (0.3, 0.075, 0.02)
 _ENOUGH_HELD_OUT = 5000
 # Of a larger fold, a part is scored.
 _MOST_SCORED = 100_000
-_MOST_SCORED_LOGITS = 30_000_000
+_MOST_SCORED_LOGITS = 20_000_000
 # Of a sample that is held in memory: images times classes, images, and the values of their patches.
 MOST_LOGITS = 75_000_000
 _MOST_IMAGES = 150_000
 _MOST_PATCH_VALUES = 400_000_000
+# A search tries no head on patches that would take more.
+MOST_PATCH_BYTES = 20_000_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,15 @@ def most_images(architecture: Architecture, classes: int) -> int:
         return min(_MOST_IMAGES, MOST_LOGITS // classes)
     patch_values = BACKBONES[architecture.name].activation_values(architecture.image_size, stages=4)
     return int(_MOST_PATCH_VALUES / patch_values)
+
+
+def patch_bytes(architecture: Architecture, images: int, classes: int) -> int:
+    """Returns the temporary disk space that a head on patches takes. The store takes a little less again."""
+    backbone = BACKBONES[architecture.name]
+    width, _ = backbone.stages[-1]
+    patch_values = backbone.activation_values(architecture.image_size, stages=4)
+    # The patches are float16, and the mean of each class's strongest is float32.
+    return int(images * (2 * patch_values + 4 * classes * width))
 
 
 def _penalties(features: np.ndarray, examples: Examples) -> tuple[float, ...]:
@@ -78,6 +90,22 @@ def _logits(head: Head, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([head.logits(features[rows[block]]) for block in blocks])
 
 
+def _parts_to_ask(examples: Examples, is_held_out: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Flags the held-out images to score, and those to calibrate on, which include them.
+
+    The first are a random sample. The others add the rare classes' images, for each class needs its offset.
+    """
+    most = min(_MOST_SCORED, _MOST_SCORED_LOGITS // classes)
+    # Ids are digests, so the first rows are a random sample.
+    is_scored = is_held_out & (np.cumsum(is_held_out) <= most)
+    is_asked = is_scored.copy()
+    if not examples.has_tags:
+        rows = np.flatnonzero(is_held_out)
+        classes_in_turn = np.argsort(ranks(examples.labels[rows]), kind="stable")
+        is_asked[rows[classes_in_turn[: max(most, classes)]]] = True
+    return is_scored, is_asked
+
+
 def cross_validate(
     features: np.ndarray,
     examples: Examples,
@@ -94,23 +122,25 @@ def cross_validate(
         return None
     if not every_fold:
         used_folds = used_folds[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / len(examples))]
-    is_scored = np.isin(folds, used_folds)
+    is_held_out = np.isin(folds, used_folds)
+    is_scored = is_asked = is_held_out
     if not every_fold:
-        # Ids are digests, so the first rows are a random sample.
-        is_scored &= np.cumsum(is_scored) <= min(_MOST_SCORED, _MOST_SCORED_LOGITS // classes)
-        used_folds = np.unique(folds[is_scored]).tolist()
-    held_out = examples.where(is_scored)
+        is_scored, is_asked = _parts_to_ask(examples, is_held_out, classes)
+        used_folds = np.unique(folds[is_asked]).tolist()
+    sampled_from = examples.labels[is_held_out] if is_asked.sum() < is_held_out.sum() else None
+    weights = own_weights(examples.labels, balanced)
     penalties = _penalties(features, examples)
     parts = [folds != fold for fold in used_folds]
     heads = iter(fit_heads(features, examples, classes, balanced, parts, penalties))
     results = []
     for penalty in penalties:
-        logits = np.zeros((len(held_out), classes), np.float32)
+        logits = np.zeros((is_asked.sum(), classes), np.float32)
         for fold in used_folds:
-            rows = np.flatnonzero(is_scored & (folds == fold))
-            logits[folds[is_scored] == fold] = _logits(next(heads), features, rows)
-        scaling = calibrate(logits, held_out.labels, own_weights(examples.labels, balanced))
-        results.append(CrossValidation(Scored(held_out, scaling.apply(logits), balanced), penalty, scaling))
+            rows = np.flatnonzero(is_asked & (folds == fold))
+            logits[folds[is_asked] == fold] = _logits(next(heads), features, rows)
+        scaling = calibrate(logits, examples.labels[is_asked], weights, sampled_from)
+        scored = Scored(examples.where(is_scored), scaling.apply(logits[is_scored[is_asked]]), balanced)
+        results.append(CrossValidation(scored, penalty, scaling))
     return min(results, key=lambda result: result.scored.loss)
 
 

@@ -16,7 +16,12 @@ from components.io import progress
 from components.io.wording import duration
 from components.train.job_spec import SearchJob, TrainingJob
 from components.train.search.budget import FINE_TUNING_PASSES, POOR_ERROR, Budget, needs_new_features
-from components.train.search.cross_validation import MOST_LOGITS, cross_validate
+from components.train.search.cross_validation import (
+    MOST_LOGITS,
+    MOST_PATCH_BYTES,
+    cross_validate,
+    patch_bytes,
+)
 from components.train.search.examples import Examples
 from components.train.search.features import Features
 from components.train.search.latency import latency_ms
@@ -36,8 +41,6 @@ _SOLVED = 0.02
 # Peak heads take time for each class.
 _MOST_PEAK_CLASSES = 32
 _MOST_PEAK_TAGS = 100
-# The patches of all images lie in the store, and while a head is fitted in a temporary file too.
-_MOST_PATCH_BYTES = 20_000_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -233,8 +236,7 @@ class Race:
         most_classes = _MOST_PEAK_TAGS if self._sample.has_tags else _MOST_PEAK_CLASSES
         if patches <= PEAK_PATCHES or self._classes > most_classes:
             return ["mean"]
-        values = BACKBONES[architecture.name].activation_values(architecture.image_size, stages=4)
-        if self._images * values * np.dtype(np.float16).itemsize > _MOST_PATCH_BYTES:
+        if patch_bytes(architecture, self._budget.images, self._classes) > MOST_PATCH_BYTES:
             return ["mean"]
         return ["mean", "peak"]
 

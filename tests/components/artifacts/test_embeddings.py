@@ -75,6 +75,16 @@ def test_only_the_files_that_hold_the_ids_are_loaded(cache, monkeypatch):
     assert len(loaded) == 1
 
 
+def test_no_flipped_bit_stops_a_reader_or_gives_other_values(cache, tmp_path):
+    get(cache, Remainders(), [1, 2])
+    [file] = tmp_path.rglob("*.npz")
+    content = file.read_bytes()
+    for place in range(len(content)):
+        file.write_bytes(content[:place] + bytes([content[place] ^ 0x80]) + content[place + 1 :])
+        read = [values.ravel().tolist() for _, values in cache.read("key", "mean", [1, 2])]
+        assert read in ([], [[1, 2]])
+
+
 def test_what_was_embedded_elsewhere_is_read_and_the_rest_is_made_here(cache):
     worker = Remainders()
     embedder = Remainders()

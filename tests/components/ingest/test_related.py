@@ -254,6 +254,19 @@ def test_a_later_search_embeds_and_places_only_the_newest_images_and_finds_the_s
     )
 
 
+def test_twins_are_found_in_a_late_batch_that_looks_unlike_all_before_it():
+    rng = np.random.default_rng(0)
+    old = rng.normal(0, 10, (32_768, 16))
+    originals = rng.normal(10, 4, (8000, 16))
+    vectors = np.concatenate(
+        [old, originals, originals + rng.normal(0, 0.02, originals.shape)], dtype="float32"
+    )
+    index = neighbours.Neighbours(vectors, np.arange(len(vectors)), 128_000, block_cache.NO_CACHE)
+    asked = len(old) + np.arange(0, 8000, 20)
+    _, found = index.nearest(vectors[asked], 2)
+    assert (found == asked[:, None] + 8000).any(axis=1).mean() > 0.99
+
+
 def test_real_tiles_are_grouped_by_part(project, real_data):
     parts = {}
     with open(real_data / "tiles-by-part.csv", newline="") as file:

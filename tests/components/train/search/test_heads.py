@@ -178,6 +178,34 @@ def test_a_head_learns_every_image_in_blocks_with_no_copy_of_their_features(shap
     assert peak_bytes < features.size * np.dtype("float32").itemsize
 
 
+@pytest.mark.parametrize("balanced", [True, False])
+def test_rare_classes_are_calibrated_as_well_when_only_a_part_of_the_fold_is_scored(balanced, monkeypatch):
+    rng = np.random.default_rng(0)
+    sizes = np.maximum(4000 / np.arange(1, 31) ** 1.7, 15).astype(int)
+    labels = rng.permutation(np.repeat(np.arange(30), sizes))
+    unseen = np.arange(3000) % 30
+    features = clouds(labels, distance=3.5)
+    examples = examples_of(labels)
+    monkeypatch.setattr(cross_validation, "_ENOUGH_HELD_OUT", 100)
+
+    def balanced_accuracy():
+        head = fitted(features, examples, 30, balanced)
+        return np.mean(head.logits(clouds(unseen, distance=3.5, seed=1)).argmax(axis=1) == unseen)
+
+    from_whole_fold = balanced_accuracy()
+    monkeypatch.setattr(cross_validation, "_MOST_SCORED", 200)
+    assert balanced_accuracy() == pytest.approx(from_whole_fold, abs=0.015)
+
+
+def test_patches_that_are_all_alike_give_the_classes_frequencies():
+    patches = np.tile(np.random.default_rng(0).normal(3, 1, 8), (60, 9, 1)).astype("float16")
+    labels = (np.arange(60) % 3 == 0).astype(int)
+    [head] = peak_regression.fit_peak(
+        patches, labels, 2, np.full((1, 60), 1 / 60, "float32"), np.float32([0.03])
+    )
+    assert np.exp(log_softmax(head.logits(patches)))[0] == pytest.approx([2 / 3, 1 / 3], abs=0.02)
+
+
 def test_a_class_just_too_large_to_count_as_rare_keeps_its_recall():
     labels = np.repeat([0, 1, 2], [90, 90, 31])
     scored = cross_validate(clouds(labels, 400, 3.5), examples_of(labels), 3, False, 0).scored

@@ -72,7 +72,7 @@ def test_patches_are_tried_unless_those_of_all_images_would_take_over_20_gigabyt
         )
         return running._poolings(running.tried[0]) == ["mean", "peak"]
 
-    assert tries_patches(100_000) and not tries_patches(110_000)
+    assert tries_patches(95_000) and not tries_patches(100_000)
 
 
 def test_more_effort_or_an_accelerator_goes_further():
