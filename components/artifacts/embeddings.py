@@ -18,12 +18,12 @@ from components.artifacts import store
 from components.artifacts.embedding_key import EmbeddingKey
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
 from components.artifacts.records import ImageReader, StoredImage
+from components.artifacts.rows_by_id import RowsById
 from components.config.networks import Pooling
 from components.errors import EverlensError
 from components.io import ownership, storage
 from components.io.arrays import load_arrays, save_arrays
 from components.io.root import Root
-from components.io.rows_by_id import RowsById
 
 FOLDER = store.EMBEDDINGS
 

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from components.artifacts.rows_by_id import RowsById
 from components.errors import EverlensError
 from components.images.appearance import SKETCH_SIZE, Appearance
 from components.images.spectrum import SPECTRUM_BYTES
 from components.images.thumbnails import THUMBNAIL_SIZE
 from components.io import storage, tables
-from components.io.rows_by_id import RowsById
 from components.io.wording import counted
 
 _SHAPES = {

@@ -80,7 +80,7 @@ class Neighbours:
         self._cells: np.ndarray | None = None
         is_small = min(len(among), query_count) <= _EXACT_UP_TO
         if len(among) <= _EXACT_UP_TO or (is_small and len(among) * query_count <= _MOST_EXACT_PAIRS):
-            self._index = faiss.IndexFlatL2(vectors.shape[1])
+            self._index: faiss.Index = faiss.IndexFlatL2(vectors.shape[1])
             self._index.add(vectors[among])
             return
         cells = _cells_of(vectors, cache)

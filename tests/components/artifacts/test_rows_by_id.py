@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from components.io import arrays, rows_by_id
-from components.io.rows_by_id import RowsById
+from components.artifacts import rows_by_id
+from components.artifacts.rows_by_id import RowsById
+from components.io import arrays
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ class RowsById:
         self._dtype = dtype
         # Where each row waits, or -1.
         self._slots = np.full(len(ids), -1, np.int32)
-        self._values = np.zeros((0, 0), dtype)
+        self._values: np.ndarray = np.zeros((0, 0), dtype)
         self._rows_a_block = 1
         self._next_free = np.zeros(0, np.int64)
 
