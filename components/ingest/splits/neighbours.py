@@ -78,8 +78,8 @@ class Neighbours:
         """Indexes the rows `among` of float32 vectors, in the way that is quickest for so many queries."""
         self._among = among
         self._cells: np.ndarray | None = None
-        is_small = min(len(among), query_count) <= _EXACT_UP_TO
-        if len(among) <= _EXACT_UP_TO or (is_small and len(among) * query_count <= _MOST_EXACT_PAIRS):
+        has_few_queries = query_count <= _EXACT_UP_TO and len(among) * query_count <= _MOST_EXACT_PAIRS
+        if len(among) <= _EXACT_UP_TO or has_few_queries:
             self._index: faiss.Index = faiss.IndexFlatL2(vectors.shape[1])
             self._index.add(vectors[among])
             return

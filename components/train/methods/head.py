@@ -13,6 +13,7 @@ from components.artifacts.training import Suspect, Trial
 from components.io import progress
 from components.io.arrays import load_arrays
 from components.train import new_groups
+from components.train.class_weights import class_weights
 from components.train.context import JobContext
 from components.train.fit import suspects
 from components.train.fit.calibration import Scaling
@@ -184,11 +185,9 @@ class _HeadFitter:
 
     def _class_weights(self) -> list[float]:
         """Returns how much an image of each class counted, if they differ."""
-        examples = self._examples
-        if examples.has_tags or not self._job.is_balanced:
+        if self._examples.has_tags or not self._job.is_balanced:
             return []
-        shares = np.bincount(examples.labels, examples.weights(balanced=True))
-        return (shares * len(examples) / np.bincount(examples.labels)).tolist()
+        return class_weights(np.bincount(self._examples.labels)).tolist()
 
     def _left_out_trials(self, embedded: _Embedded) -> list[LeftOutTrial]:
         if self._search.slices is None:
