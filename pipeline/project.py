@@ -14,7 +14,7 @@ from components.registry import publishing, serving
 from components.settings import Settings
 from pipeline.check.result import CheckResult
 from pipeline.config import load_settings
-from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult
+from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult, StudentWishes
 from pipeline.labelling.results import DoubtfulLabel, Suggestion
 from pipeline.outputs import output_location
 from pipeline.status import HistoryEntry, Status, status_of
@@ -183,16 +183,37 @@ class Project:
         return evaluate(settings, version, against, location, run_with_bar)
 
     def export(
-        self, file: Path, *, format: EdgeFormat, version: int | None = None, int8: bool = False
+        self,
+        file: Path,
+        *,
+        format: EdgeFormat | None = None,
+        version: int | None = None,
+        int8: bool = False,
+        small: bool = False,
+        pool: Path | None = None,
+        max_latency_ms: float | None = None,
+        accept_loss: bool = False,
     ) -> ExportResult:
-        """Writes a `version` to a `file` in the `format` onnx or litert, with `int8` weights if asked.
+        """Writes a `version` to a `file` in the `format` onnx or litert, in `int8` if asked.
 
-        Example: `project.export("model.onnx", format="onnx")`.
+        With `small` it writes a student of that version, which also learns from the unlabelled folder `pool`,
+        and takes at most `max_latency_ms`. `accept_loss` writes it even if it is much worse than its teacher.
+        Example: `project.export("model.onnx", format="onnx", small=True)`.
         """
         from pipeline.inference.edge.export import export
 
+        wishes = StudentWishes(None if pool is None else absolute(pool), max_latency_ms, accept_loss)
+        if not small and wishes != StudentWishes():
+            raise InvalidError("--pool, --max-latency-ms and --accept-loss are for a student. Add --small.")
+        if pool is not None and not os.fspath(pool).strip():
+            raise InvalidError("--pool: the name is empty. Name a folder of unlabelled images.")
+        if max_latency_ms is not None and not max_latency_ms > 0:
+            raise InvalidError(f"--max-latency-ms: give a number above 0; got {max_latency_ms}.")
         location = output_location(file, "-o", self._settings)
-        return export(self._settings, location, format, version, int8, run_with_bar)
+        format = format or ("litert" if location.lower().endswith((".tflite", ".litert")) else "onnx")
+        return export(
+            self._settings, location, format, version, int8, run_with_bar, wishes if small else None
+        )
 
     def suggest(self, pool: Path, count: int, *, output: Path | None = None) -> list[Suggestion]:
         """Returns a `count` of the images in the folder `pool`, the best to label first. `output` is `-o`.

@@ -1,6 +1,7 @@
 """A model's decisions in NumPy. Its export makes the same ones in TensorFlow."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -125,17 +126,24 @@ class Calibration:
         """Returns the distances that the model compares with its limit."""
         return distances(embeddings, self.references, neighbours=self.neighbours)
 
-    def save(self, model_dir: str) -> None:
+    def arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: values for name, values in vars(self).items() if values is not None}
         arrays.pop("textures", None)
         if self.textures:
             arrays["texture_centre"] = self.textures.centre
             arrays["texture_whitening"] = self.textures.whitening
-        save_arrays(_location(model_dir), arrays)
+        return arrays
+
+    def save(self, model_dir: str) -> None:
+        save_arrays(_location(model_dir), self.arrays())
 
     @classmethod
     def of(cls, model_dir: str) -> "Calibration":
-        arrays = older_models.calibration_arrays(load_arrays(_location(model_dir)))
+        return cls.from_arrays(load_arrays(_location(model_dir)))
+
+    @classmethod
+    def from_arrays(cls, stored: Mapping[str, np.ndarray]) -> "Calibration":
+        arrays = older_models.calibration_arrays(stored)
         neighbours = int(arrays.pop("neighbours"))
         textures = None
         if "texture_centre" in arrays:

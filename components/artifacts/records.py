@@ -21,6 +21,8 @@ HEIGHT = "image/height"
 WIDTH = "image/width"
 
 ID = "image/id"  # A non-negative int64 that stays with the picture through renames and relabelling.
+# Only in a student's records: the floats that it learns in the label's place.
+TARGETS = "image/targets"
 
 # Summaries hold no image bytes. They add these, three floats each, of RGB values in 0..255.
 PIXEL_MEAN = "pixels/mean"

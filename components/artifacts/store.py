@@ -36,6 +36,8 @@ PREDICTIONS_FILE = "predictions.npz"
 TIES_FILE = "ties.npz"
 # What the index of those searches computed about old pictures, in blocks.
 NEIGHBOURS = "neighbours"
+# The last student that `export --small` taught.
+STUDENT_FILE = "student.npz"
 # A second copy of the newest ledger.
 LEDGER_COPY = "ledger-copy"
 
@@ -56,7 +58,7 @@ class InUse(Document):
 def fixed_files(root: Root) -> list[str]:
     """Returns the files that each run replaces, and that are therefore always in use."""
     names = (FACTS_FILE, PLACES_FILE, IN_USE_FILE, LABELLING_KEY_FILE, PREDICTIONS_FILE, TIES_FILE)
-    return [root.store(name) for name in names]
+    return [root.store(name) for name in (*names, STUDENT_FILE)]
 
 
 def records_in_use(root: Root) -> list[str]:

@@ -42,7 +42,7 @@ _STORE = (
     rf"tasks/{NEW_NAME}/(batches\.arrow|order\.json|(pairs|wanted|(scores/)?\d+)\.npz|candidate/{_MODEL})",
     r"(facts|places)\.parquet",
     r"(in-use|latest)\.json",
-    r"(predictions|ties)\.npz",
+    r"(predictions|ties|student)\.npz",
     r"neighbours/(edges|edge-cells|sketch-cells)/[0-9a-f]{32}\.npz",
     r"labelling-key\.txt",
     # Only earlier releases wrote these. They are never read, and are still Everlens's to remove.

@@ -5,6 +5,7 @@ TensorFlow is imported only once the graph is needed, which stored embeddings of
 
 import concurrent.futures
 import functools
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from components.registry import own_scale
 _BATCH = 16
 _BATCH_OF_SMALL_IMAGES = 256
 _BATCHES_AT_ONCE = 2
+_BATCHES_HELD = 32
 _PIXELS_A_LOT = 256 * 224**2
 _LARGEST_LOT = 2048
 _BEYOND_ANY_SCORE = 1e9
@@ -130,6 +132,12 @@ class LoadedModel:
         """Loads the graph now, and not at the first question."""
         _ = self._functions
 
+    def unload(self) -> None:
+        """Frees the graph's memory. The next question loads it again."""
+        for name in ("_saved_model", "_rebuilt", "_functions"):
+            vars(self).pop(name, None)
+        gc.collect()
+
     @property
     def can_explain(self) -> bool:
         return self.card.architecture.name in networks.BUILT_IN
@@ -200,12 +208,14 @@ class LoadedModel:
                 return {"heat": heat, "embeddings": embeddings}
         return self.explain([image.content for image in images])
 
-    def _in_batches(self, work: Callable[[list[Any]], Any], images: Iterable[StoredImage]) -> list[Any]:
+    def in_batches(self, work: Callable[[list[Any]], Any], images: Iterable[Any]) -> Iterator[Any]:
+        """Yields what `work` makes of each batch, in order. A few run at once, and few are held."""
         is_small = self.card.architecture.image_size <= networks.SMALL_IMAGE_SIZE
         batches = chunked(images, _BATCH_OF_SMALL_IMAGES if is_small else _BATCH)
         self.load()
         with concurrent.futures.ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-            return list(pool.map(work, batches))
+            for lot in chunked(batches, _BATCHES_HELD):
+                yield from pool.map(work, lot)
 
     def embed(self, images: Iterable[StoredImage]) -> dict[str, np.ndarray]:
         """Returns each pooling's embeddings of at least one of the root's images.
@@ -216,7 +226,7 @@ class LoadedModel:
         def embed_batch(batch: list[StoredImage]) -> dict[str, np.ndarray]:
             return _call(self._functions.embed, [image.content for image in batch])
 
-        batches = self._in_batches(embed_batch, images)
+        batches = list(self.in_batches(embed_batch, images))
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -319,7 +329,7 @@ class LoadedModel:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns a row for each id, as `logits_and_embeddings` does. Any published version can be asked."""
         if not self.card.gives_embeddings:
-            batches = self._in_batches(self.answer_records, _in_order(ids, read_images))
+            batches = self.in_batches(self.answer_records, _in_order(ids, read_images))
             return np.nan_to_num(np.concatenate([answers.probabilities for answers in batches])), None
         logits, embeddings = self.logits_and_embeddings(root, ids, read_images, records_scale)
         return self._probabilities(logits), embeddings

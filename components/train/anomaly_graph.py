@@ -46,8 +46,7 @@ def defect_maps(network: keras.Model, card: ModelCard, patches: tf.Tensor) -> tf
     return tf.reshape(maps, [-1, *grid_shape(card.architecture)])
 
 
-def anomaly_outputs(logits: tf.Tensor, card: ModelCard) -> Outputs:
-    """Returns the `probabilities` and the `anomaly_score`, which is all that an edge file gives."""
+def _scores_and_probabilities(logits: tf.Tensor, card: ModelCard) -> Outputs:
     scores = logits[:, SOUND_COLUMN]
     sound = AnomalyRule.of(card).threshold - scores[:, None]
     kinds = logits[:, 1:] - tf.reduce_max(logits[:, 1:], -1, keepdims=True)
@@ -56,7 +55,7 @@ def anomaly_outputs(logits: tf.Tensor, card: ModelCard) -> Outputs:
 
 def decide(logits: tf.Tensor, card: ModelCard, unfamiliar: tf.Tensor) -> Outputs:
     """Returns the answers, as `AnomalyRule` does in NumPy."""
-    answers = anomaly_outputs(logits, card)
+    answers = _scores_and_probabilities(logits, card)
     unnamed = tf.constant(len(card.classes) - 1, tf.int64)
     is_sound = answers["anomaly_score"] <= AnomalyRule.of(card).threshold
     classes = tf.where(is_sound, tf.constant(SOUND_COLUMN, tf.int64), 1 + tf.argmax(logits[:, 1:], -1))

@@ -16,6 +16,8 @@ from components.train.tag_scores import balanced_error, has_every_tag_right
 
 # Each served image is compared with all of them.
 REFERENCE_IMAGES = 2048
+# In a small file, more would take as much room and time as the network.
+STUDENT_REFERENCES = 512
 _MOST_IMAGES = 20_000
 _MOST_LOGITS = 4_000_000
 # This share of each class, the least like the other images, is not compared with.

@@ -8,6 +8,7 @@ from components.artifacts.dataset import Split
 from components.artifacts.model_card import Architecture, Normalisation
 from components.artifacts.plan import SearchSpace
 from components.artifacts.task import SINGLE, Task
+from components.config.networks import View
 from components.config.train import DataFormat, TrainSettings
 from components.io import storage
 from components.io.documents import Document
@@ -63,6 +64,15 @@ class SearchJob(pydantic.BaseModel):
     from_scratch: Start | None = None
 
 
+class Lesson(pydantic.BaseModel):
+    """How a student learns. Each training record has its teacher's probabilities, and then its embedding."""
+
+    embedding_width: int
+    # How the training images are shown, which may differ from the network's own view and size.
+    view: View
+    image_size: int
+
+
 class TrainingJob(Document):
     run: str
     # A checkpoint is resumed only under the same identity.
@@ -74,6 +84,8 @@ class TrainingJob(Document):
     search: SearchJob | None = None
     # The network for the loop, where that is known beforehand.
     start: Start | None = None
+    # If that network learns from a teacher, and not from the labels.
+    lesson: Lesson | None = None
 
     task: Task = SINGLE
     class_ids: dict[str, int]

@@ -8,7 +8,7 @@ from components.settings import Settings
 from components.train.job_spec import ERROR_FILE, JOB_MODULE, beside
 
 
-def _run_locally(job_location: str) -> None:
+def run_locally(job_location: str) -> None:
     """Runs it as a child process, since devices cannot be set up once TensorFlow has started."""
     child = processes.start_module(JOB_MODULE)
     try:
@@ -32,7 +32,7 @@ def _run_locally(job_location: str) -> None:
 def run_job(settings: Settings, job_location: str) -> None:
     storage.remove(beside(job_location, ERROR_FILE))
     if settings.cloud.training is None:
-        _run_locally(job_location)
+        run_locally(job_location)
         return
     from components.train.vertex import run_on_vertex
 

@@ -8,14 +8,13 @@ import keras
 import tensorflow as tf
 
 from components.artifacts import records
-from components.artifacts.decisions import Calibration, DecisionRule, unit_length
+from components.artifacts.decisions import Calibration, unit_length
 from components.artifacts.model_card import Architecture, ModelCard
-from components.artifacts.tags import NO_COLUMN, TagRule
 from components.config import networks
 from components.images.in_graph import decode_file
 from components.images.in_graph_checks import checked_file
 from components.images.in_graph_limits import clipped_files, flagged, out_of_range
-from components.train import anomaly_graph, textures
+from components.train import anomaly_graph, graph_decisions
 from components.train.class_activation import heat_maps, tag_heat_maps
 from components.train.input import views
 from components.train.models.heads import LandmarkDense
@@ -25,81 +24,6 @@ from components.train.models.outputs import Outputs, with_embeddings
 _DECODED_AT_ONCE = 4
 _FILE = tf.TensorSpec([], tf.string)
 _FILES = tf.TensorSpec([None], tf.string)
-
-
-def _distances(embeddings: tf.Tensor, references: tf.Variable, neighbours: int) -> tf.Tensor:
-    """Returns what `Calibration.distances_of` does in NumPy."""
-    vectors = tf.math.l2_normalize(embeddings, -1)
-    similarities = tf.matmul(vectors, references, transpose_b=True)
-    nearest = tf.math.top_k(similarities, neighbours).indices
-    total = tf.reduce_sum(tf.gather(references, nearest), 1)
-    return 1 - tf.reduce_sum(vectors * tf.math.l2_normalize(total, -1), -1)
-
-
-def _colourfulness(pixels: tf.Tensor) -> tf.Tensor:
-    """Returns what `colours.colourfulness` does in NumPy."""
-    # A reduction over an axis of three is slow.
-    channels = tf.unstack(pixels, axis=-1)
-    spread = functools.reduce(tf.maximum, channels) - functools.reduce(tf.minimum, channels)
-    return tf.sqrt(tf.reduce_mean(tf.square(spread), (1, 2)))
-
-
-def _unfamiliar(
-    outputs: Outputs, card: ModelCard, calibration: Calibration | None, module: tf.Module
-) -> tf.Tensor:
-    """Flags each image that cannot be shown to lie within the card's limits."""
-    is_familiar = tf.ones_like(outputs["colourfulness"], tf.bool)
-    if calibration and card.decisions.largest_distance is not None:
-        distances = _distances(outputs["mean"], module.references, calibration.neighbours)
-        is_familiar &= distances <= card.decisions.largest_distance
-    if card.decisions.colour_range:
-        least, most = card.decisions.colour_range
-        is_familiar &= (outputs["colourfulness"] >= least) & (outputs["colourfulness"] <= most)
-    if calibration and calibration.textures:
-        centre, whitening = calibration.textures
-        deviations = tf.matmul(outputs["textures"] - centre, whitening)
-        is_familiar &= tf.norm(deviations, axis=-1) <= 1
-    return ~is_familiar
-
-
-def _decide_label(outputs: Outputs, card: ModelCard, unfamiliar: tf.Tensor) -> Outputs:
-    """Returns the answers, as `components.artifacts.decisions` does in NumPy."""
-    rule = DecisionRule.of(card)
-    probabilities = tf.nn.softmax(outputs["logits"] / card.temperature)
-    classes = tf.argmax(probabilities * rule.label_weights, -1)
-    chances = probabilities * rule.frequency_weights
-    certainty = tf.gather(chances, classes, batch_dims=1) / tf.reduce_sum(chances, -1)
-    return {
-        "labels": tf.gather(card.classes, classes),
-        "classes": classes,
-        "probabilities": probabilities,
-        "needs_review": unfamiliar | (certainty < rule.least_certainty),
-        "unfamiliar": unfamiliar,
-    }
-
-
-def tag_outputs(logits: tf.Tensor, card: ModelCard) -> Outputs:
-    """Returns the `probabilities` and the `tags`, which is all that an edge file gives."""
-    probabilities = tf.sigmoid(logits / card.temperature)
-    return {"probabilities": probabilities, "tags": probabilities >= TagRule.of(card).thresholds}
-
-
-def _decide_tags(outputs: Outputs, card: ModelCard, unfamiliar: tf.Tensor) -> Outputs:
-    """Returns the answers, as `TagRule` does in NumPy."""
-    answers = tag_outputs(outputs["logits"], card)
-    probabilities = answers["probabilities"]
-    tags = answers["tags"]
-    likeliest = tf.argmax(tf.where(tags, probabilities, -1.0), -1)
-    classes = tf.where(tf.reduce_any(tags, -1), likeliest, NO_COLUMN)
-    certainty = tf.reduce_prod(tf.where(tags, probabilities, 1 - probabilities), -1)
-    # NaN reaches no threshold and falls below no certainty, so it would pass for a sure "no tags".
-    unfamiliar |= ~tf.reduce_all(tf.math.is_finite(outputs["logits"]), -1)
-    return answers | {
-        "labels": tf.gather(["", *card.classes], classes - NO_COLUMN),
-        "classes": classes,
-        "needs_review": unfamiliar | (certainty < card.decisions.least_certainty),
-        "unfamiliar": unfamiliar,
-    }
 
 
 def _traced(*specs: tf.TensorSpec) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -156,28 +80,23 @@ def add_functions(
         # Its head is slow, so only `decide` runs that.
         outputs_of = functools.partial(anomaly_graph.embeddings, network)
     shape = [*architecture.shape, architecture.channels]
+    references = None
     if calibration:
         with tf.device("CPU"):
-            module.references = tf.Variable(unit_length(calibration.references), trainable=False)
+            references = tf.Variable(unit_length(calibration.references), trainable=False)
+        module.references = references
 
     def normalised(pixels: tf.Tensor) -> tf.Tensor:
         return (pixels - card.normalisation.mean) / card.normalisation.deviation
 
     @_traced(tf.TensorSpec([None, *shape], tf.float32))
     def forward(pixels: tf.Tensor) -> Outputs:
-        outputs = outputs_of(normalised(pixels))
-        outputs["colourfulness"] = _colourfulness(pixels)
-        if calibration and calibration.textures:
-            outputs["textures"] = textures.statistics(pixels)
-        return outputs
+        return outputs_of(normalised(pixels)) | graph_decisions.appearance(pixels, calibration)
 
     def decide(outputs: Outputs) -> Outputs:
-        unfamiliar = _unfamiliar(outputs, card, calibration, module)
         if card.task.finds_anomalies:
-            logits = anomaly_graph.head_logits(network, outputs["peak"])
-            return anomaly_graph.decide(logits, card, unfamiliar)
-        rule = _decide_tags if card.task.has_tags else _decide_label
-        return rule(outputs, card, unfamiliar)
+            outputs = outputs | {"logits": anomaly_graph.head_logits(network, outputs["peak"])}
+        return graph_decisions.decide(outputs, card, calibration, references)
 
     @_traced(_FILES)
     def embed(encoded: tf.Tensor) -> Outputs:

@@ -20,6 +20,8 @@ from components.train.thresholds import UNFAMILIAR_SHARE, largest_distance
 # Finer detail depends on how a file was shrunk and compressed.
 _SIDE = 32
 _SCALES = 3
+# For each of three planes: the mean, the contrast, and three directions of edges at each scale.
+STATISTICS = 3 * (2 + 3 * _SCALES)
 # From red, green and blue to brightness, red against green, and yellow against blue.
 _OPPONENTS = np.array([LUMINANCE, [1, -1, 0], [0.5, 0.5, -1]], np.float32).T
 # Every statistic is taken to vary at least this much, which is a change of 3% in contrast.
@@ -29,14 +31,28 @@ _LEAST_LIMIT = 8.0
 _FOLDS = 5
 
 
+def _area_weights(length: int) -> np.ndarray:
+    """Returns the share that each of so many pixels has in each of the `_SIDE` that they shrink to."""
+    edges = np.linspace(0, length, _SIDE + 1)[:, None]
+    starts = np.arange(length)
+    overlaps = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+    return (overlaps.clip(0) * _SIDE / length).astype(np.float32)
+
+
 def _shrunk(pixels: tf.Tensor) -> tf.Tensor:
-    return tf.image.resize(pixels, (_SIDE, _SIDE), method="area")
+    """Returns what `tf.image.resize` does by area, which neither ONNX nor LiteRT has."""
+    height, width, channels = pixels.shape[1:]
+    rows = tf.matmul(_area_weights(height), tf.reshape(pixels, (-1, height, width * channels)))
+    cells = tf.matmul(_area_weights(width), tf.reshape(rows, (-1, width, channels)))
+    return tf.reshape(cells, (-1, _SIDE, _SIDE, channels))
 
 
 def statistics(pixels: tf.Tensor) -> tf.Tensor:
     """Returns each channel's mean, its contrast, and the strength of its edges by scale and direction."""
     small = _shrunk(pixels)
-    planes = tf.tensordot(tf.broadcast_to(small, [tf.shape(small)[0], _SIDE, _SIDE, 3]), _OPPONENTS, 1)
+    channels = small.shape[-1]
+    opponents = _OPPONENTS if channels == 3 else _OPPONENTS.sum(axis=0, keepdims=True)
+    planes = tf.reshape(tf.matmul(tf.reshape(small, (-1, channels)), opponents), (-1, _SIDE, _SIDE, 3))
     means = tf.reduce_mean(planes, (1, 2))
     strengths = [tf.math.reduce_std(planes, (1, 2))]
     for _ in range(_SCALES):
@@ -48,14 +64,14 @@ def statistics(pixels: tf.Tensor) -> tf.Tensor:
         for edges in (a + b - c - d, a - b + c - d, a - b - c + d):
             strengths.append(tf.reduce_mean(tf.abs(edges), (1, 2)))
         planes = (a + b + c + d) / 4
-    return tf.concat([means / 128, tf.math.log1p(tf.concat(strengths, -1))], -1)
+    return tf.concat([means / 128, tf.math.log(1 + tf.concat(strengths, -1))], -1)
 
 
 def statistics_of(contents: Iterable[bytes], architecture: Architecture) -> np.ndarray:
     """Returns the `statistics` of what the network is shown of each stored image."""
-    views = (np.atleast_3d(np.asarray(viewed(content, architecture))) for content in contents)
+    views = (np.atleast_3d(np.asarray(viewed(content, architecture), np.float32)) for content in contents)
     with tf.device("CPU"):
-        return statistics(tf.stack([_shrunk(view) for view in views])).numpy()
+        return statistics(tf.concat([_shrunk(view[None]) for view in views], 0)).numpy()
 
 
 def _gaussian(values: np.ndarray) -> TextureModel:

@@ -1,19 +1,15 @@
 """What the Trainer does: prepares a job, has it run, and exports the result on the CPU in float32."""
 
-import dataclasses
-import itertools
-import math
 from typing import Any
 
 import tensorflow as tf
 
 from components.artifacts import records
-from components.artifacts.dataset import Dataset, Split
+from components.artifacts.dataset import Dataset
 from components.artifacts.decisions import Calibration
 from components.artifacts.figures import DataFigures
 from components.artifacts.model_card import ModelCard
 from components.artifacts.plan import CHECKPOINTS, RunPlan, weights_digest
-from components.artifacts.records import StoredImage
 from components.artifacts.training import SCHEDULE_ENDED, SUMMARY_FILE, TrainingSummary
 from components.config.decide import DecideSettings
 from components.errors import EverlensError
@@ -23,18 +19,12 @@ from components.io.root import Root
 from components.runs.outcomes import stored_result
 from components.train import job_spec
 from components.train.export import export_model, exported_network
-from components.train.held_out import HeldOut
+from components.train.finishing import calibrated, network_with, sample_of
 from components.train.job_spec import TrainingJob, beside
 from components.train.launch import run_job
-from components.train.models.build import network_for, precision_policy, refuse_final_sigmoid
-from components.train.models.weights import assign_weights
+from components.train.models.build import precision_policy, refuse_final_sigmoid
 from components.train.preparation import examples_to_learn, prepare_job
-from components.train.search.examples import Examples
-from components.train.textures import textures_of
 from components.train.thresholds import with_colour_range, with_decisions
-
-# These many training images show which colours and textures are familiar.
-_SAMPLE_IMAGES = 500
 
 
 def train_and_export(
@@ -72,7 +62,7 @@ def _export_with_new_decisions(
     card = ModelCard.of(served_dir)
     is_calibrated = card.task.finds_anomalies or card.decisions.largest_distance is not None
     calibration = Calibration.of(served_dir) if is_calibrated else None
-    card = with_colour_range(card, _sample_of(dataset.splits[records.TRAIN]))
+    card = with_colour_range(card, sample_of(dataset.splits[records.TRAIN]))
     card = with_decisions(card, decide, calibration)
     export_model(exported_network(served_dir), card, model_dir, calibration)
     return TrainingSummary(temperature=card.temperature)
@@ -98,38 +88,13 @@ def _train(
 
     card = ModelCard.load(beside(location, job_spec.CARD_FILE))
     card = card.model_copy(update=_provenance(card, plan, dataset, job, served))
-    _export_trained(location, card, plan.settings.decide, examples, _sample_of(job.train), model_dir)
+    card, calibration = calibrated(location, card, plan.settings.decide, examples, job.train)
+    weights = load_arrays(beside(location, job_spec.WEIGHTS_FILE))
+    export_model(network_with(card, weights), card, model_dir, calibration)
     summary = TrainingSummary.load(beside(location, SUMMARY_FILE))
     ownership.remove(job_folder)
     _note_what_was_kept(card, summary, was_searched=job.search is not None)
     return summary
-
-
-def _export_trained(
-    location: str,
-    card: ModelCard,
-    decide: DecideSettings,
-    examples: Examples,
-    sample: list[StoredImage],
-    model_dir: str,
-) -> None:
-    """Exports the weights that lie beside the job, with thresholds that are set on its held-out answers."""
-    card = with_colour_range(card, sample)
-    calibration = _calibration(beside(location, job_spec.HELD_OUT_FILE), examples, card, sample)
-    card = with_decisions(card, decide, calibration)
-    with tf.device("CPU"), precision_policy("float32"):
-        network = network_for(card)
-        assign_weights(network, load_arrays(beside(location, job_spec.WEIGHTS_FILE)))
-    export_model(network, card, model_dir, calibration)
-
-
-def _sample_of(split: Split) -> list[StoredImage]:
-    """Returns the first images of each shard, whose order is random."""
-    sample: list[StoredImage] = []
-    for shard in split.shards:
-        count = math.ceil(_SAMPLE_IMAGES * shard.count / split.count)
-        sample += map(StoredImage.parse, itertools.islice(records.read_shard(shard.location), count))
-    return sample
 
 
 def _provenance(
@@ -163,20 +128,6 @@ def _origin(card: ModelCard, job: TrainingJob, weights: str, served: ModelCard |
     if not card.pretrained:
         return "none"
     return "imagenet" if weights == "auto" else weights_digest(weights)
-
-
-def _calibration(
-    held_out_file: str, examples: Examples, card: ModelCard, sample: list[StoredImage]
-) -> Calibration | None:
-    if not storage.exists(held_out_file):
-        return None
-    ids = examples.ids.tolist()
-    group_of = dict(zip(ids, examples.groups.tolist(), strict=True))
-    stratum_of = dict(zip(ids, examples.strata.tolist(), strict=True))
-    calibration = HeldOut.load(held_out_file).calibration(group_of, stratum_of)
-    if card.is_frozen:
-        return calibration
-    return dataclasses.replace(calibration, textures=textures_of(sample, group_of, card))
 
 
 def _note_what_was_kept(card: ModelCard, summary: TrainingSummary, *, was_searched: bool) -> None:

@@ -1,6 +1,6 @@
 """What `evaluate` and `export` give. The module is light, so that `import everlens` is."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pydantic
 
@@ -60,6 +60,47 @@ class EvaluationResult(pydantic.BaseModel):
     warnings: list[str] = []
 
 
+class StudentWishes(NamedTuple):
+    """The options of `export --small`."""
+
+    pool: str | None = None
+    max_latency_ms: float | None = None
+    accept_loss: bool = False
+
+
+class ClassComparison(pydantic.BaseModel):
+    """The test images of one class or tag, and the share of them that each model gets right."""
+
+    images: int
+    recall: float
+    teacher_recall: float
+
+
+class StudentScores(pydantic.BaseModel):
+    """The `student` of `everlens export --small --json`: the file beside its teacher, on the test images.
+
+    Example: `project.export("small.onnx", format="onnx", small=True).student.difference`.
+    """
+
+    network: str
+    image_size: int
+    # The images that it learnt from, and how many of them are the pool's.
+    images: int
+    pool_images: int
+    # Of the SavedModel, as `latency_ms` is of the file.
+    teacher_latency_ms: float
+    # `accuracy`, `mean_average_precision` or `defects_found`. The figures are None if no defect has a label.
+    metric: str
+    score: float | None
+    teacher_score: float | None
+    # The score less the teacher's, with its 95% interval.
+    difference: float | None
+    interval: tuple[float, float] | None
+    classes: dict[str, ClassComparison]
+    # What `--accept-loss` has let pass.
+    faults: list[str] = []
+
+
 class ExportResult(pydantic.BaseModel):
     """The fields of `everlens export --json`.
 
@@ -85,3 +126,12 @@ class ExportResult(pydantic.BaseModel):
     score_difference: float | None = None
     false_alarms: float | None = None
     defects_found: float | None = None
+    # For one image on this machine's processor, without decoding. For an int8 file, also the float file's.
+    latency_ms: float
+    float_latency_ms: float | None = None
+    # How many of the network's layers an int8 file keeps in float. None if it rounds only the weights.
+    float_layers: int | None = None
+    # The Python file beside it that prepares images and runs it.
+    client: str | None = None
+    student: StudentScores | None = None
+    warnings: list[str] = []

@@ -1,4 +1,7 @@
-"""A plain timm fine-tune of ResNet-18: `torch_fine_tune MANIFEST PRECISION`. It prints the test accuracy."""
+"""A plain timm fine-tune: `torch_fine_tune MANIFEST PRECISION [NETWORK SIZE EPOCHS ONNX_FILE]`.
+
+It prints the test accuracy.
+"""
 
 import csv
 import json
@@ -10,7 +13,6 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-EPOCHS = 3
 BATCH = 32
 
 
@@ -28,13 +30,20 @@ class Photos(torch.utils.data.Dataset):
         return self.view(Image.open(row["path"]).convert("RGB")), self.classes.index(row["label"])
 
 
-def main(manifest: str, precision: str) -> None:
+def main(
+    manifest: str,
+    precision: str,
+    name: str = "resnet18.a1_in1k",
+    size: str = "224",
+    epochs: str = "3",
+    onnx_file: str = "",
+) -> None:
     with open(manifest, newline="") as file:
         rows = list(csv.DictReader(file))
     classes = sorted({row["label"] for row in rows})
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
+    network = timm.create_model(name, pretrained=True, num_classes=len(classes))
     network = network.to(memory_format=torch.channels_last)
-    data_config = timm.data.resolve_model_data_config(network)
+    data_config = timm.data.resolve_model_data_config(network) | {"input_size": (3, int(size), int(size))}
 
     def loader(split: str) -> torch.utils.data.DataLoader:
         training = split == "train"
@@ -51,8 +60,8 @@ def main(manifest: str, precision: str) -> None:
 
     batches = loader("train")
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=EPOCHS * len(batches))
-    for _ in range(EPOCHS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=int(epochs) * len(batches))
+    for _ in range(int(epochs)):
         for images, labels in batches:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(logits(images), labels, label_smoothing=0.1).backward()
@@ -61,6 +70,9 @@ def main(manifest: str, precision: str) -> None:
     network.eval()
     with torch.inference_mode():
         right = torch.cat([logits(images).argmax(1) == labels for images, labels in loader("test")])
+    if onnx_file:
+        image = torch.zeros(1, *data_config["input_size"])
+        torch.onnx.export(network, (image,), onnx_file, input_names=["image"], dynamo=False)
     print(json.dumps({"accuracy": right.float().mean().item()}))
 
 

@@ -58,6 +58,14 @@ def _stored_links(pictures: pa.Table, column: str) -> np.ndarray:
     return linking.equal_pairs(np.arange(len(pictures)), tables.column(pictures, column))
 
 
+def stored_groups(pictures: pa.Table) -> np.ndarray:
+    """Returns for each picture the row of the first in its group, by the links that the ledger holds."""
+    groups = tables.column(pictures, "group")
+    given = linking.equal_pairs(np.flatnonzero(groups), groups[groups != 0])
+    found = [_stored_links(pictures, column) for column in ("family", "related")]
+    return linking.first_rows(len(pictures), [given, *found])
+
+
 def _is_copy(pictures: pa.Table, may_be_original: np.ndarray) -> np.ndarray:
     """Flags the pictures whose origin is not that of the first of their near-duplicates.
 

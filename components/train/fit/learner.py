@@ -14,6 +14,7 @@ from components.artifacts.embeddings import embedding_key
 from components.config.networks import Pooling
 from components.train.fit.devices import Devices
 from components.train.fit.fused_kernels import use_fused_kernels
+from components.train.fit.imitation import Imitation
 from components.train.fit.losses import loss_for
 from components.train.fit.optimizer import Optimizer
 from components.train.fit.recipe import Recipe
@@ -75,10 +76,16 @@ class Learner:
                 layer.fixed_statistics = recipe.fixed_statistics
             for stage in self.network.layers[: recipe.frozen_stages]:
                 stage.trainable = False
+            self._imitation = None
+            if job.lesson:
+                self._imitation = Imitation(
+                    self.network.layers[-2].embedding_width, job.lesson.embedding_width
+                )
             weights = by_name(self.network.weights)
+            learning = {name: weight.value for name, weight in weights.items() if weight.trainable}
             self.optimizer = Optimizer(
                 recipe.optimizer,
-                {name: weight.value for name, weight in weights.items() if weight.trainable},
+                learning | self.imitation_weights,
                 recipe.weight_decay,
                 scales_loss=recipe.precision == "float16",
             )
@@ -86,6 +93,10 @@ class Learner:
         self._from_activations = with_embeddings(self.network, recipe.frozen_stages)
         # XLA is slower than oneDNN on a CPU, and a TPU compiles every replica function anyway.
         self._uses_xla = devices.hardware.kind == "GPU"
+
+    @property
+    def imitation_weights(self) -> dict[str, tf.Variable]:
+        return self._imitation.weights if self._imitation else {}
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True) if self._uses_xla else function
@@ -96,8 +107,7 @@ class Learner:
 
     def _through(self, features: tf.Tensor, layers: slice, training: bool = False) -> tf.Tensor:
         for layer in self.network.layers[layers]:
-            is_stage = isinstance(layer, keras.Model)
-            features = layer(features, training=training) if is_stage else layer(features)
+            features = layer(features, training=training)
         return features
 
     def frozen(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -130,13 +140,23 @@ class Learner:
         features = tf.cast(inputs, self.network.compute_dtype)
         return self._through(features, slice(self._recipe.frozen_stages, None), training)
 
+    def _logits_and_losses(self, inputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if self._imitation is None:
+            logits = self.logits(inputs, training=True)
+            return logits, self._loss.image_losses(targets, logits)
+        embeddings = self._through(self._normalised(inputs), slice(-1), training=True)
+        logits = self.network.layers[-1](embeddings)
+        classes = logits.shape[-1]
+        losses = self._loss.image_losses(targets[:, :classes], logits)
+        return logits, losses + self._imitation.image_losses(targets[:, classes:], embeddings)
+
     def _gradients(
         self, inputs: tf.Tensor, targets: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         weights = self.optimizer.weights
         with tf.GradientTape() as tape:
-            logits = self.logits(inputs, training=True)
-            loss = tf.reduce_sum(self._loss.image_losses(targets, logits)) / self._recipe.global_batch
+            logits, losses = self._logits_and_losses(inputs, targets)
+            loss = tf.reduce_sum(losses) / self._recipe.global_batch
             penalties = self.network.losses
             if penalties:
                 loss += tf.nn.scale_regularization_loss(tf.add_n(penalties)) / self._loss.gain
@@ -159,7 +179,7 @@ class Learner:
             loss, logits, gradients = self._compiled(self._gradients)(inputs, targets)
             summed = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
             self._compiled(self.optimizer.apply)(summed, rate)
-        return loss, *self._loss.answers(targets, logits)
+        return loss, *self._loss.answers(targets[:, : logits.shape[-1]], logits)
 
     @tf.function(reduce_retracing=True)
     def train(self, batches: Iterator[Batch], rates: tf.Tensor) -> StepResults:

@@ -91,7 +91,7 @@ class Training:
         self.learner = Learner(job, start, recipe, devices)
         network_variables = by_name(self.learner.network.variables)
         self.variables = {name: variable.value for name, variable in network_variables.items()}
-        self.variables |= self.learner.optimizer.state
+        self.variables |= self.learner.imitation_weights | self.learner.optimizer.state
         self.state = checkpoints.TrainingState(identity=_identity(job, recipe))
         self._activations: Activations | None = None
         self._best_weights: Weights = {}
@@ -156,12 +156,17 @@ class Training:
 
     def training_input(self, service: str | None = None) -> DatasetBuilder:
         [attempt] = self._devices.largest(secrets.randbits(48))
+        changes: dict[str, Any] = {}
+        if lesson := self._job.lesson:
+            changes = lesson.model_dump(include={"view", "image_size"})
+            changes["targets"] = len(self._classes) + lesson.embedding_width
         return self._feed(
             records.TRAIN,
             # A new seed on resuming, so that the first batches are not shown again.
             seed=self._job.settings.seed + self.state.step,
             tf_data_service=service,
             job_name=f"{self._job.run}-train-{int(attempt):x}",
+            **changes,
         )
 
     @functools.cached_property
@@ -253,7 +258,7 @@ class Training:
         while not state.stopped_because:
             rates = self._next_rates()
             results = self._take_steps(batches, rates, sums, heartbeat)
-            if not source.config.one_hot:
+            if not (source.config.one_hot or source.config.targets):
                 self._suspects.add(results.ids, results.labels, results.predicted, results.confidence)
 
             state.seconds, is_stopping = self._devices.largest(

@@ -88,6 +88,11 @@ _FINE_TUNING = _Defaults(
 _RESNET_FINE_TUNING = dataclasses.replace(
     _FINE_TUNING, label_smoothing=0.1, retrain_divisor=3, is_resnet_recipe=True
 )
+# The teacher's probabilities are smooth already.
+_STUDENT = dataclasses.replace(_FINE_TUNING, epochs=16, min_steps=600, label_smoothing=0)
+# Of the rate for fine-tuning. Under fixed statistics, nothing brings a layer back in scale.
+_STUDENT_RATE_FACTOR = 0.15
+_STUDENT_EPOCHS_BY_EFFORT = {"fast": 0.25, "auto": 1, "thorough": 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +130,16 @@ class Recipe:
 
 def _or(setting: Value | Literal["auto"], default: Value) -> Value:
     return default if setting == "auto" else setting
+
+
+def _student_defaults(settings: TrainSettings, start: Start) -> _Defaults:
+    factor = _STUDENT_EPOCHS_BY_EFFORT[settings.effort]
+    return dataclasses.replace(
+        _STUDENT,
+        epochs=round(factor * _STUDENT.epochs),
+        min_steps=round(factor * _STUDENT.min_steps),
+        adamw_rate=_STUDENT_RATE_FACTOR * BACKBONES[start.architecture.name].fine_tuning_rate,
+    )
 
 
 def _defaults(start: Start) -> _Defaults:
@@ -168,9 +183,11 @@ def _replica_batch(job: TrainingJob, image_size: int, hardware: Hardware, defaul
     return settings.batch_size // hardware.replicas
 
 
-def _frozen_stages(settings: TrainSettings, start: Start, on_cpu: bool) -> int:
+def _frozen_stages(job: TrainingJob, start: Start, on_cpu: bool) -> int:
     is_backbone = start.architecture.name in BACKBONES
-    stages = _or(settings.frozen_stages, 3 if start.pretrained and is_backbone and on_cpu else 0)
+    # A small network needs nearly all its layers, and its first stage is the slowest to learn.
+    on_a_cpu = 1 if job.lesson else 3
+    stages = _or(job.settings.frozen_stages, on_a_cpu if start.pretrained and is_backbone and on_cpu else 0)
     if stages and (start.kind == "scratch" or not is_backbone):
         raise EverlensError(
             "train.frozen_stages needs a backbone, such as dinov2_small or resnet18, with trained weights "
@@ -254,13 +271,13 @@ def _min_crop_area(job: TrainingJob, epochs: int) -> float:
 def choose_recipe(job: TrainingJob, start: Start, hardware: Hardware) -> Recipe:
     settings = job.settings
     architecture = start.architecture
-    defaults = _defaults(start)
+    defaults = _student_defaults(settings, start) if job.lesson else _defaults(start)
     on_cpu = hardware.kind == "CPU"
     replica_batch = _replica_batch(job, architecture.image_size, hardware, defaults)
     global_batch = replica_batch * hardware.replicas
     steps_per_epoch = math.ceil(job.train.count / global_batch)
 
-    frozen_stages = _frozen_stages(settings, start, on_cpu)
+    frozen_stages = _frozen_stages(job, start, on_cpu)
     reuse_activations = on_cpu and _can_store_activations(job, architecture, frozen_stages)
     sees_windows = defaults.is_resnet_recipe and architecture.view == "crop" and not job.task.has_tags
     sees_whole_maps = reuse_activations and not sees_windows
@@ -269,8 +286,9 @@ def choose_recipe(job: TrainingJob, start: Start, hardware: Hardware) -> Recipe:
 
     optimizer = _or(settings.optimizer, defaults.optimizer)
     uses_sgd = optimizer == "sgd"
-    # A handful of images gives worse statistics than the ones that came with the weights.
-    fixed_statistics = start.pretrained and replica_batch < 16
+    # A handful of images gives worse statistics than the ones that came with the weights. So do a student's
+    # crops, which are smaller than the images that it will be shown.
+    fixed_statistics = start.pretrained and (replica_batch < 16 or job.lesson is not None)
     if settings.learning_rate == "auto":
         rate = _usual_rate(
             defaults, start, frozen_stages, uses_sgd=uses_sgd, fixed_statistics=fixed_statistics

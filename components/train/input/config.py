@@ -37,6 +37,8 @@ class DatasetConfig(Section):
     class_ids: list[PositiveInt] | None = None
     # An example has any number of classes, or none. `label` is then a float32 0 or 1 for each class.
     multi_label: bool = False
+    # If not 0, `label` is this many floats from each record's `image/targets`, such as a teacher's answers.
+    targets: pydantic.NonNegativeInt = 0
 
     image_size: PositiveInt = 224
     # The width over the height of the `whole` and `shift` views. Their area stays that of the square.
@@ -116,6 +118,8 @@ class DatasetConfig(Section):
             raise ValueError("mean and deviation need one value for each channel")
         if (self.mixup or self.cutmix) and not (self.one_hot or self.multi_label):
             raise ValueError("mixup and cutmix blend labels, so they need one_hot")
+        if self.targets and (self.builder != "records" or self.one_hot):
+            raise ValueError("targets are read from records, and take the place of one_hot")
         if self.cache == "disk" and not self.cache_dir:
             raise ValueError("a disk cache needs cache_dir")
         if self.tf_data_service is not None:

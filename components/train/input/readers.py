@@ -73,6 +73,19 @@ def _parse_tagged(serialised: tf.Tensor, config: DatasetConfig) -> dict[str, tf.
         return {"image": features[records.ENCODED], "label": tf.minimum(counts, 1.0), "id": ids}
 
 
+def _parse_with_targets(serialised: tf.Tensor, config: DatasetConfig) -> dict[str, tf.Tensor]:
+    wanted = IMAGE_FEATURE | {
+        records.TARGETS: tf.io.FixedLenFeature([config.targets], tf.float32),
+        records.ID: _FEATURES[records.ID],
+    }
+    features = tf.io.parse_example(serialised, wanted)
+    return {
+        "image": features[records.ENCODED],
+        "label": features[records.TARGETS],
+        "id": features[records.ID],
+    }
+
+
 def _records(config: DatasetConfig, host: int, hosts: int, shuffle: bool) -> tf.data.Dataset:
     files = _record_files(config)
     # With too few files to go round, every host reads them all in one order and keeps its own records.
@@ -95,6 +108,8 @@ def _records(config: DatasetConfig, host: int, hosts: int, shuffle: bool) -> tf.
     if not by_file:
         serialised = serialised.shard(hosts, host)
     parse = _parse_tagged if config.multi_label else _parse
+    if config.targets:
+        parse = _parse_with_targets
     return serialised.batch(_PARSE_BATCH).map(lambda batch: parse(batch, config), tf.data.AUTOTUNE).unbatch()
 
 

@@ -25,7 +25,7 @@ from components.train.fit.loop import Training
 from components.train.fit.outputs import output_layer
 from components.train.fit.recipe import choose_recipe
 from components.train.fitted import Fitted
-from components.train.held_out import REFERENCE_IMAGES, HeldOut
+from components.train.held_out import REFERENCE_IMAGES, STUDENT_REFERENCES, HeldOut
 from components.train.job_spec import SearchJob, Start, TrainingJob, beside, loop_may_follow
 from components.train.models.weights import weights_of
 from components.train.search.budget import FINE_TUNING_PASSES, Budget, needs_new_features
@@ -106,8 +106,9 @@ def _prepare(context: JobContext, job: TrainingJob, start: Start, cache_dir: str
     hardware = context.devices.hardware
     recipe = choose_recipe(job, start, hardware)
     if context.devices.is_chief:
+        origin = "from the last student" if job.lesson and start.kind == "served" else _STARTS[start.kind]
         progress.note(
-            f"{start.architecture.describe()} {_STARTS[start.kind]}: {recipe.describe()}, "
+            f"{start.architecture.describe()} {origin}: {recipe.describe()}, "
             f"{job.settings.schedule} schedule, on {hardware.replicas} {hardware.kind}"
         )
     keras.utils.set_random_seed(job.settings.seed)
@@ -144,15 +145,17 @@ def _calibrate(training: Training, validation: Scores, job: TrainingJob, start: 
     return Scaling.neutral(validation.logits.shape[1])._replace(temperature=temperature)
 
 
-def _held_out(training: Training, validation: Scores, scaling: Scaling) -> HeldOut:
-    references = training.score_training_sample(REFERENCE_IMAGES)
+def _held_out(training: Training, validation: Scores, scaling: Scaling, job: TrainingJob) -> HeldOut:
+    references = training.score_training_sample(STUDENT_REFERENCES if job.lesson else REFERENCE_IMAGES)
+    # A sample's size is only about what was asked for, and a student's file has no room for more.
+    kept = np.argsort(references.ids)[:STUDENT_REFERENCES] if job.lesson else slice(None)
     return HeldOut(
         ids=validation.ids,
         labels=validation.labels,
         logits=scaling.apply(validation.logits),
         embeddings=validation.embeddings,
-        reference_ids=references.ids,
-        references=references.embeddings,
+        reference_ids=references.ids[kept],
+        references=references.embeddings[kept],
     )
 
 
@@ -169,7 +172,7 @@ def _fitted(
         if job.task.has_tags and start.architecture.name not in networks.BUILT_IN:
             # Such a network's embeddings may be its logits, which calibration has just changed.
             validation = validation._replace(embeddings=training.score_validation().embeddings)
-        held_out = _held_out(training, validation, scaling)
+        held_out = _held_out(training, validation, scaling, job)
         splits = np.full(len(held_out.ids), records.VALIDATION)
         all_suspects += suspects.held_out_suspects(
             held_out.logits, held_out.labels, held_out.ids, splits, classes

@@ -78,6 +78,11 @@ class Linear(TimmLayer):
         kernel, bias = self.kernels.prepared(self._folded)
         return self.kernels.add_bias(ops.matmul(rows, kernel), bias)
 
+    def at_each_position(self, images: Tensor) -> Tensor:
+        """Returns the same as a convolution, so that a converter need not change the layout around it."""
+        kernel, bias = self.kernels.prepared(self._folded)
+        return self.kernels.add_bias(ops.conv(images, ops.reshape(kernel, (1, 1, *kernel.shape))), bias)
+
 
 class LayerNorm(TimmLayer):
     def __init__(self, width: int, **kwargs: Any) -> None:
@@ -143,3 +148,13 @@ def stage(name: str, input_shape: Shape, stack: list[Any]) -> keras.Model:
     for layer in stack:
         features = layer(features)
     return keras.Model(inputs, features, name=name)
+
+
+def chained_stages(stacks: list[list[Any]]) -> list[keras.Model]:
+    """Returns a stage for each stack. The first takes colour images of any size."""
+    stages = []
+    channels = 3
+    for number, stack in enumerate(stacks, 1):
+        stages.append(stage(f"stage{number}", (None, None, channels), stack))
+        channels = stages[-1].output_shape[-1]
+    return stages

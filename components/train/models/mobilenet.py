@@ -11,7 +11,7 @@ from components.config.networks import Pooling
 from components.train.models.conv_norm import ConvNorm
 from components.train.models.heads import Neck
 from components.train.models.kernels import Tensor
-from components.train.models.layers import Linear, TimmLayer, stage
+from components.train.models.layers import Linear, TimmLayer, chained_stages
 
 # The paper's table 1, in timm's groups: kernel, stride, inner, outer and squeezed channels.
 _GROUPS = {
@@ -41,8 +41,9 @@ class _SqueezeExcite(TimmLayer):
         self.built = True
 
     def call(self, features: Tensor) -> Tensor:
-        gates = _hard_sigmoid(self.excite(ops.relu(self.squeeze(ops.mean(features, axis=(1, 2))))))
-        return features * gates[:, None, None]
+        means = ops.mean(features, axis=(1, 2), keepdims=True)
+        squeezed = ops.relu(self.squeeze.at_each_position(means))
+        return features * _hard_sigmoid(self.excite.at_each_position(squeezed))
 
 
 def _stem(images: Tensor) -> Tensor:
@@ -82,10 +83,5 @@ class _MobileNetNeck(Neck):
 
 def body(architecture: Architecture) -> list[Any]:
     first, second, third, fourth, fifth = (functools.partial(_group, number) for number in _GROUPS)
-    stages = []
-    channels = 3
     stacks: list[list[Any]] = [[_stem, first], [second], [third, fourth], [fifth, _widen]]
-    for index, stack in enumerate(stacks):
-        stages.append(stage(f"stage{index + 1}", (None, None, channels), stack))
-        channels = stages[-1].output_shape[-1]
-    return [*stages, _MobileNetNeck(architecture.pooling)]
+    return [*chained_stages(stacks), _MobileNetNeck(architecture.pooling)]

@@ -50,6 +50,12 @@ class Examples:
         _, first_rows, groups = np.unique(group_names, return_index=True, return_inverse=True)
         return cls(np.array(ids), labels, first_rows[groups], np.array(is_validation))
 
+    @classmethod
+    def joined(cls, parts: Iterable["Examples"]) -> "Examples":
+        """Returns one after the other, and so not in the order of their ids."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
     def save(self, location: str) -> None:
         save_arrays(location, vars(self))
 

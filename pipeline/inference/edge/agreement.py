@@ -1,7 +1,7 @@
 """Decides whether an edge file answers as the SavedModel does. What it cannot show, it refuses."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import stats
@@ -20,6 +20,9 @@ INT8_BOUND = 0.05
 INT8_CLASS_CHANGED = 0.1
 # The probability that moves to other classes, on average.
 INT8_MEAN_SHIFT = 0.05
+# The share of the images whose `needs_review` or `unfamiliar` may change. Some lie right at a threshold.
+FLOAT_FLAGS_CHANGED = 0.01
+INT8_FLAGS_CHANGED = 0.05
 ERROR_RATE = 0.05
 
 
@@ -56,6 +59,19 @@ def difference_fault(differences: np.ndarray) -> str | None:
     difference = differences.max()
     if not difference <= FLOAT_DIFFERENCE:
         return f"its probabilities differ by up to {difference:.2g}, and the limit is {FLOAT_DIFFERENCE}"
+    return None
+
+
+def flag_fault(saved: Mapping[str, np.ndarray], file: Mapping[str, np.ndarray], *, int8: bool) -> str | None:
+    """Returns how a file plainly marks other images than the model does, if it does."""
+    limit = INT8_FLAGS_CHANGED if int8 else FLOAT_FLAGS_CHANGED
+    for flag in ("unfamiliar", "needs_review"):
+        is_changed = saved[flag] != file[flag]
+        if is_plainly_above(is_changed, limit, ERROR_RATE):
+            images = counted(len(is_changed), "image")
+            return (
+                f"it changes `{flag}` for {is_changed.sum():,} of {images}, and the limit is {percent(limit)}"
+            )
     return None
 
 

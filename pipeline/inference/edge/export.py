@@ -1,160 +1,40 @@
-"""Writes an edge file only after it has been run beside the SavedModel on the root's images."""
+"""`everlens export`: writes a published version, or a student of it, with its client."""
 
-import importlib
+import importlib.resources
 import importlib.util
 import os
+import posixpath
 import tempfile
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from more_itertools import chunked, flatten
-
-from components.artifacts.anomaly import SOUND_COLUMN
-from components.artifacts.decisions import DecisionRule
 from components.artifacts.model_card import ModelCard
 from components.artifacts.records import StoredImage
-from components.artifacts.tags import TagRule
-from components.artifacts.task import ANOMALOUS, label_of_tags
-from components.config.data import DataSettings
-from components.errors import EverlensError, InvalidError
-from components.io import ownership
+from components.errors import InvalidError
+from components.io import ownership, storage
 from components.io.processes import silenced
 from components.io.root import Root
-from components.registry import own_scale
-from components.registry.loading import LoadedModel
+from components.io.wording import printable
 from components.registry.serving import published_model
 from components.settings import Settings
 from components.tasks import Runner
-from pipeline.inference.edge import agreement, anomaly_agreement, tag_agreement
-from pipeline.inference.edge.agreement import ConversionTrial
-from pipeline.inference.edge.anomaly_agreement import AnomalyTrial
 from pipeline.inference.edge.tag_agreement import TagTrial
+from pipeline.inference.edge.trial import accuracies, anomaly_figures
 from pipeline.inference.edge.trial_images import trial_images
 from pipeline.inference.predictor import open_model
-from pipeline.inference.results import EdgeFormat, ExportResult
+from pipeline.inference.results import EdgeFormat, ExportResult, StudentWishes
 
-_BATCH = 8
+# It loads TensorFlow, which a refusal need not wait for.
+if TYPE_CHECKING:
+    from pipeline.inference.edge.conversion import Converted, Converter
+
+CLIENT_FILE = "everlens_client.py"
 # Validation and training images make up for missing test images. An int8 file differs, so it needs more.
 _WANTED_IMAGES = 100
 _WANTED_FOR_INT8 = 500
 _WANTED_FOR_ANOMALIES = 20
 _PACKAGES = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
-
-# Gives an edge file's outputs for stored images.
-_FileRunner = Callable[[list[bytes]], dict[str, np.ndarray]]
-_Trial = ConversionTrial | TagTrial
-
-
-def _trial(
-    model: LoadedModel,
-    run_file: _FileRunner,
-    images: list[StoredImage],
-    test_labels: list[str],
-    data: DataSettings,
-    runner: Runner,
-) -> _Trial:
-    """Returns the SavedModel's answers and the file's. The first of the images are test images."""
-    card = model.card
-    batches = list(chunked(images, _BATCH))
-    saved_parts = []
-    file_parts = []
-
-    def run_batch(number: int) -> None:
-        contents = [own_scale.image_for(card, image).content for image in batches[number]]
-        with silenced():
-            saved_parts.append(model.answer_files(contents))
-            file_parts.append(run_file(contents))
-
-    runner(run_batch, len(batches))
-    saved_probabilities = np.concatenate([part.probabilities for part in saved_parts])
-    file_probabilities = np.concatenate([part["probabilities"] for part in file_parts])
-    is_test = np.arange(len(images)) < len(test_labels)
-    if card.task.has_tags:
-        tags = np.concatenate([part["tags"] for part in file_parts])
-        return TagTrial(
-            card.classes, TagRule.of(card), saved_probabilities, file_probabilities, tags, is_test
-        )
-    rule = DecisionRule.of(card)
-    trial = ConversionTrial(
-        classes=card.classes,
-        saved_probabilities=saved_probabilities,
-        file_probabilities=file_probabilities,
-        saved_labels=rule.labels(saved_probabilities),
-        file_labels=rule.labels(file_probabilities),
-        is_test=is_test,
-    )
-    if not card.decisions.alarm:
-        return trial
-    sound_label = card.classes_today(data.rename, set(test_labels))[SOUND_COLUMN]
-    return AnomalyTrial(
-        **vars(trial),
-        alarm=card.decisions.alarm,
-        saved_scores=np.concatenate([np.asarray(part.anomaly_score) for part in saved_parts]),
-        file_scores=np.concatenate([part["anomaly_score"] for part in file_parts]),
-        is_sound=np.pad(np.array(test_labels) == sound_label, (0, len(images) - len(test_labels))),
-    )
-
-
-def _convert(model: LoadedModel, version: int, file: str, format: EdgeFormat, int8: bool) -> _FileRunner:
-    """Writes the file, and returns a function that runs it."""
-    from pipeline.inference.edge import graph
-
-    converter = importlib.import_module(f"{__package__}.{format}_file")
-    card = model.card
-    module = graph.portable_module(model.model_dir)
-    try:
-        converter.write(module, graph.metadata(card, version), file, int8=int8)
-        runtime = converter.runtime(file)
-        view = graph.viewer(card.architecture)
-    except Exception as error:  # Converters raise errors of all kinds.
-        raise EverlensError(f"{card.architecture.name} cannot be exported to {format}: {error}") from error
-    return lambda contents: runtime(view(contents))
-
-
-def _require_agreement(trial: _Trial, format: EdgeFormat, int8: bool) -> None:
-    if isinstance(trial, TagTrial):
-        fault = tag_agreement.int8_fault(trial) if int8 else tag_agreement.float_fault(trial)
-    elif isinstance(trial, AnomalyTrial):
-        fault = anomaly_agreement.int8_fault(trial) if int8 else anomaly_agreement.float_fault(trial)
-    else:
-        fault = agreement.int8_fault(trial) if int8 else agreement.float_fault(trial)
-    if fault:
-        advice = "Leave out --int8, or try the other format." if int8 else "Try the other format."
-        raise EverlensError(
-            f"Nothing was written, since the {format} file does not answer as the SavedModel does: "
-            f"{fault}. {advice}"
-        )
-
-
-def _accuracies(trial: _Trial, card: ModelCard, labels: list[str], data: DataSettings) -> list[float]:
-    """Returns the share of the test images whose whole label the file gets right, and the SavedModel's."""
-    present = {name for label in labels for name in card.task.members(label)}
-    classes = np.array(card.labels_today(card.task, data, present))
-    if isinstance(trial, TagTrial):
-        answers = [
-            [label_of_tags(flatten(map(card.task.members, classes[row]))) for row in tags[trial.is_test]]
-            for tags in (trial.file_tags, trial.saved_tags)
-        ]
-    else:
-        answers = [
-            classes[columns[trial.is_test]].tolist() for columns in (trial.file_labels, trial.saved_labels)
-        ]
-    if card.task.finds_anomalies:
-        labels = [label if label in classes else ANOMALOUS for label in labels]
-    return np.mean(np.array(answers) == labels, axis=1).tolist()
-
-
-def _anomaly_figures(trial: _Trial) -> dict[str, Any]:
-    """Returns the fields that the result has only for an anomaly model."""
-    if not isinstance(trial, AnomalyTrial):
-        return {}
-    false_alarms, defects_found = trial.flagged_shares(trial.file_scores)
-    return {
-        "score_difference": np.abs(trial.shifts).max(),
-        "false_alarms": false_alarms,
-        "defects_found": defects_found,
-    }
+# Timings vary by about this much.
+_CLEARLY_FASTER = 0.9
 
 
 def _images_to_try(root: Root, card: ModelCard, int8: bool) -> tuple[list[StoredImage], list[str]]:
@@ -164,39 +44,88 @@ def _images_to_try(root: Root, card: ModelCard, int8: bool) -> tuple[list[Stored
     return trial_images(root, _WANTED_FOR_INT8 if int8 else _WANTED_IMAGES)
 
 
-def export(
-    settings: Settings, location: str, format: EdgeFormat, version: int | None, int8: bool, runner: Runner
+def _write_client(location: str, warnings: list[str]) -> str | None:
+    """Writes the client beside the file, and returns its place. One that the user has changed stays."""
+    client = storage.join(posixpath.dirname(location), CLIENT_FILE)
+    try:
+        ownership.write(client, importlib.resources.files(__package__).joinpath("client.py").read_bytes())
+    except InvalidError:
+        warnings.append(f"{printable(client)} is not as Everlens wrote it, so it was left as it is.")
+        return None
+    return client
+
+
+def _speed_warnings(converted: "Converted") -> list[str]:
+    if converted.float_latency_ms and converted.latency_ms > _CLEARLY_FASTER * converted.float_latency_ms:
+        return [
+            f"On this machine the int8 file is no faster than the float one: {converted.latency_ms:.3g} ms "
+            f"against {converted.float_latency_ms:.3g}. It is smaller, and may be faster on your device."
+        ]
+    return []
+
+
+def _write(
+    converted: "Converted", card: ModelCard, converter: "Converter", location: str, **fields: Any
 ) -> ExportResult:
+    trial = converted.trial
+    warnings = [*fields.pop("warnings", []), *_speed_warnings(converted)]
+    ownership.copy_file(converted.file, location)
+    client = _write_client(location, warnings)
+    accuracy, saved_model_accuracy = accuracies(trial, card, converter.test_labels, converter.data)
+    result = ExportResult(
+        file=location,
+        bytes=os.path.getsize(converted.file),
+        version=converter.version,
+        task=card.task.name,
+        format=converter.format,
+        int8=converter.int8,
+        images=len(converter.images),
+        agreement=1 - trial.is_changed.mean(),
+        tag_agreement=trial.tag_agreement if isinstance(trial, TagTrial) else None,
+        test_images=len(converter.test_labels),
+        accuracy=accuracy,
+        saved_model_accuracy=saved_model_accuracy,
+        latency_ms=converted.latency_ms,
+        float_latency_ms=converted.float_latency_ms,
+        float_layers=converted.float_layers,
+        client=client,
+        warnings=warnings,
+        **anomaly_figures(trial),
+    )
+    return result.model_copy(update=fields)
+
+
+def export(
+    settings: Settings,
+    location: str,
+    format: EdgeFormat,
+    version: int | None,
+    int8: bool,
+    runner: Runner,
+    wishes: StudentWishes | None = None,
+) -> ExportResult:
+    """Writes the version itself, or with `wishes` a student of it."""
     if format not in _PACKAGES:
         raise InvalidError(f"The format is {' or '.join(_PACKAGES)}; got {format!r}.")
     if not all(map(importlib.util.find_spec, _PACKAGES[format])):
         raise InvalidError(f"This format needs an extra. Install it with: pip install 'everlens[{format}]'")
+    if posixpath.basename(location) == CLIENT_FILE:
+        raise InvalidError(
+            f"-o: {CLIENT_FILE} is the name of the client beside the model. Name another file."
+        )
     root = Root(settings.root)
     version, model_dir = published_model(root, version)
-    images, test_labels = _images_to_try(root, ModelCard.of(model_dir), int8)
+    model = open_model(model_dir)
+    images, test_labels = _images_to_try(root, model.card, int8)
+    with silenced():
+        from pipeline.inference.edge.conversion import Converter
+        from pipeline.inference.student.export import small_file
+
     with tempfile.TemporaryDirectory(prefix="everlens-") as scratch:
-        file = os.path.join(scratch, f"model.{format}")
-        with silenced():
-            model = open_model(model_dir)
-            model.load()
-            run_file = _convert(model, version, file, format, int8)
-        trial = _trial(model, run_file, images, test_labels, settings.data, runner)
-        _require_agreement(trial, format, int8)
-        ownership.copy_file(file, location)
-        size = os.path.getsize(file)
-    accuracy, saved_model_accuracy = _accuracies(trial, model.card, test_labels, settings.data)
-    return ExportResult(
-        file=location,
-        bytes=size,
-        version=version,
-        task=model.card.task.name,
-        format=format,
-        int8=int8,
-        images=len(images),
-        agreement=1 - trial.is_changed.mean(),
-        tag_agreement=trial.tag_agreement if isinstance(trial, TagTrial) else None,
-        test_images=len(test_labels),
-        accuracy=accuracy,
-        saved_model_accuracy=saved_model_accuracy,
-        **_anomaly_figures(trial),
-    )
+        converter = Converter(
+            root, settings.data, version, format, int8, images, test_labels, scratch, runner
+        )
+        if wishes is None:
+            return _write(converter.convert_published(model), model.card, converter, location)
+        small = small_file(model, converter, settings.train, wishes)
+        return _write(small.converted, small.card, converter, location, **small.fields)

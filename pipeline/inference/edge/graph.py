@@ -1,57 +1,95 @@
-"""The part of a model that other runtimes get: from the pixels of its view to its probabilities.
-
-A model of tags adds the tags, and an anomaly model its score.
-"""
+"""The part of a model that other runtimes get: from the pixels of its view to its decisions."""
 
 import json
 from collections.abc import Callable
+from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from components.artifacts.decisions import DecisionRule
+from components.artifacts.decisions import Calibration, DecisionRule, unit_length
 from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.tags import TagRule
-from components.train.anomaly_graph import anomaly_outputs
+from components.train import graph_decisions
 from components.train.export import exported_network
 from components.train.fit.fused_kernels import FusedKernels
 from components.train.input import views
 from components.train.models.layers import timm_layers
-from components.train.signatures import tag_outputs
+from components.train.models.outputs import Outputs, with_embeddings
 
 INPUT = "image"
-OUTPUT = "probabilities"
+# In a file's order. Clients take the first for the probabilities.
+OUTPUTS = ("probabilities", "tags", "anomaly_score", "classes", "needs_review", "unfamiliar", "logits")
+# The name scope of the layers that an int8 file may round. The decisions stay in float.
+NETWORK_SCOPE = "network_layers"
 # Runs a converted file on a batch of pixels, and gives its outputs by name.
 Runtime = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 
+class Portable(NamedTuple):
+    """All that an edge file is made from."""
+
+    network: keras.Model
+    card: ModelCard
+    calibration: Calibration | None = None
+
+    @classmethod
+    def of(cls, model_dir: str) -> "Portable":
+        card = ModelCard.of(model_dir)
+        has_references = card.decisions.largest_distance is not None
+        return cls(exported_network(model_dir), card, Calibration.of(model_dir) if has_references else None)
+
+
 class _PortableKernels(FusedKernels):
+    def prepared(self, derive: Callable[[], tuple[tf.Tensor, ...]]) -> tuple[tf.Tensor, ...]:
+        """Returns constants, which spares the converters folding them, and copies of the weights."""
+        with tf.init_scope():
+            arrays = [np.asarray(values) for values in derive()]
+        return tuple(map(tf.constant, arrays))
+
     def gelu(self, features: tf.Tensor) -> tf.Tensor:
         """Returns the form that both converters know and fuse. TensorFlow's own uses erfc."""
         return 0.5 * features * (1 + tf.math.erf(features * 2**-0.5))
 
 
-def portable_module(model_dir: str) -> tf.Module:
-    """Returns a module whose one function is `classify`."""
-    card = ModelCard.of(model_dir)
-    network = exported_network(model_dir)
+def _network_outputs(portable: Portable, pixels: tf.Tensor) -> Outputs:
+    card = portable.card
+    # Constants for a whole row, since ONNX Runtime would otherwise work on three values at a time.
+    mean = np.full(pixels.shape[2:], card.normalisation.mean, np.float32)
+    deviation = np.full(pixels.shape[2:], card.normalisation.deviation, np.float32)
+    with tf.name_scope(NETWORK_SCOPE):
+        features = (pixels - mean) * (1 / deviation)
+        outputs = with_embeddings(portable.network)(features)
+    if card.landmarks or card.bank_patches:
+        # Such a head works on small differences between large numbers, so it is called outside the scope.
+        outputs["logits"] = portable.network.layers[-1](outputs[card.architecture.pooling])
+    return outputs
+
+
+def portable_module(portable: Portable, *, to_quantise: bool = False) -> tf.Module:
+    """Returns a module whose one function is `classify`.
+
+    With `to_quantise` it takes floats, and gives the `logits` too.
+    """
+    network, card, calibration = portable
     for layer in timm_layers(network):
         layer.kernels = _PortableKernels()
     architecture = card.architecture
-    normalisation = card.normalisation
+    shape = [None, *architecture.shape, architecture.channels]
 
     @tf.function(
-        input_signature=[tf.TensorSpec([None, *architecture.shape, architecture.channels], tf.uint8, INPUT)],
+        input_signature=[tf.TensorSpec(shape, tf.float32 if to_quantise else tf.uint8, INPUT)],
         autograph=False,
     )
-    def classify(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        features = (tf.cast(image, tf.float32) - normalisation.mean) / normalisation.deviation
-        logits = network(features, training=False)
-        if card.task.has_tags:
-            return tag_outputs(logits, card)
-        if card.task.finds_anomalies:
-            return anomaly_outputs(logits, card)
-        return {OUTPUT: tf.nn.softmax(logits / card.temperature)}
+    def classify(image: tf.Tensor) -> Outputs:
+        pixels = tf.cast(image, tf.float32)
+        outputs = _network_outputs(portable, pixels) | graph_decisions.appearance(pixels, calibration)
+        references = tf.constant(unit_length(calibration.references)) if calibration else None
+        answers = graph_decisions.decide(outputs, card, calibration, references)
+        if to_quantise:
+            answers["logits"] = outputs["logits"]
+        return {name: answers[name] for name in OUTPUTS if name in answers}
 
     module = tf.Module()
     module.classify = classify

@@ -1,9 +1,7 @@
 """Converts to LiteRT's flatbuffer, and runs the result in LiteRT."""
 
-import os
 import pathlib
 from collections.abc import Mapping
-from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -11,11 +9,21 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from pipeline.inference.edge.graph import INPUT, Runtime
+from components.io.processes import usable_cores
+from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime, portable_module
 
 
-def _with_metadata(content: bytes, metadata: Mapping[str, str]) -> bytes:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
+def converter_of(module: tf.Module) -> tf.lite.TFLiteConverter:
+    return tf.lite.TFLiteConverter.from_concrete_functions([module.classify.get_concrete_function()], module)
+
+
+def parsed(content: bytes) -> schema.ModelT:
+    return schema.ModelT.InitFromPackedBuf(content, 0)
+
+
+def save(model: schema.ModelT, metadata: Mapping[str, str], file: str) -> None:
+    in_order = sorted(model.signatureDefs[0].outputs, key=lambda output: OUTPUTS.index(output.name.decode()))
+    model.subgraphs[0].outputs = [output.tensorIndex for output in in_order]
     for name, value in metadata.items():
         entry = schema.MetadataT()
         buffer = schema.BufferT()
@@ -24,20 +32,17 @@ def _with_metadata(content: bytes, metadata: Mapping[str, str]) -> bytes:
         buffer.data = np.frombuffer(value.encode(), np.uint8)
         model.metadata.append(entry)
         model.buffers.append(buffer)
-    builder = flatbuffers.Builder(len(content))
+    builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    pathlib.Path(file).write_bytes(builder.Output())
 
 
-def write(module: Any, metadata: Mapping[str, str], file: str, *, int8: bool) -> None:
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [module.classify.get_concrete_function()], module
-    )
-    if int8:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    pathlib.Path(file).write_bytes(_with_metadata(converter.convert(), metadata))
+def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
+    save(parsed(converter_of(portable_module(portable)).convert()), metadata, file)
 
 
 def runtime(file: str) -> Runtime:
-    signature = Interpreter(file, num_threads=os.cpu_count()).get_signature_runner()
+    # Given a path, the interpreter would map the file, which the next try overwrites.
+    interpreter = Interpreter(model_content=pathlib.Path(file).read_bytes(), num_threads=usable_cores())
+    signature = interpreter.get_signature_runner()
     return lambda pixels: signature(**{INPUT: pixels})

@@ -1,9 +1,11 @@
 """Chooses the root's images on which an edge file is tried."""
 
 import collections
+import functools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pyarrow as pa
 from more_itertools import take
 
 from components.artifacts import ledger
@@ -13,6 +15,7 @@ from components.artifacts.task import MULTI
 from components.errors import EverlensError
 from components.io import tables
 from components.io.root import Root
+from components.sampling import ranks
 from pipeline.inference.edge.agreement import FEWEST_IMAGES
 
 _MOST_TEST_IMAGES = 2000
@@ -35,6 +38,13 @@ def _with_scarce_tags(chosen: Iterable[str], others: Mapping[int, str], wanted: 
     return added
 
 
+def _labels_in(pictures: pa.Table, reader: RecordReader, split: int) -> dict[int, str]:
+    """Returns those of a split's stored images by id. Ids are digests, so the first are a random sample."""
+    is_usable = tables.column(pictures, "live") & np.isin(tables.column(pictures, "id"), reader.ids)
+    members = pictures.select(["id", "label"]).filter(is_usable & tables.equals(pictures, "split", split))
+    return dict(tables.rows(members.sort_by("id"), "id", "label"))
+
+
 def trial_images(root: Root, wanted: int, fewest: int = FEWEST_IMAGES) -> tuple[list[StoredImage], list[str]]:
     """Returns the test images and then others, up to `wanted`, and the labels of the test images.
 
@@ -43,13 +53,7 @@ def trial_images(root: Root, wanted: int, fewest: int = FEWEST_IMAGES) -> tuple[
     accepted = ledger.load(root)
     pictures = accepted.pictures if accepted else ledger.SCHEMA.empty_table()
     reader = RecordReader.of_store(root)
-    is_usable = tables.column(pictures, "live") & np.isin(tables.column(pictures, "id"), reader.ids)
-
-    def labels_in(split: int) -> dict[int, str]:
-        # Ids are digests, so the lowest are a random sample.
-        members = pictures.select(["id", "label"]).filter(is_usable & tables.equals(pictures, "split", split))
-        return dict(tables.rows(members.sort_by("id"), "id", "label"))
-
+    labels_in = functools.partial(_labels_in, pictures, reader)
     tested = dict(take(_MOST_TEST_IMAGES, labels_in(ledger.TEST).items()))
     if not tested:
         raise EverlensError(
@@ -70,3 +74,14 @@ def trial_images(root: Root, wanted: int, fewest: int = FEWEST_IMAGES) -> tuple[
             f"the SavedModel does, and {root.location} holds {len(images)}. Add images, and run again."
         )
     return images, [tested[image.id] for image in test_images]
+
+
+def calibration_images(root: Root, count: int) -> list[StoredImage]:
+    """Returns that many training images, or all. The labels take turns, so that each is seen."""
+    accepted = ledger.load(root)
+    assert accepted
+    reader = RecordReader.of_store(root)
+    labels = _labels_in(accepted.pictures, reader, ledger.TRAIN)
+    turns = ranks(np.unique(list(labels.values()), return_inverse=True)[1])
+    ids = np.array(list(labels))[np.argsort(turns, kind="stable")[:count]]
+    return list(reader(set(ids.tolist())))

@@ -13,14 +13,16 @@ from starlette.testclient import TestClient
 import everlens
 from components.artifacts.anomaly import AnomalyRule
 from components.artifacts.head import load_head
-from components.artifacts.model_card import ModelCard
 from components.artifacts.record_index import RecordReader
 from components.images.scale import Scale
 from components.registry.loading import LoadedModel
+from components.train import anomaly_graph
 from pipeline.inference.edge import graph, onnx_file
+from pipeline.inference.edge.client import EdgeModel
 from pipeline.inference.server.app import Server
 from pipeline.inference.server.follower import Follower
 from pipeline.inference.server.limits import Limits
+from pipeline.inference.student import export as student_export
 from tests.support import anomaly_model, parts
 from tests.support.anomaly_model import THRESHOLD, calibration_of, export_anomaly_model
 from tests.support.project import Project, encoded
@@ -201,7 +203,7 @@ def test_an_edge_file_lets_a_client_get_the_servers_label(project, call, tmp_pat
     if format == "onnx":
         session = onnxruntime.InferenceSession(file)
         # A client of a single-label file takes the first output.
-        probabilities, scores = session.run(None, {"image": pixels})
+        probabilities, scores, *_ = session.run(None, {"image": pixels})
         metadata = session.get_modelmeta().custom_metadata_map
         assert (metadata["task"], json.loads(metadata["threshold"])) == ("anomaly", THRESHOLD)
         probabilities *= json.loads(metadata["label_weights"])
@@ -214,18 +216,30 @@ def test_an_edge_file_lets_a_client_get_the_servers_label(project, call, tmp_pat
     np.testing.assert_allclose(scores, [answer.anomaly_score for answer in expected], rtol=1e-3, atol=0.02)
 
 
-def test_a_model_that_names_no_kind_converts_to_onnx(tmp_path, monkeypatch):
-    anomaly_model.anomaly_card().save(ModelCard.location(str(tmp_path)))
-    monkeypatch.setattr(graph, "exported_network", lambda _: anomaly_model.anomaly_network())
-    onnx_file.write(graph.portable_module(str(tmp_path)), {}, file := str(tmp_path / "edge"), int8=False)
+def test_a_student_has_a_bank_and_a_threshold_of_its_own(project, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
+    with pytest.raises(everlens.InvalidError, match="known to be sound"):
+        project.export(tmp_path / "small.onnx", small=True, pool=folder / "new")
+    result = project.export(tmp_path / "small.onnx", small=True, accept_loss=True)
+    assert (result.student.metric, result.student.teacher_score) == ("defects_found", 1)
+    # Four defects show little, so it was written only because the loss was accepted.
+    assert len(result.student.faults) == 1
+    client = EdgeModel(result.file)
+    good, hole = (client.predict(FILES[kind]) for kind in ("good", "hole"))
+    assert hole["anomaly_score"] > good["anomaly_score"] and float(client.metadata["threshold"]) != THRESHOLD
+
+
+def test_a_model_that_names_no_kind_converts_to_onnx(tmp_path):
+    portable = graph.Portable(anomaly_model.anomaly_network(), anomaly_model.anomaly_card())
+    onnx_file.write(portable, {}, file := str(tmp_path / "edge"))
     outputs = onnx_file.runtime(file)(np.array(list(PICTURES.values())))
     assert outputs["probabilities"].argmax(axis=1).tolist() == [0, 1, 1]
 
 
 def test_an_int8_file_that_would_raise_false_alarms_is_not_written(project, tmp_path, monkeypatch):
-    outputs_of = graph.anomaly_outputs
+    decide = anomaly_graph.decide
     # No test image's flag changes.
-    monkeypatch.setattr(graph, "anomaly_outputs", lambda logits, card: outputs_of(logits + 1, card))
+    monkeypatch.setattr(anomaly_graph, "decide", lambda logits, *others: decide(logits + 1, *others))
     with pytest.raises(everlens.EverlensError, match="false alarms could reach.*Leave out --int8"):
         project.export(tmp_path / "model.tflite", format="litert", int8=True)
     assert not list(tmp_path.iterdir())

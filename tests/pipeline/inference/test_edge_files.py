@@ -1,15 +1,20 @@
+import json
 import os
-import re
+import pathlib
 import shutil
 import subprocess
 import sys
 
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
+from ai_edge_litert.schema_py_generated import TensorType
+from PIL import Image
 
 import everlens
+from components.artifacts.decisions import unit_length
 from components.artifacts.model_card import Architecture, Decisions, ModelCard, Normalisation
 from components.artifacts.task import MULTI
 from components.train.export import export_model
@@ -18,38 +23,88 @@ from components.train.models.build import build_network
 from pipeline.inference.edge import graph, litert_file, onnx_file
 from pipeline.inference.edge.trial_images import trial_images
 from tests import support
+from tests.support.project import photo
 
 pytestmark = pytest.mark.slow
 FORMATS = {"onnx": onnx_file, "litert": litert_file}
 
 
-def documented_client(format):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (support.REPOSITORY / "docs/reference/serving.md").read_text(), re.S
-    )
-    [runs_the_file] = (block for block in blocks if format in block)
-    return f"import sys; sys.modules['tensorflow'] = None\n{blocks[0]}{runs_the_file}"
+def bare_python(folder, format):
+    """Returns a command that runs a Python which can import only the runtime, NumPy and Pillow."""
+    runtime = {"onnx": ["onnxruntime"], "litert": ["ai_edge_litert", "flatbuffers"]}[format]
+    folder.mkdir()
+    for name in ("numpy", "numpy.libs", "PIL", "pillow.libs", *runtime):
+        (folder / name).symlink_to(pathlib.Path(np.__file__).parents[1] / name)
+    return ["env", f"PYTHONPATH={folder}", sys.executable, "-S"]
 
 
 @pytest.mark.parametrize(("format", "name"), [("onnx", "model.onnx"), ("litert", "model.tflite")])
-def test_the_manuals_client_gets_the_saved_models_answer_without_tensorflow(
-    bands, call, tmp_path, format, name
-):
-    whole = call("export", "--format", format, "-o", name, "--json")
+def test_the_client_decides_as_the_server_does_without_tensorflow(bands, call, tmp_path, format, name):
+    whole = call("export", "-o", name, "--json")
     assert (whole["agreement"], whole["images"], whole["bytes"]) == (1, 120, os.path.getsize(name)), (
         whole.stdout
     )
-    assert whole["accuracy"] == bands.status().accuracy
-    support.draw(2, np.random.default_rng(0), size=90, colour=True).resize((120, 90)).save("photo.jpg")
-    label, confidence = subprocess.check_output(
-        [sys.executable, "-c", documented_client(format)], text=True
-    ).split()
-    [expected] = bands.predict("photo.jpg")
-    assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, abs=0.01))
+    assert (whole["format"], whole["accuracy"]) == (format, bands.status().accuracy)
+    random = np.random.default_rng(0)
+    support.draw(2, random, size=90, colour=True).resize((120, 90)).save("photo.jpg")
+    photo(0).save("other-product.png")
+    # Half of each band, so that the cost of missing `top` decides.
+    Image.blend(support.draw(0, random), support.draw(2, random), 0.5).save("both.png")
+    files = ["photo.jpg", "other-product.png", "both.png", *map(str, pathlib.Path("new").glob("*/*"))]
+    python = bare_python(tmp_path / "site", format)
+    assert subprocess.run([*python, "-c", "import tensorflow"], capture_output=True).returncode
 
-    small = bands.export(f"small-{name}", format=format, version=1, int8=True)
+    def assert_same_answers(model, version):
+        lines = subprocess.check_output(
+            [*python, "everlens_client.py", model, *files], text=True
+        ).splitlines()
+        expected = bands.predict(files, version=version)
+        for answer, served in zip(map(json.loads, lines), expected, strict=True):
+            assert answer["label"] == served.label
+            assert (answer["needs_review"], answer["unfamiliar"]) == (served.needs_review, served.unfamiliar)
+            assert answer["confidence"] == pytest.approx(served.confidence, abs=0.05)
+        return expected
+
+    assert assert_same_answers(name, version=2)[1].unfamiliar
+
+    small = bands.export(f"small-{name}", version=1, int8=True)
     assert small.bytes < whole["bytes"] / 3 and small.accuracy > small.saved_model_accuracy - 0.02
-    assert (small.images, small.test_images) == (500, 120)
+    assert (small.images, small.test_images, small.float_layers) == (500, 120, 0)
+    is_no_faster = small.latency_ms > 0.9 * small.float_latency_ms
+    assert ["no faster" in warning for warning in small.warnings] == [True] * is_no_faster
+    outputs = FORMATS[format].runtime(small.file)(np.zeros((2, 28, 28, 1), np.uint8))
+    assert outputs["probabilities"].dtype == np.float32 and outputs["unfamiliar"].all()
+    if format == "litert":
+        model = litert_file.parsed(pathlib.Path(small.file).read_bytes())
+        [subgraph] = model.subgraphs
+        convolutions = [
+            tensor for tensor in subgraph.tensors if b"conv2d" in tensor.name and len(tensor.shape) == 4
+        ]
+        assert convolutions and {tensor.type for tensor in convolutions} == {TensorType.INT8}
+        assert (
+            subgraph.tensors[subgraph.inputs[0]].quantization.scale == [1]
+            and outputs["logits"].dtype == np.int8
+        )
+
+
+def test_a_client_that_the_user_has_changed_stays(bands, tmp_path):
+    (client := tmp_path / "everlens_client.py").write_text("mine")
+    result = bands.export(tmp_path / "model.onnx")
+    assert (client.read_text(), result.client) == ("mine", None) and "left as it is" in result.warnings[0]
+    # The first output is the probabilities, as programs that take them by position expect.
+    first, *others = onnxruntime.InferenceSession(result.file).get_outputs()
+    assert [first.name, *(output.name for output in others)] == [
+        "probabilities",
+        "classes",
+        "needs_review",
+        "unfamiliar",
+    ]
+
+
+def test_a_file_that_marks_other_images_is_not_written(bands, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "unit_length", lambda references: -unit_length(references))
+    with pytest.raises(everlens.EverlensError, match="changes `unfamiliar` for"):
+        bands.export(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize(("int8", "factor"), [(False, 1 / 4), (True, -1)])
@@ -97,6 +152,7 @@ def test_a_missing_extra_or_store_names_the_fix(bands, tmp_path, monkeypatch):
         Architecture(name="resnet20", image_size=24, view="whole", aspect=4),
         Architecture(name="resnet18", image_size=32),
         Architecture(name="mobilenetv3_large", image_size=32, view="whole"),
+        Architecture(name="mobilenetv4_small", image_size=32, view="whole"),
         Architecture(name="convnext_tiny", image_size=32, view="whole"),
         Architecture(name="dinov2_small", image_size=28, view="whole", pooling="peak"),
     ],
@@ -125,11 +181,11 @@ def test_each_family_converts_to_both_formats(tmp_path, monkeypatch, architectur
         decisions = Decisions(thresholds=thresholds)
         card = card.model_copy(update={"task": MULTI, "decisions": decisions, "landmarks": landmarks})
     export_model(network, card, folder := str(tmp_path / "model"))
-    module = graph.portable_module(folder)
+    portable = graph.Portable.of(folder)
     for converter in FORMATS.values():
-        converter.write(module, {}, file := str(tmp_path / "edge"), int8=False)
+        converter.write(portable, {}, file := str(tmp_path / "edge"))
         outputs = converter.runtime(file)(pixels)
         np.testing.assert_allclose(outputs.pop("probabilities"), expected, atol=1e-3)
         if card.task.has_tags:
             np.testing.assert_array_equal(outputs.pop("tags"), expected >= card.decisions.thresholds)
-        assert not outputs
+        assert outputs.keys() == {"classes", "needs_review", "unfamiliar"}

@@ -21,6 +21,8 @@ from components.registry import publishing
 from components.train.export import export_model
 from components.train.models.outputs import with_embeddings
 from pipeline.inference.edge import graph
+from pipeline.inference.edge.client import EdgeModel
+from pipeline.inference.student import export as student_export
 from tests.support import tagged
 from tests.support.made_up import card
 from tests.support.processes import wait_for
@@ -163,7 +165,7 @@ def test_an_edge_file_gives_the_same_tags(project, tmp_path, format):
     if format == "onnx":
         session = onnxruntime.InferenceSession(file)
         # A client of a single-label file takes the first output.
-        probabilities, tags = session.run(None, {"image": pixels})
+        probabilities, tags, *_ = session.run(None, {"image": pixels})
         metadata = session.get_modelmeta().custom_metadata_map
         assert (metadata["task"], json.loads(metadata["labels"])) == ("multi", list(THRESHOLDS))
         np.testing.assert_array_equal(probabilities >= np.array(json.loads(metadata["thresholds"])), tags)
@@ -171,6 +173,15 @@ def test_an_edge_file_gives_the_same_tags(project, tmp_path, format):
         tags = Interpreter(str(file)).get_signature_runner()(image=pixels)["tags"]
     expected = [answer.tags for answer in project.predict(PICTURES.values())]
     assert tags.dtype == bool and [sorted(itertools.compress(THRESHOLDS, row)) for row in tags] == expected
+
+
+def test_a_student_learns_the_tags(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
+    project = everlens.Project(folder / "everlens.yaml", train={"effort": "fast"})
+    result = project.export(tmp_path / "small.onnx", small=True, accept_loss=True)
+    assert (result.student.metric, result.student.teacher_score) == ("mean_average_precision", 1)
+    assert result.student.score > 0.9 and result.student.classes.keys() == THRESHOLDS.keys()
+    assert EdgeModel(result.file).predict(FILES["rust"])["tags"] == [RUST]
 
 
 def test_a_file_that_loses_a_tag_is_not_written(project, tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ NAMES = [
     "dinov2_small",
     "convnext_tiny",
     "mobilenetv3_large",
+    "mobilenetv4_small",
     pytest.param("dinov2_base", marks=pytest.mark.exhaustive),
 ]
 
@@ -69,7 +70,7 @@ def test_outputs_match_timms_at_two_sizes(name):
         assert network.count_params() == pytest.approx(1e6 * backbone.million_weights, rel=0.02)
 
 
-@pytest.mark.parametrize("name", NAMES[:3])
+@pytest.mark.parametrize("name", NAMES[:4])
 def test_the_fused_embedding_pass_gives_the_same_embeddings(name):
     height, width = shapes(name)[1]
     expected = EXPECTED[f"{name} {height} {width} pooled"]

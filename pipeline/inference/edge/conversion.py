@@ -1,0 +1,145 @@
+"""Makes an edge file of a model, and accepts it only once it has been run beside that model."""
+
+import contextlib
+import dataclasses
+import importlib
+import os
+from collections.abc import Iterator
+from types import ModuleType
+
+from more_itertools import take
+
+from components.artifacts.model_card import ModelCard
+from components.artifacts.records import StoredImage
+from components.config.data import DataSettings
+from components.errors import EverlensError
+from components.io.processes import silenced
+from components.io.root import Root
+from components.registry import own_scale
+from components.registry.loading import LoadedModel
+from components.tasks import Runner
+from pipeline.inference.edge import agreement, graph
+from pipeline.inference.edge.graph import Portable
+from pipeline.inference.edge.latency import latency_ms, noise_image
+from pipeline.inference.edge.quantisation import CALIBRATION_IMAGES
+from pipeline.inference.edge.trial import Answerer, AnyTrial, NamedOutputs, fault_of, outputs_on, trial_of
+from pipeline.inference.edge.trial_images import calibration_images
+from pipeline.inference.results import EdgeFormat
+
+
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    file: str
+    answer: Answerer
+    trial: AnyTrial
+    latency_ms: float
+    # Only for an int8 file.
+    float_latency_ms: float | None = None
+    float_layers: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Converter:
+    root: Root
+    data: DataSettings
+    version: int
+    format: EdgeFormat
+    int8: bool
+    # The images to try a file on, and the labels of the first, which are test images.
+    images: list[StoredImage]
+    test_labels: list[str]
+    scratch: str
+    runner: Runner
+
+    def _module(self, kind: str) -> ModuleType:
+        return importlib.import_module(f"{__package__}.{self.format}_{kind}")
+
+    @contextlib.contextmanager
+    def _converting(self, card: ModelCard) -> Iterator[None]:
+        try:
+            with silenced():
+                yield
+        except Exception as error:  # Converters raise errors of all kinds.
+            name = card.architecture.name
+            raise EverlensError(f"{name} cannot be exported to {self.format}: {error}") from error
+
+    def float_file(self, portable: Portable) -> str:
+        """Writes one, and returns its place, which the next one takes."""
+        file = os.path.join(self.scratch, f"float.{self.format}")
+        with self._converting(portable.card):
+            self._module("file").write(portable, graph.metadata(portable.card, self.version), file)
+        return file
+
+    def latency_ms(self, file: str, card: ModelCard) -> float:
+        with self._converting(card):
+            return latency_ms(self._module("file").runtime(file), noise_image(card.architecture))
+
+    def _answerer(self, file: str, card: ModelCard) -> Answerer:
+        with self._converting(card):
+            runtime = self._module("file").runtime(file)
+            view = graph.viewer(card.architecture)
+        return lambda contents: runtime(view(contents))
+
+    def _int8_files(self, portable: Portable, float_file: str) -> Iterator[tuple[str, int | None]]:
+        card = portable.card
+        images = [
+            own_scale.image_for(card, image) for image in calibration_images(self.root, CALIBRATION_IMAGES)
+        ]
+        file = os.path.join(self.scratch, f"int8.{self.format}")
+        with self._converting(card):
+            pixels = graph.viewer(card.architecture)([image.content for image in images])
+            metadata = graph.metadata(card, self.version)
+            tries = self._module("int8").int8_files(portable, metadata, float_file, pixels, file)
+        while True:
+            with self._converting(card):
+                written = take(1, tries)
+            if not written:
+                return
+            yield file, written[0]
+
+    def outputs_of(self, answer: Answerer, card: ModelCard) -> NamedOutputs:
+        return outputs_on(self.images, answer, card, self.runner)
+
+    def convert(self, portable: Portable, expected: NamedOutputs) -> Converted:
+        """Returns the fastest file that gives the `expected` outputs, or raises EverlensError."""
+        card = portable.card
+        float_file = self.float_file(portable)
+        tries = self._int8_files(portable, float_file) if self.int8 else iter([(float_file, None)])
+        for file, float_layers in tries:
+            answer = self._answerer(file, card)
+            outputs = self.outputs_of(answer, card)
+            trial = trial_of(card, expected, outputs, self.test_labels, self.data)
+            fault = fault_of(trial, int8=self.int8) or agreement.flag_fault(expected, outputs, int8=self.int8)
+            if fault is None:
+                float_latency_ms = self.latency_ms(float_file, card) if self.int8 else None
+                return Converted(
+                    file, answer, trial, self.latency_ms(file, card), float_latency_ms, float_layers
+                )
+        advice = "Leave out --int8, or try the other format." if self.int8 else "Try the other format."
+        raise EverlensError(
+            f"Nothing was written, since the {self.format} file does not answer as the model does: "
+            f"{fault}. {advice}"
+        )
+
+    def convert_published(self, model: LoadedModel) -> Converted:
+        """Returns a file that answers as the version's SavedModel does."""
+
+        def answer(contents: list[bytes]) -> NamedOutputs:
+            answers = model.answer_files(contents)
+            return {name: rows for name, rows in answers._asdict().items() if rows is not None}
+
+        expected = self.outputs_of(answer, model.card)
+        model.unload()
+        with silenced():
+            portable = Portable.of(model.model_dir)
+        return self.convert(portable, expected)
+
+    def convert_student(self, portable: Portable) -> Converted:
+        """Returns a file that answers as the network does in TensorFlow."""
+        classify = graph.portable_module(portable).classify
+        view = graph.viewer(portable.card.architecture)
+
+        def answer(contents: list[bytes]) -> NamedOutputs:
+            return {name: rows.numpy() for name, rows in classify(view(contents)).items()}
+
+        return self.convert(portable, self.outputs_of(answer, portable.card))

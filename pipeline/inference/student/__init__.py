@@ -1,0 +1,1 @@
+"""Teaches a small network from a published version, for `export --small`."""

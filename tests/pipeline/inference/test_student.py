@@ -1,0 +1,229 @@
+"""`export --small`, on the real training job and runtimes."""
+
+import dataclasses
+import hashlib
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import everlens
+from components.artifacts import ledger
+from components.artifacts.model_card import Architecture
+from components.images import decoding
+from components.io import tables
+from components.train.input.builder import DatasetBuilder
+from components.train.input.config import DatasetConfig
+from pipeline.inference.edge.client import EdgeModel
+from pipeline.inference.predictor import open_model
+from pipeline.inference.student import choice, evidence, export, kept, teaching
+from pipeline.inference.student.invariance import invariance_of
+from pipeline.inference.student.lesson import write_lesson
+from pipeline.inference.student.pool import clear_pool, read_pool_files
+from pipeline.inference.student.root_images import root_images
+from pipeline.inference.student.teacher import Teacher, TeacherAnswers
+from tests import support
+from tests.support import guide
+from tests.support.made_up import card
+from tests.support.project import encoded, photo
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def large_teacher(monkeypatch):
+    """The bands' model would otherwise be small enough to be its own student."""
+    monkeypatch.setattr(export, "_LARGEST_OWN_MODEL", 0)
+
+
+def teacher_and_images(project):
+    model = open_model(project._root.serving(2))
+    return Teacher(model, project._root), root_images(project._root, model.card, project._settings.data)
+
+
+def files_of(project, split):
+    project.check(list_file=(listed := pathlib.Path(project._root.location).parent / "files.csv"))
+    rows = (line.split(",") for line in listed.read_text("utf-8-sig").splitlines())
+    return [pathlib.Path(row[0]) for row in rows if split in row[1:]]
+
+
+def digests(folder):
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_guides_page_from_a_first_student_to_the_next(
+    bands, large_teacher, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree("new", "unlabelled")
+    support.draw(2, np.random.default_rng(0), size=90).save("photo.jpg")
+    served = digests(tmp_path / "everlens-out/serving")
+    quick = ("--set", "train.effort=fast")
+    with guide.following("small-models", capsys) as page:
+        # No student can gain a point on a teacher that is always right.
+        with monkeypatch.context() as strict:
+            strict.setattr(evidence, "MOST_LOSS", -0.01)
+            refusal = page.run("export --small -o", *quick, status=1)
+            assert "falls short" in refusal["reason"] and not pathlib.Path("small.onnx").exists()
+            first = kept.last_student(bands._root)
+            accepted = everlens.Project(train={"effort": "fast"}).export(
+                "small.onnx", small=True, accept_loss=True
+            )
+            assert len(accepted.student.faults) == 1
+        # It was not taught again.
+        assert all(
+            np.array_equal(values, first.weights[name])
+            for name, values in kept.last_student(bands._root).weights.items()
+        )
+        student = accepted.student
+        assert (student.network, student.image_size, student.images) == ("mobilenetv4_small", 64, 420)
+        assert student.score > 0.97 and student.interval[0] < student.difference < student.interval[1]
+        assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 20e6
+        # It has its teacher's costs and target, and its own thresholds.
+        decisions = first.record.card.decisions
+        assert decisions.costs == {"top": 5} and "Every answer is marked" in accepted.warnings[0]
+        [program] = page.blocks("python")
+        monkeypatch.syspath_prepend(tmp_path)
+        exec(program, {})
+        assert capsys.readouterr().out.split()[0] == "middle"
+        client = EdgeModel("small.onnx")
+        assert client.predict(photo(0))["unfamiliar"]
+        assert sum(client.predict(file)["unfamiliar"] for file in pathlib.Path("new").glob("*/*")) <= 3
+
+        starts = []
+        run = teaching.run_locally
+        monkeypatch.setattr(
+            teaching, "run_locally", lambda job: starts.append(pathlib.Path(job).read_text()) or run(job)
+        )
+        second = page.run("export --small --pool", *quick, replace=("ms 5", "ms 500"))
+        assert second["student"]["pool_images"] >= 25 and second["student"]["score"] > 0.97
+        assert '"served"' in starts[0]
+        small = page.run("export --small --pool", *quick)
+        assert (small["format"], small["int8"], len(starts)) == ("litert", True, 1)
+        assert small["bytes"] < second["bytes"] / 2 and small["student"]["score"] > 0.97
+    assert digests(tmp_path / "everlens-out/serving") == served and bands.status().version == 2
+
+
+def test_no_test_image_or_relative_of_one_is_learnt_from(bands, tmp_path):
+    teacher, images = teacher_and_images(bands)
+    pool = shutil.copytree(tmp_path / "new", tmp_path / "pool")
+    for split in ("test", "validation", "train"):
+        first, second, *_ = files_of(bands, split)
+        shutil.copy(first, pool / f"copy-{split}.png")
+        Image.open(second).save(pool / f"saved-again-{split}.jpg", quality=98)
+    photo(0).save(pool / "other-product.png")
+    (pool / "torn.jpg").write_bytes(b"\xff\xd8\xff")
+    files = read_pool_files(str(pool), images.accepted, teacher.card)
+    assert (len(files.images), files.known, files.unreadable) == (34, 3, 1)
+    clear = clear_pool(files, images, teacher, bands._settings.data)
+    name_of = {
+        image.id: pathlib.Path(path).name for image, path in zip(files.images, files.paths, strict=True)
+    }
+    names = [name_of[image.id] for image in clear.images]
+    assert [name for name in names if name[0].isalpha()] == ["saved-again-train.jpg"] and len(names) >= 26
+
+    lesson = write_lesson(teacher, images, clear, str(tmp_path))
+    width = 3 + lesson.embedding_width
+    shards = [shard.location for shard in lesson.train.shards]
+    config = DatasetConfig(files=shards, num_classes=3, targets=width, batch_size=1000, image_size=8)
+    [batch] = DatasetBuilder(config).single_pass()
+    pictures = images.accepted.pictures
+    training_ids = tables.column(pictures, "id")[tables.equals(pictures, "split", ledger.TRAIN)]
+    assert set(batch["id"].numpy()) == {*training_ids, *(image.id for image in clear.images)}
+    label_of = dict(zip(images.examples.ids, images.examples.labels, strict=True))
+    targets = dict(zip(batch["id"].numpy(), batch["label"].numpy(), strict=True))
+    assert all(targets[image][:3].argmax() == label_of[image] for image in training_ids)
+    assert np.var(batch["label"][:, 3:], axis=0).sum() == pytest.approx(1, abs=0.01)
+
+
+def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(bands, tmp_path):
+    teacher, images = teacher_and_images(bands)
+    course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
+    record = kept.StudentRecord(card=teacher.card, version=1, key="")
+    student = kept.Student(record, {"kernel": np.ones(2)}, None, images.training.ids)
+
+    def is_built_on(**changes):
+        kept.keep(dataclasses.replace(student, **changes), bands._root)
+        return course.last_student() is not None
+
+    assert is_built_on()
+    assert not is_built_on(learnt_ids=np.append(student.learnt_ids, images.tests.ids[0]))
+    # An image of an earlier pool, which today's test images have not been compared with.
+    assert not is_built_on(learnt_ids=np.append(student.learnt_ids, 7))
+    assert not is_built_on(record=record.model_copy(update={"version": 3}))
+    assert is_built_on()
+    bands.clean()
+    assert course.last_student()
+    (tmp_path / "everlens-out/store/student.npz").write_bytes(b"torn")
+    assert course.last_student() is None
+
+
+def test_only_changes_that_leave_the_teachers_answer_augment():
+    class SideTeacher:
+        """Says on which side the image is brighter."""
+
+        card = card("ab")
+
+        def of_files(self, contents, count):
+            halves = [np.hsplit(np.asarray(decoding.read(content).image), 2) for content in contents]
+            is_left = np.array([left.mean() > right.mean() for left, right in halves])
+            return TeacherAnswers(np.column_stack([is_left, ~is_left]) * 1.0, None, None)
+
+    ramp = Image.linear_gradient("L").rotate(90).resize((40, 40))
+    sample = [encoded(ramp), encoded(ImageOps.mirror(ramp))] * 5
+    teacher = SideTeacher()
+    assert invariance_of(teacher, sample, teacher.of_files(sample, 10).probabilities) == (False, 0.35)
+
+
+def test_a_model_that_is_small_already_is_written_itself(bands, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_LARGEST_OWN_MODEL", 30e6)
+    result = bands.export(tmp_path / "small.onnx", small=True, max_latency_ms=10_000)
+    assert result.student is None and result.agreement == 1 and "small and fast already" in result.warnings[0]
+
+
+def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
+    class Stopwatch:
+        def float_file(self, portable):
+            is_quick = portable.card.architecture.name == "mobilenetv4_small"
+            with open(tmp_path / "model", "wb") as file:
+                file.truncate((12_000_000 if is_quick else 19_400_000) + 5_000 * len(portable.card.classes))
+            return file.name
+
+        def latency_ms(self, file, card):
+            at_224 = 2 if card.architecture.name == "mobilenetv4_small" else 4
+            return 0.5 + at_224 * (card.architecture.image_size / 224) ** 2
+
+    def untrained(architecture, teacher):
+        return choice.Portable(None, card(teacher.classes, architecture=architecture))
+
+    def chosen(teacher_ms, limit=None, classes=2, size=224):
+        teacher = card(
+            map(str, range(classes)), architecture=Architecture(name="convnext_tiny", image_size=size)
+        )
+        architecture = choice.choose(teacher, teacher_ms, limit, Stopwatch()).architecture
+        return architecture.name[9:11], architecture.image_size
+
+    monkeypatch.setattr(choice, "_untrained", untrained)
+    assert [chosen(100), chosen(30), chosen(2)] == [("v3", 224), ("v3", 160), ("v4", 128)]
+    assert [chosen(100, size=168), chosen(100, limit=1)] == [("v3", 192), ("v4", 96)]
+    assert chosen(100, classes=300) == ("v4", 224)
+    with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
+        chosen(100, limit=0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (["--pool", "new"], "Add --small"),
+        (["--small", "--pool", "nowhere"], "is no folder"),
+        (["--small", "--pool", ""], "name is empty"),
+        (["--small", "--pool", "everlens-out/state"], "no readable image"),
+        (["--small", "--max-latency-ms", "nan"], "above 0"),
+        (["-o", "everlens_client.py"], "name of the client"),
+    ],
+)
+def test_options_that_cannot_be_meant_are_refused(bands, call, options, reason):
+    answer = call("export", *options, "--json")
+    assert answer["outcome"] == "invalid" and reason in answer["reason"]
