@@ -89,7 +89,7 @@ _RESNET_FINE_TUNING = dataclasses.replace(
     _FINE_TUNING, label_smoothing=0.1, retrain_divisor=3, is_resnet_recipe=True
 )
 # The teacher's probabilities are smooth already.
-_STUDENT = dataclasses.replace(_FINE_TUNING, epochs=16, min_steps=600, label_smoothing=0)
+_STUDENT = dataclasses.replace(_FINE_TUNING, epochs=8, min_steps=600, label_smoothing=0)
 # Of the rate for fine-tuning. Under fixed statistics, nothing brings a layer back in scale.
 _STUDENT_RATE_FACTOR = 0.15
 _STUDENT_EPOCHS_BY_EFFORT = {"fast": 0.25, "auto": 1, "thorough": 4}

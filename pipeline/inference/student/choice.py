@@ -25,8 +25,8 @@ _ACCURATE = "mobilenetv3_large"
 _QUICK = "mobilenetv4_small"
 # The most accurate first.
 _STUDENTS = (
-    *((_ACCURATE, size) for size in (224, 192, 160, 128)),
-    *((_QUICK, size) for size in (224, 192, 160, 128, 96, 64)),
+    *((_ACCURATE, size) for size in (256, 224, 192, 160, 128)),
+    *((_QUICK, size) for size in (256, 224, 192, 160, 128, 96, 64)),
 )
 _FOR_ANOMALIES = tuple((_ACCURATE, size) for size in (448, 320, 224, 160, 128))
 # Smaller ones lose too much to be chosen unasked.
@@ -40,10 +40,10 @@ class TimedChoice(NamedTuple):
 
 
 def _candidates(teacher: ModelCard) -> list[Architecture]:
-    """Returns the students in the teacher's view, up to the first size that has all its pixels."""
+    """Returns the students in the teacher's view, up to the first size beyond its own."""
     finds_anomalies = teacher.task.finds_anomalies
     students = _FOR_ANOMALIES if finds_anomalies else _STUDENTS
-    enough = (size for _, size in students if size >= teacher.architecture.image_size)
+    enough = (size for _, size in students if size > teacher.architecture.image_size)
     largest = min(enough, default=students[0][1])
     fields = {
         "channels": 3,

@@ -206,9 +206,9 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
         return architecture.name[9:11], architecture.image_size
 
     monkeypatch.setattr(choice, "_untrained", untrained)
-    assert [chosen(100), chosen(30), chosen(2)] == [("v3", 224), ("v3", 160), ("v4", 128)]
+    assert [chosen(100), chosen(30), chosen(2)] == [("v3", 256), ("v3", 160), ("v4", 128)]
     assert [chosen(100, size=168), chosen(100, limit=1)] == [("v3", 192), ("v4", 96)]
-    assert chosen(100, classes=300) == ("v4", 224)
+    assert chosen(100, classes=300) == ("v4", 256)
     with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
         chosen(100, limit=0.5)
 
