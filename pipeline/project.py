@@ -200,13 +200,13 @@ class Project:
         and takes at most `max_latency_ms`. `accept_loss` writes it even if it is much worse than its teacher.
         Example: `project.export("model.onnx", format="onnx", small=True)`.
         """
-        from pipeline.inference.edge.export import export
+        from pipeline.inference.export import export
 
+        if pool is not None and not os.fspath(pool).strip():
+            raise InvalidError("--pool: the name is empty. Name a folder of unlabelled images.")
         wishes = StudentWishes(None if pool is None else absolute(pool), max_latency_ms, accept_loss)
         if not small and wishes != StudentWishes():
             raise InvalidError("--pool, --max-latency-ms and --accept-loss are for a student. Add --small.")
-        if pool is not None and not os.fspath(pool).strip():
-            raise InvalidError("--pool: the name is empty. Name a folder of unlabelled images.")
         if max_latency_ms is not None and not max_latency_ms > 0:
             raise InvalidError(f"--max-latency-ms: give a number above 0; got {max_latency_ms}.")
         location = output_location(file, "-o", self._settings)

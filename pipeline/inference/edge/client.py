@@ -110,7 +110,7 @@ def _deep_values(image: Image.Image, content: bytes) -> np.ndarray:
 
 def _is_clipped(is_beyond: np.ndarray) -> bool:
     """Returns whether the flagged values are too many to be faulty pixels, or fill a square of three."""
-    plane = is_beyond.any(axis=2) if is_beyond.ndim == 3 else is_beyond
+    plane = np.asarray(np.atleast_3d(is_beyond).any(axis=2))
     if plane.mean() > _FAULTY_SHARE:
         return True
     tall = plane[:-2] & plane[1:-1] & plane[2:]
@@ -215,7 +215,7 @@ class EdgeModel:
         planes = [
             band.convert("F").resize((width, height), Image.Resampling.BICUBIC) for band in image.split()
         ]
-        levels = np.floor(np.dstack(planes) + 0.5).clip(0, 255)
+        levels = np.floor(np.dstack(list(map(np.asarray, planes))) + 0.5).clip(0, 255)
         if channels == 1:
             levels = np.floor(levels @ _LUMINANCE + 0.5)
         return levels.astype(np.uint8).reshape(self._shape)

@@ -102,7 +102,8 @@ class StudentEvidence:
         _, groups = np.unique(self.groups[rows], return_inverse=True)
         count = groups.max() + 1
         draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-        differences = [np.subtract(*self._precisions(np.repeat(rows, drawn[groups]))) for drawn in draws]
+        redrawn = np.array([self._precisions(np.repeat(rows, drawn[groups])) for drawn in draws])
+        differences = redrawn[:, 0] - redrawn[:, 1]
         low, high = np.quantile(differences, (0.025, 0.975))
         score, teacher_score = self._precisions(rows)
         # A few images on which the two rank alike would give an interval of no width.

@@ -62,7 +62,7 @@ def invariance_of(teacher: Teacher, sample: Sequence[bytes], probabilities: np.n
         changed = (decoding.encode(change(image), "PNG", compress_level=0) for image in images)
         return is_kept(probabilities, teacher.of_files(changed, len(images)).probabilities)
 
-    areas = _CROP_AREAS[1:] if teacher.card.task.has_tags else _CROP_AREAS
+    areas: tuple[float, ...] = _CROP_AREAS[1:] if teacher.card.task.has_tags else _CROP_AREAS
     if teacher.card.architecture.aspect != 1:
         # A random crop is a square.
         areas = ()

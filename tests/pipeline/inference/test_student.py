@@ -138,7 +138,7 @@ def test_no_test_image_or_relative_of_one_is_learnt_from(bands, tmp_path):
     assert np.var(batch["label"][:, 3:], axis=0).sum() == pytest.approx(1, abs=0.01)
 
 
-def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(bands, tmp_path):
+def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(bands, call, tmp_path):
     teacher, images = teacher_and_images(bands)
     course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
     record = kept.StudentRecord(card=teacher.card, version=1, key="")
@@ -154,7 +154,7 @@ def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(ba
     assert not is_built_on(learnt_ids=np.append(student.learnt_ids, 7))
     assert not is_built_on(record=record.model_copy(update={"version": 3}))
     assert is_built_on()
-    bands.clean()
+    assert call("clean").status == 0
     assert course.last_student()
     (tmp_path / "everlens-out/store/student.npz").write_bytes(b"torn")
     assert course.last_student() is None

@@ -17,6 +17,7 @@ from components.io.wording import printable
 from components.registry.serving import published_model
 from components.settings import Settings
 from components.tasks import Runner
+from pipeline.inference import edge
 from pipeline.inference.edge.tag_agreement import TagTrial
 from pipeline.inference.edge.trial import accuracies, anomaly_figures
 from pipeline.inference.edge.trial_images import trial_images
@@ -48,7 +49,7 @@ def _write_client(location: str, warnings: list[str]) -> str | None:
     """Writes the client beside the file, and returns its place. One that the user has changed stays."""
     client = storage.join(posixpath.dirname(location), CLIENT_FILE)
     try:
-        ownership.write(client, importlib.resources.files(__package__).joinpath("client.py").read_bytes())
+        ownership.write(client, importlib.resources.files(edge).joinpath("client.py").read_bytes())
     except InvalidError:
         warnings.append(f"{printable(client)} is not as Everlens wrote it, so it was left as it is.")
         return None
