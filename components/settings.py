@@ -21,8 +21,10 @@ DEFAULT_ROOT = "./everlens-out"
 
 
 class OperationsSettings(Section):
-    """Nothing in it affects a run's result."""
+    """Nothing in it affects a run's model, or the gate's verdict."""
 
+    # A candidate that passes is held until `promote`.
+    approve: bool = False
     clean_after_run: bool = False
     keep: pydantic.PositiveInt = 5
 

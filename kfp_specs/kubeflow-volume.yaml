@@ -1044,6 +1044,7 @@ root:
                     "must_pass": null
                    },
                    "operations": {
+                    "approve": false,
                     "clean_after_run": false,
                     "keep": 5
                    },

@@ -1022,6 +1022,7 @@ root:
                     "must_pass": null
                    },
                    "operations": {
+                    "approve": false,
                     "clean_after_run": false,
                     "keep": 5
                    },

@@ -1013,6 +1013,7 @@ root:
                     "must_pass": null
                    },
                    "operations": {
+                    "approve": false,
                     "clean_after_run": false,
                     "keep": 5
                    },

@@ -72,10 +72,18 @@ class RunResult(Document):
     answered_share: float | None = None
     answered_accuracy: float | None = None
     report: str | None = None
+    # Whether it is `held` only for `operations.approve`, and the command that then serves it.
+    awaits_approval: bool = False
+    approval_command: str | None = None
     stages: dict[str, float] = {}
     warnings: list[str] = []
     key: str | None = None
     finished: datetime.datetime = pydantic.Field(default_factory=now)
+
+    @property
+    def has_passed(self) -> bool:
+        """Returns whether its candidate was served, or lacks only approval."""
+        return self.outcome == "promoted" or self.awaits_approval
 
     @property
     def reached_gate(self) -> bool:

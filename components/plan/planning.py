@@ -21,7 +21,7 @@ from components.plan.search_space import plan_network
 from components.plan.undoing import may_undo
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import Served, served_model
-from components.runs import outcomes
+from components.runs import candidates, outcomes
 from components.runs.clean import clean_after_run
 from components.settings import Settings
 from components.sources.survey import survey
@@ -56,15 +56,18 @@ def _accepted_entry(root: Root, served: ModelCard | None, *, read_only: bool) ->
     return entry
 
 
-def _unchanged_reason(root: Root, key: str, searched_key: str, served: Served | None) -> str | None:
+def _unchanged_reason(settings: Settings, key: str, searched_key: str, served: Served | None) -> str | None:
     """Returns why a run with this key has nothing to do, or None if it has."""
+    root = Root(settings.root)
     last = outcomes.last_verdict(root)
     if last is None:
         return None
     # To keep the network that a search has just published is no change.
-    keeps_searched_network = last.outcome == "promoted" and last.key == searched_key
-    if last.key != key and not keeps_searched_network:
+    if last.key != key and not (last.has_passed and last.key == searched_key):
         return None
+    reason = f"The images, labels and settings are the same as in run {last.run}."
+    if last.awaits_approval and settings.operations.approve and candidates.waiting(root):
+        return f"{reason} Its candidate waits for approval: `{last.approval_command}`"
     # A lifted hold, or a serving folder started afresh, gives the same candidate another chance.
     if last.outcome == "held" and not (served and served.held):
         return None
@@ -72,7 +75,6 @@ def _unchanged_reason(root: Root, key: str, searched_key: str, served: Served | 
         return None
     if last.outcome in ("rejected", "inconclusive") and acceptance.latest(root).time > last.finished:
         return None
-    reason = f"The images, labels and settings are the same as in run {last.run}."
     if last.outcome in REFUSALS:
         reason += f" That run was refused as {last.outcome}: {last.reason}"
     return reason
@@ -154,7 +156,7 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
         keeps_weights = _decides_otherwise(settings.decide, card)
     unchanged = None
     if not force and not may_undo(accepted, settings.data, source.fingerprint):
-        unchanged = _unchanged_reason(root, key, run_key(settings, searched), served)
+        unchanged = _unchanged_reason(settings, key, run_key(settings, searched), served)
     return RunPlan(
         run=run,
         decision="unchanged" if unchanged else "run",

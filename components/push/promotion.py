@@ -10,12 +10,11 @@ from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
 from components.registry.serving import history, own_publication
-from components.registry.versions import VersionRecord, copy_model, damage, describe_files, has_graph
-from components.runs import outcomes
+from components.registry.versions import VersionRecord, copy_model, describe_files
+from components.runs import candidates, outcomes
+from components.runs.candidates import CANDIDATE_FOLDER
 from components.runs.clean import clean_after_run
 from components.runs.report import page
-
-CANDIDATE_FOLDER = "candidate"
 
 
 def _version_record(plan: RunPlan, evaluation: Evaluation, model_dir: str) -> VersionRecord:
@@ -35,6 +34,10 @@ def _version_record(plan: RunPlan, evaluation: Evaluation, model_dir: str) -> Ve
 
 
 def _refusal(plan: RunPlan, verdict: Verdict, *, is_held: bool) -> RunResult:
+    if not is_held and verdict.outcome == "promoted":
+        command = candidates.approval_command(plan.run)
+        reason = f"This candidate passed the gate, and waits for approval: `{command}`\n{verdict.reason}"
+        return plan.result("held", reason, awaits_approval=True, approval_command=command)
     if not is_held:
         return plan.result(verdict.outcome, verdict.reason)
     opinion = "passed the gate" if verdict.outcome == "promoted" else f"would have been {verdict.outcome}"
@@ -53,7 +56,7 @@ def _publish_or_keep(plan: RunPlan, evaluation: Evaluation, model_dir: str) -> R
         publishing.require_still_served(served, plan.served_version)
         record = _version_record(plan, evaluation, model_dir)
         held = served is not None and served.held
-        if held or verdict.outcome != "promoted":
+        if held or verdict.outcome != "promoted" or plan.settings.operations.approve:
             # TFX's copy may be out of reach of `promote`, in a cluster's own artifact store.
             copy_model(model_dir, root.runs(plan.run, CANDIDATE_FOLDER), record)
             return _refusal(plan, verdict, is_held=held)
@@ -103,31 +106,45 @@ def end_run(plan: RunPlan, evaluation: Evaluation, model_dir: str) -> RunResult:
     return result
 
 
+def _serve(root: Root, refusal: RunResult, candidate: str, verdict: Verdict, reason: str) -> serving.Event:
+    waiting = candidates.waiting(root)
+    if waiting is None or waiting.run != refusal.run:
+        return publishing.override(root, candidate, reason)
+    # Were each approved model the anchor, small losses would add up.
+    return publishing.approve(
+        root, candidate, reason, replaces=refusal.version, anchor=verdict.better_version
+    )
+
+
 def promote(root: Root, run: str, reason: str) -> RunResult:
-    """Serves the candidate that `run` refused, and lifts any hold."""
-    refusal = next((past for past in outcomes.run_history(root).newest_first() if past.run == run), None)
-    if refusal is None:
-        raise InvalidError(f"No run {run} has ended under {root.location}. See `everlens status`.")
+    """Serves the candidate that `run` held or refused, and lifts any hold."""
+    refusal = candidates.result_of(root, run)
     if refusal.outcome == "promoted":
         raise InvalidError(
             f"Run {run} was published as version {refusal.version}. "
             f"To serve it again, use `everlens rollback --to {refusal.version}`."
         )
-    candidate = root.runs(run, CANDIDATE_FOLDER)
-    if not refusal.reached_gate:
-        raise InvalidError(f"Run {run} ended as {refusal.outcome}, with no candidate to promote.")
-    if not has_graph(candidate) or damage(candidate):
-        raise InvalidError(f"The candidate of run {run} is gone. `everlens run --force` trains another.")
+    # The command in an old message must not serve an older model than the one that was last looked at.
+    if refusal.awaits_approval and (newer := candidates.successor(root, run)):
+        raise InvalidError(
+            f"The candidate of run {run} was replaced by that of run {newer.run}. See `everlens status`."
+        )
+    candidate = candidates.kept_folder(root, refusal)
     evaluation = Evaluation.load(root.runs(run, EVALUATION_FILE))
 
     publishing.finish_interrupted(root)
     _, event = history(root).head()
     # The entry exists already if this command was killed before.
     if not event or (event.action, event.run) != ("promote", run):
-        event = publishing.override(root, candidate, reason)
+        event = _serve(root, refusal, candidate, evaluation.verdict, reason)
+    account = f"Promoted by hand: {event.reason}\nIt had been {refusal.outcome}. {refusal.reason}"
+    if refusal.awaits_approval:
+        account = f"Promoted on approval: {event.reason}\n{evaluation.verdict.reason}"
     changes = {
         "outcome": "promoted",
-        "reason": f"Promoted by hand: {event.reason}\nIt had been {refusal.outcome}. {refusal.reason}",
+        "reason": account,
+        "awaits_approval": False,
+        "approval_command": None,
         "version": event.version,
         "model_dir": root.serving(event.version),
         "finished": now(),

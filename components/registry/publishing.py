@@ -127,12 +127,18 @@ def publish(
     )
 
 
+def approve(root: Root, source: str, reason: str, *, replaces: int | None, anchor: int | None) -> Event:
+    """Serves a candidate that passed the gate, with the anchor that its run would have given it."""
+    record = VersionRecord.of(source)
+    return _publish(
+        root, source, record, replaces, anchor, action="promote", reason=reason, fallback=replaces
+    )
+
+
 def override(root: Root, source: str, reason: str) -> Event:
     """Serves a refused candidate. It becomes the anchor, or its successors would be refused as it was."""
     _, served = serving.current(root)
-    replaces = served.version if served else None
-    record = VersionRecord.of(source)
-    return _publish(root, source, record, replaces, action="promote", reason=reason, fallback=replaces)
+    return approve(root, source, reason, replaces=served.version if served else None, anchor=None)
 
 
 def _fallback(root: Root, version: int) -> int | None:

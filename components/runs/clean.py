@@ -16,7 +16,7 @@ from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
 from components.registry.versions import has_graph
-from components.runs import outcomes
+from components.runs import candidates, outcomes
 from components.runs.caches import unused_in_store
 from components.settings import Settings
 
@@ -256,6 +256,9 @@ def clean(
         old_runs = _runs_without_artifacts(runs, keep)
     else:
         old_runs = set(_old_runs(runs, keep, resumable.values()))
+    if waiting := candidates.waiting(root):
+        old_runs -= {waiting.run}
+    if not caches_only:
         folders += map(root.runs, sorted(old_runs))
         folders += map(root.serving, old_versions)
         folders += publishing.abandoned_copies(root)

@@ -58,6 +58,8 @@ def finish(root: Root, result: RunResult) -> None:
         if is_new:
             # Chat services show `text`.
             text = f"Everlens run {result.run}: {result.outcome}. {result.reason}"
+            if result.awaits_approval and result.report:
+                text += f"\nThe report is {result.report}"
             webhook.send({**result.model_dump(mode="json"), "root": root.location, "text": text})
 
 

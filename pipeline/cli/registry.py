@@ -49,10 +49,10 @@ def release(invocation: Invocation, reason: Reason = "The hold was lifted.") -> 
 
 def promote(
     invocation: Invocation,
-    run: Annotated[str, typer.Argument(help="The run that was refused.")],
+    run: Annotated[str, typer.Argument(help="The run that was held or refused.")],
     reason: Reason,
 ) -> Reply:
-    """Serve a candidate that was refused, and lift any hold."""
+    """Serve a candidate that was held or refused, and lift any hold."""
     project = invocation.project()
     promoted = project.promote(run, reason)
     text = f"Version {promoted.version}, from run {run}, is now served: {promoted.model_dir}"
