@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from components.artifacts import acceptance, ledger, ledger_copy, ledger_entry, searches, suggested
+from components.artifacts import acceptance, ledger, ledger_copy, ledger_entry, sampled, searches, suggested
 from components.artifacts.ledger_entry import LedgerEntry
 from components.artifacts.model_card import ModelCard
 from components.errors import EverlensError
@@ -70,7 +70,7 @@ def _torn_records(root: Root) -> Iterator[Fault]:
     for number in _damaged_entries(entries):
         if number != entries.newest_number():
             yield _torn(root, entries.location(number))
-    for location in suggested.damaged_files(root):
+    for location in (*suggested.damaged_files(root), *sampled.damaged_files(root)):
         yield _torn(root, location)
 
 

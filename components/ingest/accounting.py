@@ -286,13 +286,14 @@ def account(
     data: DataSettings,
     find_groups: FindGroups = find_groups,
     suggested: np.ndarray | tuple[()] = (),
+    sampled: np.ndarray | tuple[()] = (),
     *,
     task: Task,
 ) -> Account:
     """Returns what becomes of each file and each picture.
 
-    `files` is the labelled listing, with its groups as numbers. `suggested` are the ids of `suggest`'s picks.
-    `miniatures_of` gives those of some rows of `facts`.
+    `files` is the labelled listing, with its groups as numbers. `suggested` are the ids of `suggest`'s picks,
+    and `sampled` those that were drawn at random. `miniatures_of` gives those of some rows of `facts`.
     """
     generation = accepted.entry.generation + 1 if accepted else 1
     known = accepted.pictures if accepted else ledger.SCHEMA.empty_table()
@@ -300,6 +301,7 @@ def account(
         listed = facts.filter(tables.contains(facts["digest"], files["digest"]))
         known = scales.carried_over(known, listed)
         suggested = scales.with_successors(np.asarray(suggested, np.int64), listed)
+        sampled = scales.with_successors(np.asarray(sampled, np.int64), listed)
     files, pictures = _with_pictures(files, facts, known)
     if task.has_tags:
         files = copies.with_tags_united(files, len(pictures), data)
@@ -324,6 +326,7 @@ def account(
         families=families,
         declared=claims.declared,
         is_suggested=np.isin(ids, suggested),
+        is_sampled=np.isin(ids, sampled),
     )
     splits = assignment.assign_splits(to_split, data)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from components.artifacts import changes, ledger, ledger_entry, store, suggested
+from components.artifacts import changes, ledger, ledger_entry, sampled, store, suggested
 from components.artifacts.dataset import Dataset, Split
 from components.artifacts.ledger import SPLIT_CODES, Ledger
 from components.artifacts.model_card import ModelCard
@@ -119,8 +119,9 @@ def ingest(plan: RunPlan, runner: Runner) -> Ingested:
     find_groups = _group_finder(plan, runner)
     facts = index.usable_facts(plan.stored_size)
     picks = suggested.picture_ids(root)
+    drawn = np.array([image.id for image in sampled.images(root)], np.int64)
     account = accounting.account(
-        files, facts, index.miniatures, accepted, data, find_groups, picks, task=plan.task
+        files, facts, index.miniatures, accepted, data, find_groups, picks, drawn, task=plan.task
     )
     long_videos.require_usable_splits(account)
     provenance.record(account, accepted, plan, survey)

@@ -96,7 +96,7 @@ _PATHS = (
     rf"(runs|tfx)/{_RUN}/{re.escape(RECEIPT)}",
     rf"serving/(\d+|\.incoming-\d+-[0-9a-f]{{8}})/{_MODEL}",
     rf"state/ledger/{_LEDGER}",
-    rf"state/suggested/{NEW_NAME}\.json",
+    rf"state/(suggested|sampled|traffic)/{NEW_NAME}\.json",
 )
 _OWN_PATH = re.compile(rf"/{_any_of(_PATHS)}\Z")
 _PUBLISHED = re.compile(rf"/(serving/[^/]+|runs/[^/]+/candidate)/{_MODEL}\Z")

@@ -73,6 +73,10 @@ def mix_shift(evidence: DataChange) -> Iterator[DataFinding]:
     comparison = evidence.comparison
     old = comparison.sizes(comparison.before)
     new = comparison.sizes(comparison.after)
+    is_pick = np.isin(tables.column(evidence.proposed.pictures, "id"), evidence.picks)
+    new_picks = comparison.sizes(comparison.after[is_pick & (comparison.before < 0)])
+    # Picks are meant to fill up the rare classes. Beyond the largest class's size, they count as any image.
+    new -= np.minimum(new_picks, np.maximum(old.max(initial=0) - old, 0))
     # A class that is new or was still tiny may grow as it likes. One that has vanished has its own rule.
     shared = np.flatnonzero((old >= SIZEABLE_CLASS) & (new > 0))
     if not len(shared):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import changes, ledger, records
+from components.artifacts import changes, ledger, records, suggested
 from components.artifacts.changes import LabelChanges
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
@@ -137,7 +137,7 @@ def judge(
         if accepted.entry.unsettled.stops_if_labels_differ:
             findings += _read_otherwise(plan, proposed, comparison)
         comparison = _without_mended_images(comparison, proposed.pictures, plan)
-        evidence = DataChange(accepted, proposed, catalog, comparison)
+        evidence = DataChange(accepted, proposed, catalog, comparison, suggested.picture_ids(plan.root))
         findings += _COMPARISONS[proposed.entry.task.name](plan, evidence, read_images)
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 

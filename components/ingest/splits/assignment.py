@@ -32,6 +32,8 @@ class Pictures:
     declared: np.ndarray
     # Whether `everlens suggest` picked it.
     is_suggested: np.ndarray | bool = False
+    # Whether it was drawn at random to be labelled.
+    is_sampled: np.ndarray | bool = False
 
 
 # A group's images, as pairs of a class and a count.
@@ -235,11 +237,28 @@ def _barred_as_suggested(pictures: Pictures, splits: np.ndarray) -> np.ndarray:
     return barred
 
 
+def _sampled_for_test(pictures: Pictures, splits: np.ndarray, barred: np.ndarray) -> np.ndarray:
+    """Flags the free groups that were drawn at random, and hold no pick and nothing that training needs."""
+    membership = pictures.membership
+    is_free = (splits == NONE) & (pictures.classes >= 0)
+
+    def any_in_group(flags: np.ndarray) -> np.ndarray:
+        return (np.bincount(pictures.groups, is_free & flags) > 0)[pictures.groups]
+
+    is_unfair = barred[:, TEST] | pictures.is_suggested
+    is_drawn = is_free & any_in_group(is_free & pictures.is_sampled) & ~any_in_group(is_unfair)
+    is_learnt = membership.sizes(splits == TRAIN) > 0
+    has_others = membership.group_sizes(is_free & ~is_drawn, pictures.groups) >= ENOUGH_IMAGES
+    return is_drawn & ~any_in_group(~membership.has_only(is_learnt | has_others))
+
+
 def assign_splits(pictures: Pictures, data: DataSettings) -> np.ndarray:
     """Returns every picture's split. The only change to a split once given is from test to retired."""
     barred = _barred_by_source(pictures)
     splits = _bound_splits(pictures, barred)
     task = pictures.membership.task
+    if np.any(pictures.is_sampled):
+        splits[_sampled_for_test(pictures, splits, barred)] = TEST
     if not ((pictures.classes >= 0) & (splits == NONE)).any():
         return splits
     if task.finds_anomalies:
