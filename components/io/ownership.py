@@ -117,6 +117,13 @@ def copy_file(source: str, location: str) -> None:
     storage.copy_file(source, location)
 
 
+def remove_output(location: str) -> None:
+    """Removes what `write` wrote, with its receipt. Raises InvalidError if it has changed since."""
+    require_replaceable(location)
+    storage.remove_file(location)
+    storage.remove_file(_receipt_beside(location))
+
+
 def record_file(location: str) -> None:
     """Gives a receipt to a file that Everlens has just written."""
     _add_digest(location, storage.sha256(location))

@@ -20,6 +20,7 @@ from components.sources import (
     formats,
     idx,
     manifest,
+    page_labels,
     source_table,
     tag_signs,
     tfds,
@@ -194,13 +195,15 @@ def _single_file(location: str, data: DataSettings, root: str, decoder: TextDeco
 def _folder(location: str, data: DataSettings, root: str, decoder: TextDecoder) -> Source:
     if location == root:
         raise InvalidError(f"data.source and root are both {location}. Give root a folder of its own.")
+    # These are read with the files of `data.labels`.
+    from_page = set(map(posixpath.basename, page_labels.tables_in(location)))
     is_excluded = exclusion.matcher(data.exclude)
     files = []
     excluded = []
     for file in storage.walk(location, skip=root):
         if is_excluded(file.path):
             excluded.append(file)
-        else:
+        elif file.path not in from_page:
             files.append(file)
     return Source(_folder_kind(location, files), location, files, decoder, excluded=excluded)
 

@@ -4,7 +4,7 @@ import dataclasses
 import pathlib
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from components.artifacts.task import NO_TAGS, Task
 from components.config.data import DataSettings
@@ -15,15 +15,14 @@ from components.io.spreadsheets import as_typed
 from components.io.storage.backend import File
 from components.io.text import TextDecoder, readable
 from components.io.wording import counted, listed, printable
-from components.sources import cells, formats, manifest, placeholders, tag_cells, task_choice
+from components.sources import cells, formats, manifest, page_labels, placeholders, tag_cells, task_choice
 from components.sources.entry import WHOLE_FILE, Entry
 from components.sources.formats import label_studio
 from components.sources.formats.table import plain
 from components.sources.manifest import Manifest, ManifestRow, paths
+from components.sources.page_labels import FILED_AS
 from components.sources.reading import Reading
 
-# The column in which `review` keeps the label that it doubted.
-FILED_AS = "filed_as"
 # As the catalog names an image inside a file of records.
 _RECORD = re.compile(r"(.+)#([0-9]{1,15})", re.DOTALL)
 
@@ -216,19 +215,44 @@ def _read(location: str, data: DataSettings, decoder: TextDecoder) -> Manifest:
     return label_file
 
 
-def entries(data: DataSettings, source_folder: str, decoder: TextDecoder, reading: Reading) -> list[Entry]:
-    """Returns the rows in order, so that a later one can overrule. Corrections from `review` come last."""
+def _all_locations(data: DataSettings, root: str) -> list[str]:
+    """Returns the files of `data.labels`, and then the tables of `everlens label`."""
+    from_page = page_labels.tables_in(data.source)
+    if not data.is_for_another_source:
+        from_page += page_labels.tables_in(page_labels.folder_in(root))
+    # The source may be that very folder, by another path.
+    by_name = {posixpath.basename(location): location for location in from_page}
+    given = [file for file in locations(data.labels) if not _is_among_tables(file, by_name)]
+    return [*given, *(by_name[name] for name in sorted(by_name))]
+
+
+def _is_among_tables(location: str, names: Collection[str]) -> bool:
+    return page_labels.is_table(location) and posixpath.basename(location) in names
+
+
+def entries(
+    data: DataSettings, root: str, source_folder: str, decoder: TextDecoder, reading: Reading
+) -> list[Entry]:
+    """Returns the rows in order, so that a later one can overrule. Corrections from a review come last."""
     in_order = []
     newest: dict[str, Entry] = {}
     overruled = []
-    label_files = [_read(location, data, decoder) for location in locations(data.labels)]
+    label_files = []
+    for location in _all_locations(data, root):
+        # `data.encoding` is about the owner's files.
+        label_files.append(
+            _read(location, data, TextDecoder() if page_labels.is_table(location) else decoder)
+        )
     for label_file in sorted(label_files, key=_is_review):
+        # The page showed the label that its answer replaces.
+        is_deliberate = page_labels.is_table(label_file.location) and _is_review(label_file)
         reading.warnings += label_file.table.notes
         if tag_columns := label_file.tag_columns:
             reading.tag_columns[readable(label_file.location)] = tag_columns
         for entry in _entries(label_file, decoder, source_folder):
             path = entry.file.path
-            if newest.get(path, entry).label != entry.label and entry.record == WHOLE_FILE:
+            is_changed = newest.get(path, entry).label != entry.label
+            if is_changed and entry.record == WHOLE_FILE and not is_deliberate:
                 overruled.append(f"{printable(label_file.location)} makes {printable(path)} {entry.label!r}")
             newest[path] = entry
             in_order.append(entry._replace(label_file=readable(label_file.location)))

@@ -36,7 +36,7 @@ def _whole(name: str) -> str:
     return match[1] if match else name
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     """Returns the name without what a hand or a program may add: separators, markup or wide letters."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     text = _MARKUP.sub("", folded)
@@ -180,7 +180,7 @@ def _warn_of_combinations(names: list[str], reading: Reading) -> None:
 
 def _refuse_near_twins(names: list[str], data: DataSettings) -> None:
     # A class that is renamed to itself is meant as it stands.
-    clashes = _clashes((name for name in names if data.rename.get(name) != name), _bare)
+    clashes = _clashes((name for name in names if data.rename.get(name) != name), bare_name)
     if not clashes:
         return
     merged: dict[str, str] = {}

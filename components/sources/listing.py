@@ -180,6 +180,8 @@ def build(source: Source, data: DataSettings, previous: pa.Table) -> tuple[pa.Ta
     rows = pa.concat_tables([rows, file_rows.of_entries(source.folder, excluded)])
     listing, first_rows = _with_groups_and_slices(rows, table, source, data)
     if source.labels:
+        if not tables.equals(listing, "status", "").any():
+            source.reading.words = "the rows of label files"
         listing = corrections.apply(source, data, listing, previous)
     return listing, first_rows
 

@@ -77,6 +77,7 @@ def _why_empty(source: Source, table: pa.Table, data: DataSettings) -> str:
     else:
         sentences.append("Put the images in one folder for each class, or name a manifest.")
         sentences += _pattern_hints(source, data)
+        sentences.append("To label them now, use `everlens label FOLDER`.")
         if data.task == "auto":
             sentences.append("If they all show sound parts, set data.task to anomaly.")
         elif data.task == "anomaly":

@@ -97,9 +97,9 @@ def _surveyed_anew(
     return surveyed
 
 
-def _corrections(source: Source, data: DataSettings) -> list[Entry]:
+def _corrections(source: Source, data: DataSettings, root: Root) -> list[Entry]:
     try:
-        return label_files.entries(data, source.folder, source.decoder, source.reading)
+        return label_files.entries(data, root.location, source.folder, source.decoder, source.reading)
     except InvalidError:
         # They may be tags, for a source that has not yet shown its own.
         if data.task == "auto":
@@ -113,7 +113,7 @@ def _corrections(source: Source, data: DataSettings) -> list[Entry]:
 def _under_task(data: DataSettings, root: Root, asked_task: str, *, read_only: bool) -> Survey:
     source = find_source(data, root.location)
     label_files.refuse_nested_ones(data, root.location)
-    source = dataclasses.replace(source, labels=_corrections(source, data))
+    source = dataclasses.replace(source, labels=_corrections(source, data, root))
     stamp = _stamp(source, data, asked_task)
     surveyed, latest_stamp = _latest(root)
     if surveyed is None or stamp is None or stamp != latest_stamp:

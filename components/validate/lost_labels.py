@@ -10,6 +10,7 @@ from components.artifacts.ledger import Ledger
 from components.artifacts.plan import RunPlan
 from components.io import storage, tables
 from components.io.wording import counted, listed
+from components.sources import page_labels
 from components.validate import undone_keys
 from components.validate.findings import DataFinding, loses_a_tag, turns_to_tags
 
@@ -82,7 +83,7 @@ def _after_a_move(old: str, new: str) -> str:
 
 def _what_happened(location: str, plan: RunPlan) -> str:
     named = tuple(storage.join(given, "") for given in plan.settings.data.labels)
-    if not storage.join(location, "").startswith(named):
+    if not (storage.join(location, "").startswith(named) or page_labels.is_table(location)):
         return "data.labels no longer names it"
     if not storage.exists(location):
         return "the file is gone"

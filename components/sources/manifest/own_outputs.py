@@ -15,7 +15,8 @@ _PROBABILITY = re.compile(r"0?[.,][0-9]{3,}|[0-9]{1,3}[.,][0-9]+\s*%|[0-9][.,][0
 # The third column of `predict`'s lines: a share, or an anomaly score.
 _PRINTED_SHARE = re.compile(r"[0-9]{1,3}\.[0-9]%|score (-?[0-9]+\.[0-9]{2}|nan|inf)")
 # How each reason that `suggest` gives begins.
-_REASON = re.compile(r"Typical of|Unlike any|Probably|Unsure")
+_REASON = re.compile(r"Typical of|Unlike any|Probably|Unsure|Drawn at random")
+_SOME_PICKS_KEYS = {"tags", "anomalyscore", "random"}
 _STATUSES = {USED, DUPLICATE, IGNORED, REJECTED}
 # A line without a header has its label second. Any column but these is one that a person has added.
 _OWN_COLUMNS = {"label", "2", "confidence", "needsreview", "unfamiliar", "error", "status", "reason"}
@@ -65,7 +66,7 @@ def _columns_like_predicts(table: Table, header: list[str]) -> list[int]:
 
 
 def _has_suggests_keys(table: Table, header: list[str]) -> bool:
-    return table.kind == "JSON" and set(header) - {"tags", "anomalyscore"} == {"label", "path", "reason"}
+    return table.kind == "JSON" and set(header) - _SOME_PICKS_KEYS == {"label", "path", "reason"}
 
 
 def _is_from_suggest(table: Table, header: list[str]) -> bool:
