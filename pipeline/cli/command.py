@@ -22,6 +22,9 @@ from pipeline.project import Project
 Version = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="A published version. Default: the served one.")
 ]
+CandidateRun = Annotated[
+    str | None, typer.Option("--run", metavar="RUN", help="Use the candidate that this run held or refused.")
+]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,8 +22,8 @@ from components.io.processes import silenced
 from components.io.root import Root
 from components.io.spreadsheets import write_csv
 from components.io.wording import counted, listed, printable
-from components.registry.serving import published_model
-from pipeline.cli.command import Invocation, Reply, Version
+from components.runs.candidates import chosen_model
+from pipeline.cli.command import CandidateRun, Invocation, Reply, Version
 from pipeline.cli.demo import invocation_to_read
 from pipeline.outputs import output_location
 from pipeline.terminal import with_bar
@@ -139,6 +139,7 @@ def predict(
     explain: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Write heat maps and nearest training images.")
     ] = None,
+    run: CandidateRun = None,
 ) -> Reply:
     """Classify files or folders with the served model."""
     from pipeline.inference.explain import Explainer, explanations_folder
@@ -148,7 +149,7 @@ def predict(
     settings = invocation_to_read(invocation).settings(needs_source=False)
     location = None if output is None else output_location(output, "-o", settings, "table")
     folder = None if explain is None else explanations_folder(explain, settings, paths)
-    version, model_dir = published_model(Root(settings.root), version)
+    version, model_dir = chosen_model(Root(settings.root), version, run)
     files = files_under(paths)
     first = next(files, None)
     if first is None:

@@ -30,8 +30,8 @@ from components.io import ownership, storage
 from components.io.processes import silenced
 from components.io.root import Root
 from components.io.wording import counted, listed, printable
-from components.registry.serving import published_model
 from components.registry.versions import VersionRecord
+from components.runs.candidates import chosen_model
 from components.runs.report import page
 from components.settings import Settings
 from components.sources import sound_names
@@ -47,13 +47,14 @@ _IMAGES_A_STEP = 128
 
 
 class _Published(NamedTuple):
-    version: int
+    # None for a run's candidate.
+    version: int | None
     folder: str
     card: ModelCard
 
 
-def _published(root: Root, version: int | None) -> _Published:
-    number, folder = published_model(root, version)
+def _published(root: Root, version: int | None, run: str | None = None) -> _Published:
+    number, folder = chosen_model(root, version, run)
     return _Published(number, folder, ModelCard.of(folder))
 
 
@@ -204,8 +205,11 @@ def _evaluation(
     results: AnyResults,
     source: LabelledImages,
 ) -> Evaluation:
-    learnt_slices = VersionRecord.of(predictor.model_dir).learnt_slices
-    context = GateContext(decisions=predictor.card.decisions, is_published=True, learnt_slices=learnt_slices)
+    record = VersionRecord.of(predictor.model_dir)
+    name = f"Version {predictor.version}" if predictor.version else f"The candidate of run {record.run}"
+    context = GateContext(
+        decisions=predictor.card.decisions, is_published=True, learnt_slices=record.learnt_slices
+    )
     verdict = judging.verdict_on(results, settings.gate, context)
     if isinstance(results, TagResults):
         verdict.warnings += _missing_tags(results)
@@ -215,7 +219,7 @@ def _evaluation(
     return Evaluation(
         verdict=verdict,
         name=settings.name,
-        model=f"Version {predictor.version}, {predictor.card.architecture.describe()}",
+        model=f"{name}, {predictor.card.architecture.describe()}",
         source=settings.data.source,
         margin=verdict.margin,
         generation=0,
@@ -224,9 +228,9 @@ def _evaluation(
     )
 
 
-def _report_location(root: Root, source: str, versions: Iterable[int]) -> str:
+def _report_location(root: Root, source: str, models: Iterable[object]) -> str:
     digest = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:8]
-    name = "-against-".join(map(str, versions))
+    name = "-against-".join(map(str, models))
     return storage.join(root.location, "evaluations", f"{name}-{digest}.html")
 
 
@@ -325,11 +329,16 @@ def _compare(
 
 
 def evaluate(
-    settings: Settings, version: int | None, against: int | None, report: str | None, runner: Runner
+    settings: Settings,
+    version: int | None,
+    against: int | None,
+    report: str | None,
+    runner: Runner,
+    run: str | None = None,
 ) -> EvaluationResult:
-    """Scores a version on `settings.data.source`. Only the report is written."""
+    """Scores a version, or a run's candidate, on `settings.data.source`. Only the report is written."""
     root = Root(settings.root)
-    models = [_published(root, version)]
+    models = [_published(root, version, run)]
     if against is not None:
         models.append(_published(root, against))
     accepted = _ledger_of(root, models)
@@ -338,6 +347,7 @@ def evaluate(
         source = _read_source(settings, task, models, accepted, scratch, runner)
         result = EvaluationResult(
             version=models[0].version,
+            run=run,
             task=task.name,
             against=against,
             reason="The model has learnt all of these images, or related ones. Name some that are new to it.",
@@ -353,7 +363,8 @@ def evaluate(
         evaluation = _compare(settings, task, models, source, result.warnings, runner)
 
     result = _with_figures(result, evaluation)
-    location = report or _report_location(root, settings.data.source, (model.version for model in models))
+    names = (model.version or run for model in models)
+    location = report or _report_location(root, settings.data.source, names)
     try:
         ownership.write(location, page.render(None, evaluation).encode(), is_root_page=report is None)
         result.report = location

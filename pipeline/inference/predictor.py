@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from components.artifacts.tags import NO_COLUMN, TagRule
+from components.artifacts.task import label_of_tags
 from components.errors import InvalidError
 from components.images import unit_pixels
 from components.images.decoding import UnreadableImage
 from components.io import storage
 from components.registry.loading import LoadedModel, ModelAnswers
-from components.registry.versions import GRAPH_FILE
+from components.registry.versions import GRAPH_FILE, RECORD_FILE, VersionRecord
 from components.train.environment import share_gpus, use_onednn
 from pipeline import install
 from pipeline.engines.local.paths import plain_path
@@ -74,6 +75,11 @@ def as_row(prediction: Prediction) -> dict[str, Any]:
     if prediction.anomaly_score is not None:
         names += _ANOMALY_FIELDS
     return {name: getattr(prediction, name) for name in names}
+
+
+def stored_label(prediction: Prediction) -> str:
+    """Returns the answer as a label is stored, which for tags is their whole set."""
+    return label_of_tags(prediction.tags) if prediction.tags is not None else prediction.label or ""
 
 
 def batches(uploads: Iterable[Upload]) -> Iterator[list[Upload]]:
@@ -140,6 +146,9 @@ class Predictor:
         self.model.load()
         # The folder may be cleaned away while a server still answers for this version.
         self.graph = storage.read_bytes(storage.join(model_dir, GRAPH_FILE))
+        # Those on its test images. An export that was never published has none.
+        is_recorded = storage.exists(storage.join(model_dir, RECORD_FILE))
+        self.scores = VersionRecord.of(model_dir).metrics if is_recorded else {}
 
     @property
     def _can_tell_unfamiliar(self) -> bool:

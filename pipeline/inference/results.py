@@ -17,7 +17,9 @@ class EvaluationResult(pydantic.BaseModel):
     Example: `project.evaluate("last-week").recall["crack"]`.
     """
 
-    version: int
+    # None for a candidate, which `run` then names.
+    version: int | None
+    run: str | None = None
     reason: str
     # Those that were scored, those left out because the model has learnt them, and unusable files.
     images: int = 0

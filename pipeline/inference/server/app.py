@@ -26,6 +26,7 @@ from pipeline.inference.server.batcher import Batcher
 from pipeline.inference.server.follower import Follower
 from pipeline.inference.server.limits import MOST_IMAGES, UPLOAD_SECONDS, Limits
 from pipeline.inference.server.metrics import Metrics
+from pipeline.inference.server.observers import Observers
 
 # It works whatever the project is called.
 DEFAULT_NAME = "everlens"
@@ -57,8 +58,11 @@ async def _files(request: Request, body: bytes) -> list[Upload]:
     async def whole() -> AsyncGenerator[bytes, None]:
         yield body
 
+    parser = MultiPartParser(request.headers, whole(), max_files=MOST_IMAGES + 1)
+    # A large file would go to a temporary one, which a full disk refuses.
+    parser.spool_max_size = len(body)
     try:
-        form = await MultiPartParser(request.headers, whole(), max_files=MOST_IMAGES + 1).parse()
+        form = await parser.parse()
     except (MultiPartException, ValueError) as error:
         raise HTTPException(400, f"The multipart body cannot be read: {error}") from None
     files = []
@@ -77,8 +81,11 @@ def _require_few_images(count: int) -> None:
 
 
 class Server:
-    def __init__(self, follower: Follower, name: str, limits: Limits) -> None:
+    def __init__(
+        self, follower: Follower, name: str, limits: Limits, observers: Observers | None = None
+    ) -> None:
         self._follower = follower
+        self._observers = observers
         self._name = name
         self._limits = limits
         self._batcher = Batcher(int(limits.megapixels * 10**6))
@@ -142,7 +149,12 @@ class Server:
     async def _answers(self, predictor: Predictor, files: list[Upload]) -> list[Prediction]:
         predictions = await self._batcher.predict(predictor, files)
         self._metrics.count_predictions(predictions)
+        self._observe(predictor, files, predictions)
         return predictions
+
+    def _observe(self, predictor: Predictor, files: list[Upload], predictions: list[Prediction]) -> None:
+        if self._observers:
+            self._observers.see(predictor, files, predictions)
 
     async def _predict(self, request: Request) -> Response:
         files = await _files(request, await self._body(request))
@@ -174,6 +186,7 @@ class Server:
                 work = self._batcher.model_threads.submit(predictor.classify_pixels, asked.images)
                 predictions = await asyncio.wrap_future(work)
                 self._metrics.count_predictions(predictions)
+                self._observe(predictor, [], predictions)
             else:
                 predictions = await self._answers(predictor, asked.images)
             return _json(tf_serving.predict_response(asked, predictions), predictor=predictor)
@@ -194,4 +207,5 @@ class Server:
         return _json({"status": "ok", "version": self._follower.predictor.version})
 
     async def _metrics_page(self, request: Request) -> Response:
-        return Response(self._metrics.page(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
+        page = self._metrics.page() + (self._observers.metrics_page() if self._observers else b"")
+        return Response(page, media_type=prometheus_client.CONTENT_TYPE_LATEST)

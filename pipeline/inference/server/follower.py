@@ -21,10 +21,12 @@ _BUCKET_POLL_SECONDS = 15.0
 _RETRY_SECONDS = 5.0
 
 
-def _warm_predictor(root: Root) -> Predictor:
-    version, model_dir = serving.published_model(root)
+def warm_predictor(version: int | None, model_dir: str) -> Predictor:
+    """Returns a version, or a candidate, that has answered once."""
     predictor = Predictor(model_dir, version)
     [answer] = predictor.predict([Upload(None, encode(Image.new("RGB", (32, 32)), "JPEG"))])
+    if answer.error and version is None:
+        raise EverlensError(f"The candidate {model_dir} does not answer: {answer.error}. Train another.")
     if answer.error:
         raise EverlensError(f"Version {version} does not answer: {answer.error}. Roll it back.")
     return predictor
@@ -34,7 +36,7 @@ class Follower:
     def __init__(self, root: Root) -> None:
         self._root = root
         self.stopped = threading.Event()
-        self.predictor = _warm_predictor(root)
+        self.predictor = warm_predictor(*serving.published_model(root))
         # Why the root's served version is not the loaded one.
         self.problem = ""
 
@@ -45,7 +47,7 @@ class Follower:
             try:
                 _, served = serving.current(self._root)
                 if served is None or served.version != self.predictor.version:
-                    self.predictor = _warm_predictor(self._root)
+                    self.predictor = warm_predictor(*serving.published_model(self._root))
                     _log.info(
                         "Now serving version %s. %s", self.predictor.version, self.predictor.limitation or ""
                     )

@@ -1,0 +1,1 @@
+"""A bounded sample of what a server saw. `serve --capture` writes it, and labelling reads it."""
