@@ -12,7 +12,7 @@ from pipeline.check.result import CheckResult
 from pipeline.inference.model import Model, load
 from pipeline.inference.predictor import Prediction
 from pipeline.inference.results import EvaluationResult, ExportResult
-from pipeline.labelling.results import DoubtfulLabel, Suggestion
+from pipeline.labelling.results import DoubtfulLabel, LabelResult, Suggestion
 from pipeline.project import Project, RunError
 from pipeline.status import HistoryEntry, Status
 
@@ -24,6 +24,7 @@ __all__ = [
     "ExportResult",
     "HistoryEntry",
     "InvalidError",
+    "LabelResult",
     "Model",
     "Prediction",
     "Project",

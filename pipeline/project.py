@@ -2,7 +2,7 @@
 
 import datetime
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from components.artifacts.result import RESULT_FILE, RunResult
@@ -11,11 +11,19 @@ from components.errors import EverlensError, InvalidError
 from components.io import ownership, storage
 from components.io.root import Root
 from components.registry import publishing, serving
+from components.runs.candidates import chosen_model
 from components.settings import Settings
 from pipeline.check.result import CheckResult
 from pipeline.config import load_settings
 from pipeline.inference.results import EdgeFormat, EvaluationResult, ExportResult
-from pipeline.labelling.results import DoubtfulLabel, Suggestion
+from pipeline.labelling.results import (
+    PAGE_PICKS,
+    PAGE_PORT,
+    RANDOM_SHARE,
+    DoubtfulLabel,
+    LabelResult,
+    Suggestion,
+)
 from pipeline.outputs import output_location
 from pipeline.status import HistoryEntry, Status, status_of
 from pipeline.terminal import run_with_bar
@@ -60,6 +68,10 @@ def _checked_reason(reason: str) -> str:
     return reason.strip().encode(errors="replace").decode()
 
 
+def _pool_folder(pool: Path) -> str:
+    return absolute(pool) if os.fspath(pool).strip() else ""
+
+
 class Project:
     """A source, a root and their settings. A mistake in them raises InvalidError.
 
@@ -93,7 +105,7 @@ class Project:
         except InvalidError as error:
             self._no_source = error
         self._root = Root(self._settings.root)
-        self._loaded: dict[int, Model] = {}
+        self._loaded: dict[str, Model] = {}
         self.root = self._settings.root
         self.name = self._settings.name
 
@@ -134,28 +146,34 @@ class Project:
 
     def status(self, *, max_age: datetime.timedelta | None = None) -> Status:
         """Returns what is served, which is `stale` beyond `max_age`. Example: `project.status().version`."""
-        return status_of(self._root, max_age)
+        return status_of(self._root, max_age, self._settings.data)
 
     def models(self) -> list[HistoryEntry]:
         """Returns the served model's history, oldest first. Example: `project.models()[-1].reason`."""
         events = list(serving.history(self._root).newest_first())
         return [HistoryEntry.of(self._root, event) for event in reversed(events)]
 
-    def model(self, version: int | None = None) -> "Model":
-        """Returns that `version`, or else the served one. Example: `project.model().classes`."""
+    def model(self, version: int | None = None, *, run: str | None = None) -> "Model":
+        """Returns that `version`, the candidate of a `run`, or else the served model.
+
+        Example: `project.model().classes`.
+        """
         from pipeline.inference.model import Model
         from pipeline.inference.predictor import Predictor
 
-        number, model_dir = serving.published_model(self._root, version)
-        if number not in self._loaded:
-            self._loaded = {number: Model(Predictor(model_dir, number))}
-        return self._loaded[number]
+        number, model_dir = chosen_model(self._root, version, run)
+        if model_dir not in self._loaded:
+            self._loaded = {model_dir: Model(Predictor(model_dir, number))}
+        return self._loaded[model_dir]
 
     def predict(
-        self, images: "ImageLike | Iterable[ImageLike]", *, version: int | None = None
+        self, images: "ImageLike | Iterable[ImageLike]", *, version: int | None = None, run: str | None = None
     ) -> "list[Prediction]":
-        """Returns a `version`'s answers on the `images`. Example: `project.predict("a.jpg")[0].label`."""
-        return self.model(version).predict(images)
+        """Returns the answers of a `version`, or of the candidate of a `run`, on the `images`.
+
+        Example: `project.predict("a.jpg")[0].label`.
+        """
+        return self.model(version, run=run).predict(images)
 
     def evaluate(
         self,
@@ -164,9 +182,11 @@ class Project:
         version: int | None = None,
         against: int | None = None,
         report: Path | None = None,
+        run: str | None = None,
     ) -> EvaluationResult:
         """Scores a `version` on a labelled `source`, alone or `against` another. `report` names the page.
 
+        With `run`, it scores the candidate which that run held or refused.
         Example: `project.evaluate("last-week", against=3).lost`.
         """
         from pipeline.inference.evaluate import evaluate
@@ -180,7 +200,7 @@ class Project:
             # The report may lie in neither the project's source nor the one that is scored.
             output_location(report, "-o", self._settings)
             location = output_location(report, "-o", settings)
-        return evaluate(settings, version, against, location, run_with_bar)
+        return evaluate(settings, version, against, location, run_with_bar, run)
 
     def export(
         self, file: Path, *, format: EdgeFormat, version: int | None = None, int8: bool = False
@@ -194,17 +214,46 @@ class Project:
         location = output_location(file, "-o", self._settings)
         return export(self._settings, location, format, version, int8, run_with_bar)
 
-    def suggest(self, pool: Path, count: int, *, output: Path | None = None) -> list[Suggestion]:
+    def suggest(
+        self, pool: Path, count: int, *, output: Path | None = None, random_share: float = RANDOM_SHARE
+    ) -> list[Suggestion]:
         """Returns a `count` of the images in the folder `pool`, the best to label first. `output` is `-o`.
 
+        The last of them, a `random_share`, are drawn at random for the test set.
         Example: `project.suggest("unlabelled", 50, output="to-label.csv")`.
         """
         from pipeline.labelling.handover import Handover
         from pipeline.labelling.suggest import suggest
 
         handover = Handover.of("suggest", output, self._settings)
-        folder = absolute(pool) if os.fspath(pool).strip() else ""
-        return suggest(self._settings, folder, count, handover, has_source=self._no_source is None)
+        folder = _pool_folder(pool)
+        return suggest(
+            self._settings, folder, count, random_share, handover, has_source=self._no_source is None
+        )
+
+    def label(
+        self,
+        pool: Path | None = None,
+        *,
+        review: bool = False,
+        count: int = PAGE_PICKS,
+        random_share: float = RANDOM_SHARE,
+        port: int = PAGE_PORT,
+        on_open: Callable[[str], None] = print,
+    ) -> LabelResult:
+        """Serves a page on a loopback `port` until it is finished or interrupted. `on_open` gets its address.
+
+        It lists what `suggest` would for the `pool`, `count` and `random_share`, and with `review` the
+        doubtful labels.
+        Example: `project.label("unlabelled", count=50)`.
+        """
+        from pipeline.labelling.page.opening import label
+        from pipeline.labelling.page.sitting import PageRequest
+
+        folder = None if pool is None else _pool_folder(pool)
+        request = PageRequest(pool=folder, review=review, count=count, random_share=random_share)
+        settings = self._with_source() if review or pool is None else self._settings
+        return label(settings, request, port, on_open, has_source=self._no_source is None)
 
     def review(self, *, count: int | None = None, output: Path | None = None) -> list[DoubtfulLabel]:
         """Returns the labels that the model contradicts, or a `count`, the worst first. `output` is `-o`.
@@ -229,7 +278,7 @@ class Project:
         return HistoryEntry.of(self._root, event) if event else None
 
     def promote(self, run: str, reason: str) -> RunResult:
-        """Serves the candidate that a `run` refused, for that `reason`.
+        """Serves the candidate that a `run` held or refused, for that `reason`.
 
         Example: `project.promote(result.run, "it is faster")`.
         """

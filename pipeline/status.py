@@ -5,11 +5,12 @@ import itertools
 
 import pydantic
 
-from components.artifacts import ledger_entry
+from components.artifacts import ledger_entry, traffic
 from components.artifacts.model_card import ModelCard
 from components.artifacts.result import REFUSALS, RunResult
+from components.artifacts.traffic import Traffic
 from components.config import networks
-from components.config.data import TaskName
+from components.config.data import DataSettings, TaskName
 from components.config.networks import SMALL_IMAGE_SIZE
 from components.io import storage
 from components.io.documents import now
@@ -17,7 +18,8 @@ from components.io.root import Root
 from components.registry import serving
 from components.registry.serving import Action, Event
 from components.registry.versions import VersionRecord
-from components.runs import outcomes
+from components.runs import candidates, outcomes
+from pipeline.production import Production, production_of
 
 _EFFORTS = ("fast", "auto", "thorough")
 _SCORES = ("accuracy", "mean_average_precision", "f1", "auroc", "false_alarms", "defects_found")
@@ -46,10 +48,15 @@ class Status(pydantic.BaseModel):
     false_alarms: float | None = None
     defects_found: float | None = None
     accuracy: float | None = None
+    # By the labels of random images that a server captured, and by that server's latest answers.
+    production: Production | None = None
+    traffic: Traffic | None = None
     stale: bool
     refused_in_a_row: int
     held: bool = False
     last_run: RunResult | None
+    # The run whose candidate waits for approval, with its `report` and `approval_command`.
+    candidate: RunResult | None = None
 
     model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
 
@@ -87,9 +94,9 @@ class HistoryEntry(pydantic.BaseModel):
 
 
 def _refused_in_a_row(root: Root) -> int:
-    """Returns the refusals since the last promotion. Runs that failed or were idle do not end the row."""
+    """Returns the refusals since a candidate last passed. Runs that failed or were idle do not count."""
     history = outcomes.run_history(root).newest_first()
-    since = itertools.takewhile(lambda run: run.outcome != "promoted", history)
+    since = itertools.takewhile(lambda run: not run.has_passed, history)
     return sum(run.outcome in REFUSALS for run in since)
 
 
@@ -114,10 +121,11 @@ def _better_default(card: ModelCard, record: VersionRecord) -> str | None:
     return f"{reason} `everlens run --set model.keep_network=false` searches, and the gate decides."
 
 
-def status_of(root: Root, max_age: datetime.timedelta | None) -> Status:
+def status_of(root: Root, max_age: datetime.timedelta | None, data: DataSettings) -> Status:
     served = serving.served_model(root)
     _, last = outcomes.run_history(root).head()
     status = Status(stale=max_age is not None, refused_in_a_row=_refused_in_a_row(root), last_run=last)
+    status.candidate = candidates.waiting(root)
     ledger_entry.newest_whole(root, ModelCard.of(served.model_dir).ledger if served else "")
     if served is None:
         return status
@@ -135,6 +143,8 @@ def status_of(root: Root, max_age: datetime.timedelta | None) -> Status:
         "task": card.task.name,
         "run": record.run,
         **{name: record.metrics.get(name) for name in _SCORES},
+        "production": production_of(root, data),
+        "traffic": traffic.latest(root, served.version),
         "stale": max_age is not None and age > max_age,
         "held": served.held,
     }

@@ -96,7 +96,7 @@ def _small(source: pathlib.Path, folder: pathlib.Path) -> tuple[Drill, dict[str,
     )
 
     def label_the_suggested(owner: Owner) -> None:
-        for pick in everlens(folder, "suggest", "unlabelled", "--count", weekly):
+        for pick in everlens(folder, "suggest", "unlabelled", "--count", weekly, "--random-share", 0):
             owner.file(unlabelled[pick["path"]])
             pathlib.Path(pick["path"]).unlink()
 

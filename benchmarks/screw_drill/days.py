@@ -70,7 +70,8 @@ class ScrewProject:
             pool = self.folder / "unlabelled" / day
             _copy([photo for photo in photos if not photo.is_outside], pool)
             self.examiner.lend_patches(self.folder / _ROOT)
-            reply = everlens(self.folder, "suggest", pool, "--count", self._picks, "-o", sheet)
+            only_picks = ("--count", self._picks, "--random-share", 0)
+            reply = everlens(self.folder, "suggest", pool, *only_picks, "-o", sheet)
             if not sheet.exists():
                 raise SystemExit(f"`suggest` wrote no sheet on {day}: {reply}")
         return fill_in(sheet, photos)

@@ -43,6 +43,7 @@ _COMMANDS = (
     evaluate.evaluate,
     serve.serve,
     export.export,
+    labelling.label,
     labelling.suggest,
     labelling.review,
     status.status,

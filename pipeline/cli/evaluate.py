@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from components.io.wording import listed, percent, printable
-from pipeline.cli.command import Invocation, Reply, Version
+from pipeline.cli.command import CandidateRun, Invocation, Reply, Version
 from pipeline.cli.demo import invocation_to_read
 from pipeline.inference.results import EvaluationResult
 
@@ -30,7 +30,8 @@ def _text(evaluation: EvaluationResult) -> str:
     if evaluation.report:
         rows.append(("Report", evaluation.report))
     lines = (f"  {title:<10}  {printable(text)}" for title, text in rows)
-    return "\n".join([f"Version {evaluation.version}: {evaluation.reason}", *lines])
+    model = f"Version {evaluation.version}" if evaluation.version else f"The candidate of {evaluation.run}"
+    return "\n".join([f"{model}: {evaluation.reason}", *lines])
 
 
 def evaluate(
@@ -43,8 +44,9 @@ def evaluate(
     output: Annotated[
         str | None, typer.Option("-o", "--output", metavar="FILE", help="Where the report goes.")
     ] = None,
+    run: CandidateRun = None,
 ) -> Reply:
     """Score a model on labelled images, less those that it was trained on."""
     project = invocation_to_read(invocation).project()
-    evaluation = project.evaluate(source, version=version, against=against, report=output)
+    evaluation = project.evaluate(source, version=version, against=against, report=output, run=run)
     return Reply(evaluation.model_dump(mode="json"), _text(evaluation))

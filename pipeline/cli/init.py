@@ -13,6 +13,7 @@ from components.config.section import absolute
 from components.errors import InvalidError
 from components.io import ownership, storage
 from components.io.root import Root
+from components.io.text import readable
 from components.io.wording import printable
 from components.settings import DEFAULT_ROOT, Settings
 from pipeline.check.forecast import alarms_in_words, counted_decisions, evidence_in_words
@@ -25,6 +26,7 @@ _HEADING = (
     "# Every other key has a default; the manual's Configuration page lists them.\n"
 )
 _VALUE_WIDTH = 28
+_ROOT_COMMENT = "all that Everlens writes; models are served from serving/<N>/"
 
 
 def _portable(location: str, folder: str) -> str:
@@ -115,7 +117,7 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
     if settings.data.images:
         fields["data"]["images"] = _portable(settings.data.images, folder)
     comments = {
-        "root": "all that Everlens writes; models are served from serving/<N>/",
+        "root": _ROOT_COMMENT,
         "data.source": f"{surveyed.size_in_words} today",
         "data.normal": "the sound class; every other is a kind of defect",
         "decide.false_alarms": "the share of sound images that may be flagged, at most",
@@ -145,6 +147,27 @@ def _describe(settings: Settings, folder: str) -> tuple[str, dict[str, Any], str
         facts,
         f"{surveyed.size_in_words}, for {words}",
     )
+
+
+def start_unlabelled(invocation: Invocation, pool: str) -> None:
+    """Writes the default file for a project whose labels will all come from `everlens label`."""
+    from components.sources import page_labels
+
+    folder = os.getcwd()
+    root = invocation.settings(needs_source=False).root
+    settings = invocation.settings(f"root={root}", f"data.source={storage.join(root, page_labels.FOLDER)}")
+    usual = {
+        "name": os.path.basename(absolute(pool)) or settings.name,
+        "root": None,
+        "data": {"source": None},
+        "operations": {"clean_after_run": True},
+    }
+    fields = _merged(usual, settings.model_dump(mode="json", exclude_unset=True))
+    fields["root"] = _portable(settings.root, folder)
+    fields["data"]["source"] = _portable(settings.data.source, folder)
+    comments = {"root": _ROOT_COMMENT, "data.source": "the labels that you give with `everlens label`"}
+    text = _HEADING + "\n".join(_lines(fields, comments)) + "\n"
+    ownership.write(os.path.abspath(DEFAULT_FILE), readable(text).encode())
 
 
 def init(

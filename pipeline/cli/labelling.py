@@ -1,6 +1,8 @@
-"""`everlens suggest` and `review`."""
+"""`everlens label`, `suggest` and `review`."""
 
 import contextlib
+import os
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,10 +11,22 @@ from typing import Annotated
 import typer
 
 from components.artifacts.task import label_of_tags
-from components.io.wording import printable
+from components.config.section import absolute
+from components.io import storage
+from components.io.root import Root
+from components.io.wording import counted, printable
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import invocation_to_read
-from pipeline.labelling.results import DoubtfulLabel, Suggestion, change_of
+from pipeline.cli.init import start_unlabelled
+from pipeline.config import DEFAULT_FILE
+from pipeline.labelling.results import (
+    PAGE_PICKS,
+    PAGE_PORT,
+    RANDOM_SHARE,
+    DoubtfulLabel,
+    Suggestion,
+    change_of,
+)
 
 Output = Annotated[
     str | None,
@@ -20,6 +34,23 @@ Output = Annotated[
         "-o", "--output", metavar="FILE", help="A .csv for a spreadsheet, or a .json for Label Studio."
     ),
 ]
+RandomShare = Annotated[
+    float, typer.Option(metavar="SHARE", help="So many are drawn at random, for the test set.")
+]
+
+
+@contextlib.contextmanager
+def _catching_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", module=r"pipeline\.")
+        yield caught
+
+
+def _warning_lines(caught: Sequence[warnings.WarningMessage]) -> list[str]:
+    own = (
+        warning for warning in caught if warning.category is UserWarning and "pipeline" in warning.filename
+    )
+    return [f"Warning: {warning.message}" for warning in own]
 
 
 @contextlib.contextmanager
@@ -29,13 +60,9 @@ def _telling_the_user(invocation: Invocation, command: str, output: str | None) 
 
     handover = Handover.of(command, output, invocation.settings(needs_source=False))
     paths: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", module=r"pipeline\.")
+    with _catching_warnings() as caught:
         yield paths
-    lines = []
-    for warning in caught:
-        if warning.category is UserWarning and "pipeline" in warning.filename:
-            lines.append(f"Warning: {warning.message}")
+    lines = _warning_lines(caught)
     lines.append(f"The contact sheet is {handover.sheet}")
     if steps := handover.label_studio_steps(paths):
         lines.append(steps)
@@ -63,16 +90,65 @@ def _reply(images: Sequence[Suggestion | DoubtfulLabel]) -> Reply:
     return Reply([image.model_dump(exclude_unset=True) for image in images], "\n".join(lines))
 
 
+def _has_no_project(invocation: Invocation) -> bool:
+    if invocation.config_file or os.path.lexists(DEFAULT_FILE):
+        return False
+    if any(override.partition("=")[0].strip() == "data.source" for override in invocation.overrides):
+        return False
+    return not storage.exists(Root(invocation.settings(needs_source=False).root).state("data"))
+
+
+def label(
+    invocation: Invocation,
+    pool: Annotated[
+        str | None,
+        typer.Argument(help="A folder of unlabelled images. Without it, a stopped batch is shown."),
+    ] = None,
+    review: Annotated[bool, typer.Option("--review", help="Check the labels that look wrong.")] = False,
+    count: Annotated[int, typer.Option(metavar="N", help="How many to pick.")] = PAGE_PICKS,
+    random_share: RandomShare = RANDOM_SHARE,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PAGE_PORT,
+) -> Reply:
+    """Label images, or check labels, in a page on this machine."""
+    if (
+        pool
+        and pool.strip()
+        and not review
+        and storage.is_folder(absolute(pool))
+        and _has_no_project(invocation)
+    ):
+        start_unlabelled(invocation, pool)
+        print(f"Wrote {DEFAULT_FILE}, so that runs find the labels that you give.", file=sys.stderr)
+    with _catching_warnings() as caught:
+
+        def announce(address: str) -> None:
+            lines = [*_warning_lines(caught), f"Label at {address}", "End with Finish there, or Ctrl-C here."]
+            print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+
+        result = invocation.project().label(
+            pool, review=review, count=count, random_share=random_share, port=port, on_open=announce
+        )
+    lines = [
+        f"Labelled {result.labelled:,} of {counted(result.images, 'image')}, and skipped {result.skipped:,}."
+    ]
+    lines += [f"  Table  {printable(table)}" for table in result.tables]
+    if result.labelled:
+        options = ["-c", invocation.config_file] if invocation.config_file else []
+        lines.append(f"  Next   {shlex.join(['everlens', 'run', *options])}")
+    return Reply(result.model_dump(mode="json"), "\n".join(lines))
+
+
 def suggest(
     invocation: Invocation,
     pool: Annotated[str, typer.Argument(help="A folder of unlabelled images.")],
     count: Annotated[int, typer.Option(metavar="N", help="How many to pick.")],
     output: Output = None,
+    random_share: RandomShare = RANDOM_SHARE,
 ) -> Reply:
     """Pick the unlabelled images that are most worth labelling."""
     invocation = invocation_to_read(invocation)
     with _telling_the_user(invocation, "suggest", output) as paths:
-        picks = invocation.project().suggest(pool, count, output=output)
+        picks = invocation.project().suggest(pool, count, output=output, random_share=random_share)
         paths += [pick.path for pick in picks]
         return _reply(picks)
 

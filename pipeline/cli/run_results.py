@@ -12,10 +12,16 @@ from pipeline.cli.command import Reply
 def _next_commands(result: RunResult, sample: str) -> list[list[str]]:
     if result.outcome == "promoted":
         return [["predict", sample], ["report"]]
+    if result.awaits_approval and result.run:
+        return [
+            ["report"],
+            ["predict", sample, "--run", result.run],
+            ["promote", result.run, "--reason", "approved"],
+        ]
     if result.outcome in REFUSALS:
         return [["report"]]
     if result.outcome == "bad-data":
-        return [["check"]]
+        return [["check"], ["label"]]
     return []
 
 

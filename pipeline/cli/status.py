@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import shlex
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ from components.registry.serving import history
 from components.runs import outcomes
 from pipeline.cli.command import Invocation, Reply
 from pipeline.cli.demo import invocation_to_read
+from pipeline.production import Production
 from pipeline.status import HistoryEntry, Status
 
 STALE_EXIT_STATUS = 1
@@ -41,7 +43,7 @@ def _first_line(text: str) -> str:
     return text.partition("\n")[0]
 
 
-def _scores(model: Status | HistoryEntry) -> str:
+def _scores(model: Status | HistoryEntry | RunResult) -> str:
     if model.task == "anomaly":
         return worded_figures(model.auroc, model.false_alarms, model.defects_found) or "nothing measured"
     if model.f1 is None:
@@ -49,6 +51,34 @@ def _scores(model: Status | HistoryEntry) -> str:
     if model.mean_average_precision is None:
         return f"F1 {percent(model.f1)}"
     return f"mAP {percent(model.mean_average_precision)}, F1 {percent(model.f1)}"
+
+
+def _with_interval(share: float, interval: tuple[float, float]) -> str:
+    return f"{share:.0%} ({interval[0]:.0%} to {interval[1]:.0%})"
+
+
+def _production_rows(score: Production | None, task: str | None) -> list[tuple[str, ...]]:
+    if score is None:
+        return []
+    right = "with every tag right" if task == "multi" else "right"
+    figures = [f"{_with_interval(score.accuracy, score.interval)} {right}"]
+    for part, words in ((score.defects_found, "of defects found"), (score.false_alarms, "false alarms")):
+        if part:
+            figures.append(f"{_with_interval(part.share, part.interval)} {words}")
+    skipped = f", and {score.skipped:,} skipped" if score.skipped else ""
+    period = f"from {score.since:%Y-%m-%d} to {score.until:%Y-%m-%d}"
+    basis = f"on {counted(score.images, 'random image')} that version {score.version} saw {period}{skipped}"
+    return [("Production", ", ".join(figures)), ("", basis)]
+
+
+def _traffic_rows(state: Status) -> list[tuple[str, ...]]:
+    report = state.traffic
+    if report is None:
+        return []
+    text = f"{report.in_words()} ({report.time:%Y-%m-%d %H:%M} UTC)"
+    if not (report.has_risen and report.capture):
+        return [("Traffic", text)]
+    return [("Drift", text), ("", shlex.join(["everlens", "label", report.capture]))]
 
 
 def _served_rows(state: Status, root: Root) -> list[tuple[str, ...]]:
@@ -60,6 +90,8 @@ def _served_rows(state: Status, root: Root) -> list[tuple[str, ...]]:
         ("Served", f"version {state.version}, {state.model_dir}"),
         ("Age", f"{state.age_days:.1f} days, from run {state.run}"),
         ("Accuracy" if state.task == "single" else "Scores", f"{_scores(state)} when it was trained"),
+        *_production_rows(state.production, state.task),
+        *_traffic_rows(state),
         ("Tags" if has_tags else "Classes", listed(state.classes, 10)),
         ("Network", state.model or ""),
     ]
@@ -87,9 +119,14 @@ def status(
     if event and event.held:
         since = f"since the {event.action} of {event.time:%Y-%m-%d} ({_first_line(event.reason)})"
         rows.append(("Held", f"{since}. `everlens release` lets runs publish again."))
+    if candidate := state.candidate:
+        rows.append(("Candidate", f"run {candidate.run} waits for approval: {_scores(candidate)}"))
+        rows += [("", text) for text in (candidate.report, candidate.approval_command) if text]
     if last := state.last_run:
         rows.append(("Last run", f"{last.run}, {last.finished:%Y-%m-%d %H:%M} UTC: {last.outcome}"))
-        rows += [("", line) for line in last.reason.splitlines() if ("Caution", line) not in rows]
+        # Its first line is the command, which stands above for as long as it holds.
+        lines = last.reason.splitlines()[last.awaits_approval :]
+        rows += [("", line) for line in lines if ("Caution", line) not in rows]
     if state.refused_in_a_row:
         rows.append(("Refused", f"{counted(state.refused_in_a_row, 'candidate')} in a row"))
     if state.stale:

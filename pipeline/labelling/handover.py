@@ -70,7 +70,7 @@ def _how_to_type(tags: Sequence[str]) -> str:
     )
 
 
-def _anomaly_labels(classes: Sequence[str], task: Task) -> list[str]:
+def anomaly_labels(classes: Sequence[str], task: Task) -> list[str]:
     """Returns the sound class, the kinds of defect, and the label for a defect of no stated kind."""
     sound = task.normal or _USUAL_SOUND_CLASS
     return [sound, *(name for name in classes if name not in (sound, ANOMALOUS)), ANOMALOUS]
@@ -156,7 +156,7 @@ class Handover:
         if task.has_tags and is_for_spreadsheet:
             steps = _how_to_type(classes)
         if task.finds_anomalies:
-            classes = _anomaly_labels(classes, task)
+            classes = anomaly_labels(classes, task)
             steps = _HOW_TO_NAME if is_for_spreadsheet else steps
         self._write_sheet(items, steps, classes, task)
         if self.file is None:

@@ -1,6 +1,11 @@
-"""What `suggest` and `review` give. The module is light, so that `import everlens` is."""
+"""What `suggest`, `review` and `label` give. The module is light, so that `import everlens` is."""
 
 import pydantic
+
+# Of the images to label. It is the share of a small data set that is tested on.
+RANDOM_SHARE = 0.2
+PAGE_PICKS = 100
+PAGE_PORT = 8502
 
 
 class Suggestion(pydantic.BaseModel):
@@ -8,6 +13,7 @@ class Suggestion(pydantic.BaseModel):
 
     With tags, the guess is `tags`, which may be empty, and `label` is the likeliest of them or None.
     For anomalies, `anomaly_score` is the one that `predict` gives.
+    One that was drawn at `random` is for the test set, and has no guess, which would sway its label.
 
     Example: `[pick.path for pick in project.suggest("unlabelled", 50)]`.
     """
@@ -17,6 +23,7 @@ class Suggestion(pydantic.BaseModel):
     reason: str
     tags: list[str] | None = None
     anomaly_score: float | None = None
+    random: bool = False
 
 
 class DoubtfulLabel(pydantic.BaseModel):
@@ -36,6 +43,18 @@ class DoubtfulLabel(pydantic.BaseModel):
     suggested_tags: list[str] | None = None
     missing_tags: list[str] | None = None
     wrong_tags: list[str] | None = None
+
+
+class LabelResult(pydantic.BaseModel):
+    """The fields of `everlens label --json`. `tables` are the files that hold the answers.
+
+    Example: `project.label("unlabelled").labelled`.
+    """
+
+    images: int
+    labelled: int
+    skipped: int
+    tables: list[str]
 
 
 def change_of(result: DoubtfulLabel) -> str:

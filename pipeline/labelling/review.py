@@ -4,7 +4,7 @@ from components.artifacts.task import Task
 from components.errors import InvalidError
 from components.io.root import Root
 from components.settings import Settings
-from components.sources.label_files import FILED_AS
+from components.sources.page_labels import FILED_AS
 from pipeline.check.summary import read_data
 from pipeline.engines.local.lock import exclusive_use
 from pipeline.labelling.anomalies.doubts import ranked_anomaly_doubts
@@ -35,15 +35,19 @@ def _item(result: DoubtfulLabel, content: bytes | None, defect_map: str | None) 
     return Item(result.path, result.label, result.suggested, notes, caption, content, defect_map)
 
 
+def ranked(images: ProjectImages, seed: int) -> list[Doubt]:
+    """Returns the contradicted labels of a batch that the data check has stopped, and then all the others."""
+    return ranked_anomaly_doubts(images, seed) if images.task.finds_anomalies else ranked_doubts(images, seed)
+
+
 def review(settings: Settings, count: int | None, handover: Handover) -> list[DoubtfulLabel]:
     """Returns the most doubtful labels: without a `count`, those that the model would change."""
     if count is not None and count < 1:
         raise InvalidError("The count must be 1 or more. Leave it out to list every doubtful label.")
     with exclusive_use(Root(settings.root)):
         images = ProjectImages(read_data(settings, run_with_bar))
-        rank = ranked_anomaly_doubts if images.task.finds_anomalies else ranked_doubts
-        ranked = rank(images, settings.train.seed)
-        doubts = ranked[:count] if count else [doubt for doubt in ranked if doubt.is_contradicted]
+        doubts = ranked(images, settings.train.seed)
+        doubts = doubts[:count] if count else [doubt for doubt in doubts if doubt.is_contradicted]
         pictured = {doubt.image_id for doubt in doubts[: handover.MOST_PICTURES]}
         contents = {image.id: image.content for image in images.read_images(pictured)}
     results = []

@@ -121,7 +121,7 @@ def test_a_torn_ledger_is_noticed_and_restored_exactly(project, operate, pattern
     assert not any("ledger-copy" in location for location in unused_in_store(project.root))
     damage(project.root, pattern, how)
     for look in (
-        lambda: status_of(project.root, None),
+        lambda: status_of(project.root, None, project.settings.data),
         lambda: make_plan(project.settings, "run", read_only=True),
     ):
         with pytest.raises(EverlensError, match="doctor --repair"):

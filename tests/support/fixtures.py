@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks import servers
 from components.io import api_calls
@@ -36,6 +38,23 @@ def deployment(tmp_path):
     from tests.support.made_up import Deployment
 
     return Deployment(Root(str(tmp_path / "root")), tmp_path / "exports")
+
+
+@pytest.fixture
+def colours(monkeypatch):
+    """Has the published backbone give each patch's colour, which spares the tests its weights."""
+    from components.artifacts.embeddings import EmbeddedImages
+    from components.images import decoding
+    from components.train.search.embedder import BackboneEmbedder
+
+    def embed(_, images, poolings):
+        for image in images:
+            picture = decoding.read(image.content, 112).image.convert("RGB")
+            cells = np.asarray(picture.resize((8, 8), Image.Resampling.BOX)).reshape(1, -1, 3) / 64 - 2
+            patches = np.dstack([cells, np.ones((1, 8 * 8))]).astype(np.float16)
+            yield EmbeddedImages(np.array([image.id]), {"peak": patches, "mean": patches.mean(axis=1)})
+
+    monkeypatch.setattr(BackboneEmbedder, "embed", embed)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Keeps a pool's inspections up to date: each file once, and after a retrain only the best again."""
 
 import itertools
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,15 @@ def _without_repeats(inspections: Inspections, labelled_ids: list[int]) -> Inspe
 
 
 def inspected_pool(
-    folder: str, images: ProjectImages, inspector: Inspector, known: KnownDefects | None, count: int
+    folder: str,
+    left_out: Collection[str],
+    images: ProjectImages,
+    inspector: Inspector,
+    known: KnownDefects | None,
+    count: int,
 ) -> InspectedPool:
     """Inspects each new file, and again the best that an earlier model saw, until the picks are current."""
-    paths, threads = list_pool(folder, images.paths, images.encoder)
+    paths, threads = list_pool(folder, left_out, images.encoder)
     store = inspector.store(folder, list(paths))
     tried: set[int] = set()
 

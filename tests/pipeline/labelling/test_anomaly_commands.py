@@ -5,21 +5,17 @@ import json
 import pathlib
 import shutil
 
-import numpy as np
 import pytest
 from label_studio_sdk.label_interface import LabelInterface
 from PIL import Image
 
 import everlens
 from components.artifacts import suggested
-from components.artifacts.embeddings import EmbeddedImages
 from components.artifacts.head import load_head, save_head
 from components.artifacts.model_card import ModelCard
 from components.artifacts.task import Task
-from components.images import decoding
 from components.io import tables
 from components.io.root import Root
-from components.train.search.embedder import BackboneEmbedder
 from pipeline.labelling.anomalies import doubts, inspector, pool
 from pipeline.labelling.encoder import Encoder
 from pipeline.labelling.handover import Handover, Item
@@ -60,7 +56,7 @@ class Factory:
     def suggest(self, count, **data):
         """Returns the picks, and how many images they took to embed."""
         self.embedded.clear()
-        return self.project(**data).suggest(self.folder / "pool", count), len(self.embedded)
+        return self.project(**data).suggest(self.folder / "pool", count, random_share=0), len(self.embedded)
 
     def splits(self, **data):
         self.project(**data).check(accept=True, list_file=self.folder / "files.csv")
@@ -76,20 +72,6 @@ def factory(tmp_path, monkeypatch):
     return Factory(tmp_path, monkeypatch)
 
 
-@pytest.fixture
-def colours(monkeypatch):
-    """Has the published backbone give each patch's colour, which spares the tests its weights."""
-
-    def embed(_, images, poolings):
-        for image in images:
-            picture = decoding.read(image.content, 112).image.convert("RGB")
-            cells = np.asarray(picture.resize((8, 8), Image.Resampling.BOX)).reshape(1, -1, 3) / 64 - 2
-            patches = np.dstack([cells, np.ones((1, 8 * 8))]).astype(np.float16)
-            yield EmbeddedImages(np.array([image.id]), {"peak": patches, "mean": patches.mean(axis=1)})
-
-    monkeypatch.setattr(BackboneEmbedder, "embed", embed)
-
-
 def kinds_of(picks):
     return [pathlib.Path(pick.path).parent.name for pick in picks]
 
@@ -101,7 +83,7 @@ def test_a_served_model_picks_defects_of_each_kind_and_a_new_one_embeds_little(f
     first = export_anomaly_model(factory.folder / "first")
     publish(factory.root, first, generation=1)
     (factory.folder / "pool/broken.png").write_text("<html>")
-    answer = call("suggest", "pool", "--count", 5, "-o", "picks.csv", "--json")
+    answer = call("suggest", "pool", "--count", 5, "--random-share", 0, "-o", "picks.csv", "--json")
     picks = [everlens.Suggestion(**pick) for pick in answer.json]
     assert set(kinds_of(picks)) == {"stain", "hole"} and "1 file" in answer.stderr
     assert {(pick.label, pick.reason) for pick in picks} == {("anomalous", "Probably a defect.")}

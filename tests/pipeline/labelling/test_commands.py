@@ -26,7 +26,9 @@ def test_picks_go_to_a_spreadsheet_and_come_back_as_training_images(bands, call,
     pool = support.write_class_folders(tmp_path / "pool", classes=CLASSES, per_class=40, seed=3)
     (pool / "broken.png").write_text("<html>")
     answer = call("suggest", "pool", "--count", 8, "-o", "picks.csv", "--json")
-    assert [set(it) for it in answer.json] == [{"path", "label", "reason"}] * 8 and "1 file" in answer.stderr
+    *picks, drawn = answer.json
+    assert [set(it) for it in picks] == [{"path", "label", "reason"}] * 7 and "1 file" in answer.stderr
+    assert (drawn["random"], drawn["label"]) == (True, None)
     assert "/upper/" in answer[0]["path"] and answer[0]["reason"] == "Unlike any labelled image."
     assert (tmp_path / "picks.html").read_text().count("data:image/jpeg") == 8
 
@@ -47,6 +49,7 @@ def test_picks_go_to_a_spreadsheet_and_come_back_as_training_images(bands, call,
     grown = everlens.Project(tmp_path / "everlens.yaml", data={"labels": tmp_path / "picks.csv"})
     files = listed(grown, tmp_path)
     assert {path: files[path]["label"] for path in truth} == truth
+    assert truth.pop(drawn["path"]) == "upper" or files[drawn["path"]]["split"] == "test"
     assert {files[path]["split"] for path in truth if truth[path] != "upper"} <= {"train"}
 
 

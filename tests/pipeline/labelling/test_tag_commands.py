@@ -45,14 +45,14 @@ def test_picks_have_tags_and_their_guesses_are_no_labels(exports, call, tmp_path
     pool = {image.name: image for image in tagged.tagged_images(60, seed=1)}
     tagged.write_table(tmp_path / "pool", pool.values())
     picks = call("suggest", "pool", "--count", 8, "-o", "picks.csv", "--json").json
-    truth = [pool[pathlib.Path(pick["path"]).name] for pick in picks]
-    assert [pick["tags"] for pick in picks] == [list(image.tags) for image in truth]
-    assert all(pick["label"] in (pick["tags"] or [None]) for pick in picks)
+    truth = [pool[pathlib.Path(pick["path"]).name] for pick in picks[:7]]
+    assert [pick["tags"] for pick in picks] == [*(list(image.tags) for image in truth), None]
+    assert all(pick["label"] in (pick["tags"] or [None]) for pick in picks) and picks[7]["random"]
     with open(tmp_path / "picks.csv", newline="") as file:
         cells = [(row["label"], row["suggested"]) for row in csv.DictReader(file)]
-    assert cells == [("", image.label) for image in truth]
+    assert cells == [*(("", image.label) for image in truth), ("", "")]
     lines = call("suggest", "pool", "--count", 8).stdout.splitlines()
-    assert [line.split("\t")[1] for line in lines] == [image.label for image in truth]
+    assert [line.split("\t")[1] for line in lines] == [*(image.label for image in truth), ""]
 
     (tmp_path / "picks.json").write_text(json.dumps(picks))
     with pytest.raises(everlens.InvalidError, match="guesses"):

@@ -1,0 +1,1 @@
+"""`everlens label`: a page on loopback, in which a person labels picks and checks doubtful labels."""
