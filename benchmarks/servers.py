@@ -1,4 +1,4 @@
-"""A real MinIO and a real Dask cluster on loopback, for the benchmarks and the tests."""
+"""A real MinIO, SeaweedFS and Dask cluster on loopback, for the benchmarks and the tests."""
 
 import contextlib
 import os
@@ -25,11 +25,15 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def started(
-    command: Sequence[object], log: pathlib.Path, is_ready: Callable[[], object], **variables: str
+    command: Sequence[object],
+    log: pathlib.Path,
+    is_ready: Callable[[], object],
+    seconds: float = _START_SECONDS,
+    **variables: str,
 ) -> Iterator[subprocess.Popen]:
     """`is_ready` may raise OSError for a server that does not answer yet."""
     words = list(map(str, command))
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = time.monotonic() + seconds
     with (
         open(log, "w") as file,
         subprocess.Popen(
@@ -78,6 +82,49 @@ def minio(folder: pathlib.Path) -> Iterator[dict[str, str]]:
             "AWS_SECRET_ACCESS_KEY": password,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+
+
+def seaweedfs_program(version: str) -> pathlib.Path:
+    return PROGRAMS.parent / f"seaweedfs-{version}/bin/weed"
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+@contextlib.contextmanager
+def seaweedfs(folder: pathlib.Path, version: str) -> Iterator[dict[str, str]]:
+    """Gives the variables that lead a client there. As in Kubeflow, one process holds all of its parts."""
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    flags = {
+        **ports,
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "s3.port.iceberg": 0,
+        "master.telemetry": "false",
+        "master.peers": "none",
+        # Each bucket takes volumes of its own.
+        "master.volumeSizeLimitMB": 64,
+        "volume.max": 2000,
+        "filer.localSocket": "filer.sock",
+        "s3.localSocket": "s3.sock",
+    }
+    keys = {"AWS_ACCESS_KEY_ID": "everlens", "AWS_SECRET_ACCESS_KEY": uuid.uuid4().hex}
+    address = f"http://127.0.0.1:{ports['s3.port']}"
+
+    def is_ready() -> bool:
+        urllib.request.urlopen(f"{address}/status").close()
+        # It has a place for a file once its volume server has joined.
+        return b"fid" in urllib.request.urlopen(f"http://127.0.0.1:{ports['master.port']}/dir/assign").read()
+
+    options = [f"-{name}={value}" for name, value in flags.items()]
+    command = [seaweedfs_program(version), "server", "-s3", *options]
+    with started(command, folder / "weed.log", is_ready, **keys):
+        yield {"AWS_ENDPOINT_URL": address, "AWS_EC2_METADATA_DISABLED": "true", **keys}
 
 
 def new_bucket() -> str:

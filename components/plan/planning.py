@@ -12,6 +12,7 @@ from components.artifacts.plan import PLAN_FILE, TRAINING_VERSION, RunPlan, Sear
 from components.artifacts.result import REFUSALS
 from components.config.decide import DecideSettings
 from components.errors import InvalidError
+from components.io import storage
 from components.io.documents import now
 from components.io.root import Root
 from components.io.wording import listed
@@ -179,6 +180,8 @@ def make_plan(settings: Settings, run: str, *, force: bool = False, read_only: b
 
 def record_plan(plan: RunPlan) -> None:
     """Saves the plan, which holds the configuration, with its run, and ends a run that has nothing to do."""
+    # Otherwise an unsafe store would be refused only after all of ingest.
+    storage.require_exclusive_creation(plan.root.state())
     plan.save(plan.root.runs(plan.run, PLAN_FILE))
     if plan.decision == "unchanged":
         result = plan.result("unchanged", plan.reason)

@@ -118,17 +118,49 @@ def minio(installed_servers, tmp_path_factory):
         yield variables
 
 
+def _seaweedfs(version, tmp_path_factory):
+    if not servers.seaweedfs_program(version).exists():
+        pytest.skip("`make servers` has not been run")
+    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs"), version) as variables:
+        yield variables
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    yield from _seaweedfs("4.18", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def old_seaweedfs(tmp_path_factory):
+    """Like the one that KFP 2.16 ships, it tests a condition and writes later."""
+    yield from _seaweedfs("4.09", tmp_path_factory)
+
+
 @pytest.fixture
-def s3(minio, monkeypatch):
-    """The address of an empty bucket. This process and its children can reach it."""
+def s3_store(request):
+    """The variables that lead to MinIO, or to the store whose fixture an indirect parameter names."""
+    return request.getfixturevalue(getattr(request, "param", "minio"))
+
+
+@pytest.fixture
+def bucket_in(monkeypatch):
+    """Returns the address of an empty bucket in a store. This process and its children can reach it."""
     from s3fs import S3FileSystem
 
-    for name, value in minio.items():
-        monkeypatch.setenv(name, value)
-    # A client reads the variables only once.
+    def new_bucket(variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        # A client reads the variables only once.
+        S3FileSystem.clear_instance_cache()
+        return servers.new_bucket()
+
+    yield new_bucket
     S3FileSystem.clear_instance_cache()
-    yield servers.new_bucket()
-    S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def s3(s3_store, bucket_in):
+    return bucket_in(s3_store)
 
 
 @pytest.fixture

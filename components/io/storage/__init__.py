@@ -132,6 +132,13 @@ def create_if_absent(location: str, content: bytes) -> None:
     backend_for(location).create_if_absent(location, content)
 
 
+def require_exclusive_creation(folder: str) -> None:
+    """Raises EverlensError now if `create_if_absent` would refuse this folder's store."""
+    backend = backend_for(folder)
+    if isinstance(backend, S3):
+        backend.require_conditional_writes(folder)
+
+
 def copy_file(source: str, target: str) -> None:
     """Copies without holding the file in memory. The target appears whole."""
     if not is_remote(source) or backend_for(source) is backend_for(target):

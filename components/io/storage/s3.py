@@ -1,18 +1,21 @@
 """Amazon S3 and the stores that speak its protocol, through s3fs. The usual AWS_* variables apply."""
 
 import base64
-import concurrent.futures
 import contextlib
+import gzip
+import io
+import itertools
 import os
 import re
 import time
-import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import IO, Any
 
 from components.errors import EverlensError, InvalidError
 from components.io.credentials import has_credentials
+from components.io.storage import conditional_writes
 from components.io.storage.backend import File
 from components.io.storage.bucket import (
     BLOCK_BYTES,
@@ -27,7 +30,9 @@ from components.io.storage.bucket import (
 _SETUP = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL unless the store is Amazon's"
 # Amazon asks for another try when two conditional writes of one key overlap.
 _CONFLICT_PAUSES = (0.1, 0.5, 2.0)
-_RACING_WRITERS = 4
+_GZIP_START = b"\x1f\x8b"
+# 1 GB, so that one small object cannot fill the memory.
+_MOST_UNZIPPED_BLOCKS = (1 << 30) // BLOCK_BYTES
 
 
 def _error_code(error: BaseException) -> str:
@@ -36,11 +41,12 @@ def _error_code(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _client(location: str) -> Iterator[Any]:
+def _client(location: str, **options: Any) -> Iterator[Any]:
     # Slow to import, and local roots never need them.
     import aiohttp
     import botocore.exceptions as boto
     from s3fs import S3FileSystem
+    from s3fs.utils import FileExpired
 
     for variable in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         # botocore would quote it in errors, which reach the log, the result and the webhook.
@@ -53,7 +59,11 @@ def _client(location: str) -> Iterator[Any]:
             # In parallel parts, a read costs one more request and may mix two versions of an object.
             max_concurrency=1,
             # Not every store takes the trailing checksums that botocore sends by default.
-            config_kwargs={"request_checksum_calculation": "when_required", "max_pool_connections": 32},
+            config_kwargs={
+                "request_checksum_calculation": "when_required",
+                "max_pool_connections": 32,
+                **options,
+            },
         )
     except (boto.NoCredentialsError, boto.PartialCredentialsError) as error:
         raise EverlensError(f"No credentials for {location}. {_SETUP}.") from error
@@ -67,10 +77,11 @@ def _client(location: str) -> Iterator[Any]:
         code = _error_code(error)
         if code == "NoSuchBucket":
             raise no_such_bucket(location) from error
+        # SeaweedFS reports an open file that was removed as one that was replaced.
+        if isinstance(error, FileNotFoundError | FileExpired):
+            raise FileNotFoundError(location) from error
         if code == "PreconditionFailed":
             raise FileExistsError(location) from error
-        if isinstance(error, FileNotFoundError):
-            raise FileNotFoundError(location) from error
         if isinstance(error, PermissionError):
             raise EverlensError(
                 f"No access to {location} ({code}). {_SETUP}. "
@@ -81,7 +92,10 @@ def _client(location: str) -> Iterator[Any]:
 
 def _call(method: str, location: str, **request: Any) -> dict[str, Any]:
     bucket, key = split_address(location)
-    with _client(location) as client:
+    # To sign an open file's content, the client would read it before the request has begun.
+    is_streamed = isinstance(request.get("Body"), io.IOBase)
+    options = {"s3": {"payload_signing_enabled": False}} if is_streamed else {}
+    with _client(location, **options) as client:
         return client.call_s3(method, Bucket=bucket, Key=key, **request)
 
 
@@ -91,40 +105,34 @@ def _md5(etag: str) -> str:
     return base64.b64encode(bytes.fromhex(digest[1])).decode() if digest else ""
 
 
-def _create(location: str, content: bytes, **request: Any) -> None:
-    for pause in (*_CONFLICT_PAUSES, None):
+def _create(location: str, content: bytes | IO[bytes], **request: Any) -> str:
+    """Creates an object or raises FileExistsError. Returns the name that the store gives itself."""
+    pauses = list(_CONFLICT_PAUSES)
+    while True:
         try:
-            _call("put_object", location, Body=content, IfNoneMatch="*", **request)
-            return
+            answer = _call("put_object", location, Body=content, IfNoneMatch="*", **request)
+            return answer["ResponseMetadata"]["HTTPHeaders"].get("server", "")
         except EverlensError as error:
             is_conflict = _error_code(error.__cause__ or error) == "ConditionalRequestConflict"
-            if pause is None or not is_conflict:
+            if not (pauses and is_conflict and isinstance(content, bytes)):
                 raise
-            time.sleep(pause)
+            time.sleep(pauses.pop(0))
 
 
-def _race_winners(location: str) -> int:
-    """Returns how many of several writers that start at once are told that they created the object."""
-
-    def wins(_: int) -> bool:
-        try:
-            _create(location, b"")
-        except (FileExistsError, EverlensError):
-            # Some stores turn away a second write to one key with an error of their own.
-            return False
-        return True
-
-    with concurrent.futures.ThreadPoolExecutor(_RACING_WRITERS) as executor:
-        return sum(executor.map(wins, range(_RACING_WRITERS)))
-
-
-def _refuses_to_overwrite(location: str) -> bool:
+def _unzipped(stored: bytes) -> bytes:
+    """Returns what a browser would get of an object that is stored with `Content-Encoding: gzip`."""
     try:
-        for _ in range(2):
-            _create(location, b"")
-    except FileExistsError:
-        return True
-    return False
+        with gzip.GzipFile(fileobj=io.BytesIO(stored)) as file:
+            stream = iter(lambda: file.read(BLOCK_BYTES), b"")
+            blocks = list(itertools.islice(stream, _MOST_UNZIPPED_BLOCKS + 1))
+    except (OSError, EOFError, zlib.error):
+        # It may only be mislabelled. Whoever reads it says what is wrong, of this file alone.
+        return stored
+    return b"".join(blocks) if len(blocks) <= _MOST_UNZIPPED_BLOCKS else stored
+
+
+def _is_zipped(location: str) -> bool:
+    return "gzip" in _call("head_object", location).get("ContentEncoding", "").lower()
 
 
 class S3(Bucket):
@@ -155,29 +163,25 @@ class S3(Bucket):
         head = _call("head_object", location)
         return ObjectDetails(head["ContentLength"], _md5(head.get("ETag", "")), head.get("Metadata", {}))
 
+    def read_bytes(self, location: str) -> bytes:
+        stored = super().read_bytes(location)
+        # Unlike Google's, these stores hand out such an object as it is stored.
+        return _unzipped(stored) if stored.startswith(_GZIP_START) and _is_zipped(location) else stored
+
+    def open_binary(self, location: str) -> IO[bytes]:
+        if _is_zipped(location):
+            return io.BytesIO(self.read_bytes(location))
+        return super().open_binary(location)
+
     def delete_object(self, location: str) -> None:
         _call("delete_object", location)
 
     def put_if_absent(self, location: str, content: bytes, metadata: dict[str, str]) -> None:
-        self._require_conditional_writes(location)
+        self.require_conditional_writes(location.rpartition("/")[0])
         _create(location, content, Metadata=metadata)
 
-    def _require_conditional_writes(self, location: str) -> None:
-        """Refuses a store on which two runs could both publish. A race can miss such a store."""
-        bucket, _ = split_address(location)
-        if bucket in self._checked_buckets:
-            return
-        probe = f"{location.rpartition('/')[0]}/.draft-{uuid.uuid4().hex}"
-        try:
-            winners = _race_winners(probe)
-            is_honoured = _refuses_to_overwrite(probe)
-        finally:
-            self.remove_file(probe)
-        if is_honoured and winners <= 1:
+    def require_conditional_writes(self, folder: str) -> None:
+        bucket, _ = split_address(folder)
+        if bucket not in self._checked_buckets:
+            conditional_writes.require_safe(folder, _create, self.remove_file)
             self._checked_buckets.add(bucket)
-            return
-        when = " when writes overlap, as SeaweedFS did before 4.18" if is_honoured else ""
-        raise EverlensError(
-            f"The store that holds {location} ignores If-None-Match{when}, so two runs could overwrite "
-            "each other. Upgrade it, or put the root elsewhere. It can still hold the source."
-        )

@@ -155,8 +155,17 @@ def is_own(fields: Collection[str]) -> bool:
     return "note" in fields and "path" in fields
 
 
+def _refuse_empty_export(file: LabelFile) -> None:
+    """Raises Unreadable for an export without a task, which lacks even the columns of the images."""
+    start = file.text[:200].strip()
+    is_bare_header = "\n" not in start and set(map(plain, re.split("[,\t]", start))) <= BOOKKEEPING
+    if start.split() in (["[]"], ["[", "]"]) or (is_bare_header and "annotation_id" in start):
+        raise Unreadable("it has no rows. Export it again once something is labelled, or remove it.")
+
+
 def read(file: LabelFile) -> Table | None:
     """Returns the table of a full JSON export. Its CSV and JSON-MIN are plain tables."""
+    _refuse_empty_export(file)
     if not any(_is_task(item) for _, item in file.json_objects):
         return None
     by_task = _answers_by_task(file, _choices)
@@ -229,3 +238,13 @@ def file_path(address: str) -> str:
 
 def name_before_upload(name: str) -> str:
     return _UPLOAD_PREFIX.sub("", name)
+
+
+def is_upload(path: str) -> bool:
+    """Says whether the path is that of an image which was uploaded to the server, and lies there."""
+    return re.search(r"(^|/)upload/[0-9]+/[0-9a-f]{8}-[^/]+$", path) is not None
+
+
+def name_after_upload(name: str) -> str:
+    """Returns what the server makes of a file's name, but for its prefix."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))

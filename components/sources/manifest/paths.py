@@ -4,6 +4,7 @@ import collections
 import math
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +12,7 @@ from components.artifacts.dataset import IGNORED, REJECTED
 from components.errors import InvalidError
 from components.images import file_kinds
 from components.io import storage
-from components.io.storage import disk
+from components.io.storage import bucket, disk
 from components.io.storage.backend import File
 from components.io.text import readable
 from components.io.wording import listed, printable
@@ -35,7 +36,12 @@ def _spellings(folder: str, path: str) -> Iterator[str]:
     for form in dict.fromkeys(forms):
         location = storage.locate(folder, form)
         scheme = next(filter(location.startswith, storage.SCHEMES), "")
-        yield scheme + posixpath.normpath(location.removeprefix(scheme))
+        key = location.removeprefix(scheme)
+        shortened = posixpath.normpath(key)
+        # In a bucket, two slashes may be part of an object's name.
+        if scheme and key != shortened and re.sub("/+", "/", key) == shortened:
+            yield location
+        yield scheme + shortened
 
 
 def in_full(folder: str, files: Iterable[File]) -> list[File]:
@@ -51,7 +57,9 @@ def _bucket_files(locations: Iterator[str]) -> dict[str, File]:
         if walked is None or not folder.startswith(walked):
             walked = folder
             files |= {file.path: file for file in in_full(folder, storage.walk(folder))}
-    return files
+    # A whole address is never taken for a local path, so its slashes do no harm.
+    doubled = [file for file in files.values() if file.problem == bucket.DOUBLED_SLASH]
+    return files | {file.path: file._replace(problem="") for file in doubled}
 
 
 def _at_path(folder: str, path: str, known: dict[str, File], *, looks_on_disk: bool) -> File:
@@ -67,7 +75,8 @@ def as_written(manifest: Manifest, folder: str, among: dict[str, File] | None = 
     """Returns each row's file, for paths that start from `folder`. Without `among`, it may lie anywhere."""
     known = among
     if known is None:
-        known = _bucket_files(next(_spellings(folder, row.path)) for row in manifest.rows if row.path)
+        written = (row.path for row in manifest.rows if row.path)
+        known = _bucket_files(place for path in written for place in _spellings(folder, path))
     files = []
     for row in manifest.rows:
         if row.path:
@@ -90,15 +99,27 @@ class NameIndex:
 
     def __init__(self, images: Iterable[File]) -> None:
         self._files = collections.defaultdict(list)
+        # Only those whose names an upload to Label Studio changes.
+        self._uploaded = collections.defaultdict(list)
         for file in images:
             name = _parts(posixpath.basename(file.path))[0]
             for key in {name, posixpath.splitext(name)[0]}:
                 self._files[key].append(file)
+            if (uploaded := label_studio.name_after_upload(name)) != name:
+                self._uploaded[uploaded].append(file)
+
+    def named(self, path: str) -> list[File]:
+        """Returns the files that have the path's name, or had it before an upload to Label Studio."""
+        name = _parts(path)[-1]
+        before = label_studio.name_before_upload(name)
+        if name in self._files or before == name:
+            return self._files.get(name, [])
+        return [*self._files.get(before, []), *self._uploaded.get(before, [])]
 
     def closest(self, path: str) -> tuple[list[File], int]:
         """Returns the files of that name whose folders end most like the path's, and in how many they do."""
-        *folders, name = _parts(path)
-        files = self._files.get(name) or self._files.get(label_studio.name_before_upload(name), [])
+        folders = _parts(path)[:-1]
+        files = self.named(path)
         if not folders:
             return files, 0
         shared = [len(os.path.commonprefix([folders[::-1], _parts(file.path)[-2::-1]])) for file in files]

@@ -1,9 +1,8 @@
-"""What is particular to S3, on a real MinIO. `test_storage.py` has what all stores share."""
+"""What is particular to S3, on a real MinIO and SeaweedFS. `test_storage.py` has what all stores share."""
 
 import concurrent.futures
 import gzip
 import pathlib
-import threading
 
 import pytest
 from s3fs import S3FileSystem
@@ -12,6 +11,11 @@ from components.errors import EverlensError
 from components.io import storage
 from components.io.storage import s3 as backend
 from tests.support.project import Project, encoded, photo
+
+
+@pytest.fixture(params=["minio", "seaweedfs"])
+def s3_store(request):
+    return request.getfixturevalue(request.param)
 
 
 def put(location, content, **request):
@@ -43,20 +47,34 @@ def test_a_large_file_goes_from_one_kind_of_bucket_to_the_other(s3, gcs):
         assert pathlib.Path(copy, "weights").read_bytes() == content
 
 
-def test_an_image_uploaded_in_parts_is_read_and_a_gzipped_one_is_listed_as_rejected(s3, tmp_path):
+def test_images_that_were_uploaded_in_parts_or_gzipped_are_read(s3, tmp_path):
     project = Project(tmp_path, f"{s3}/root")
     project.data = {"source": f"{s3}/photos"}
     for seed in range(20):
         put(f"{s3}/photos/{seed % 2}/{seed}.png", encoded(photo(seed)))
     put_in_parts(f"{s3}/photos/0/parts.png", encoded(photo(20)))
     put(f"{s3}/photos/1/gzipped.png", gzip.compress(encoded(photo(21))), ContentEncoding="gzip")
+    put(f"{s3}/photos/1/torn.png", gzip.compress(encoded(photo(22)))[:200], ContentEncoding="gzip")
     assert [file.path for file in storage.walk(f"{s3}/photos") if not file.md5] == ["0/parts.png"]
 
     run = project.run()
-    assert len(run.paths(status="used")) == 21
+    assert len(run.paths(status="used")) == 22
     assert run.stored(f"{s3}/photos/0/parts.png").tobytes() == photo(20).tobytes()
-    assert run.paths(status="rejected") == [f"{s3}/photos/1/gzipped.png"]
+    assert run.stored(f"{s3}/photos/1/gzipped.png").tobytes() == photo(21).tobytes()
+    assert run.paths(status="rejected") == [f"{s3}/photos/1/torn.png"]
     assert project.run().ingested.decoded == 0
+
+
+def test_only_an_object_that_is_marked_as_gzipped_is_unzipped_and_only_up_to_a_limit(s3, monkeypatch):
+    table = b"path,label\n" * 1000
+    packed = gzip.compress(table)
+    put(f"{s3}/labels.csv", packed, ContentEncoding="gzip")
+    put(f"{s3}/labels.csv.gz", packed)
+    for name, content in (("labels.csv", table), ("labels.csv.gz", packed)):
+        with storage.open_binary(f"{s3}/{name}") as file:
+            assert file.read() == storage.read_bytes(f"{s3}/{name}") == content
+    monkeypatch.setattr(backend, "_MOST_UNZIPPED_BLOCKS", 0)
+    assert storage.read_bytes(f"{s3}/labels.csv") == packed
 
 
 def test_a_lost_reply_does_not_turn_a_win_into_a_conflict(s3, monkeypatch):
@@ -69,31 +87,6 @@ def test_a_lost_reply_does_not_turn_a_win_into_a_conflict(s3, monkeypatch):
     with pytest.raises(FileExistsError):
         storage.create_if_absent(f"{s3}/entry", b"another's")
     assert (storage.read_bytes(f"{s3}/entry"), storage.list_names(s3)) == (b"mine", ["entry", "first"])
-
-
-def test_a_store_that_ignores_the_condition_is_refused(s3, monkeypatch):
-    call = backend._call
-    monkeypatch.setattr(backend, "_call", lambda *given, IfNoneMatch=None, **named: call(*given, **named))
-    with pytest.raises(EverlensError, match="ignores If-None-Match"):
-        storage.create_if_absent(f"{s3}/entry", b"")
-    assert storage.list_names(s3) == []
-
-
-def test_a_store_that_tests_the_condition_and_writes_later_is_refused(s3, monkeypatch):
-    call = backend._call
-    all_have_tested = threading.Barrier(backend._RACING_WRITERS, timeout=60)
-
-    def in_two_steps(method, location, *, IfNoneMatch=None, **named):
-        if IfNoneMatch:
-            if storage.exists(location):
-                raise FileExistsError(location)
-            all_have_tested.wait()
-        return call(method, location, **named)
-
-    monkeypatch.setattr(backend, "_call", in_two_steps)
-    with pytest.raises(EverlensError, match="ignores If-None-Match when writes overlap"):
-        storage.create_if_absent(f"{s3}/entry", b"")
-    assert storage.list_names(s3) == []
 
 
 @pytest.mark.parametrize("call", [storage.exists, storage.is_folder, storage.list_names, storage.read_bytes])

@@ -3,6 +3,7 @@ import concurrent.futures
 import gzip
 import hashlib
 import pathlib
+import urllib.parse
 from http import HTTPStatus
 
 import pytest
@@ -13,15 +14,16 @@ from components.io import storage
 from components.io.documents import ConflictError
 from components.io.root import Root
 from components.runs import outcomes
+from components.sources.detect import find_source
 from tests.support.project import encoded, photo
 
 pytestmark = pytest.mark.usefixtures("gcs")
 
 
-@pytest.fixture(params=["disk", "gcs", "s3"])
-def folder(request, tmp_path, gcs):
-    if request.param == "s3":
-        return f"{request.getfixturevalue('s3')}/root"
+@pytest.fixture(params=["disk", "gcs", "minio", "seaweedfs"])
+def folder(request, tmp_path, gcs, bucket_in):
+    if request.param in ("minio", "seaweedfs"):
+        return f"{bucket_in(request.getfixturevalue(request.param))}/root"
     return str(tmp_path / "root") if request.param == "disk" else f"{gcs.url}/root"
 
 
@@ -174,15 +176,16 @@ def test_no_access_is_never_taken_for_an_empty_root(gcs, status, call):
         call(f"{gcs.url}/root")
 
 
-@pytest.mark.parametrize("scheme", ["gs", "s3"])
-def test_a_missing_bucket_is_named_and_never_taken_for_an_empty_root(request, scheme):
-    if scheme == "s3":
-        request.getfixturevalue("s3")
-    location = f"{scheme}://absent/root"
+@pytest.mark.parametrize("folder", ["gcs", "minio", "seaweedfs"], indirect=True)
+def test_a_missing_bucket_is_named_and_never_taken_for_an_empty_root(folder, request):
+    location = f"{folder[:2]}://absent/root"
     reads = (storage.exists, storage.is_folder, storage.list_names, storage.walk, storage.read_bytes)
     for call in (*reads, storage.remove):
         with pytest.raises(InvalidError, match="There is no bucket absent"):
             call(location)
+    if request.node.callspec.id == "seaweedfs":
+        # There, an administrator's write creates the bucket. Every command reads first.
+        return
     for write in (storage.write_bytes, storage.create_if_absent):
         with pytest.raises(InvalidError, match="There is no bucket absent"):
             write(location, b"content")
@@ -195,3 +198,16 @@ def test_an_unknown_scheme_is_invalid_and_makes_no_folder(call, workdir, key, ad
     assert (answer.status, answer["outcome"]) == (2, "invalid")
     assert answer["reason"].startswith(f"{key}: Everlens cannot reach")
     assert sorted(path.name for path in workdir.iterdir()) == ["everlens.yaml", "photos"]
+
+
+def test_a_manifest_finds_a_key_with_two_slashes_and_forgives_a_slash_too_many(gcs, project):
+    keys = ["photos//a.png", "photos/a.png", "photos//cat/b.png", "photos/dog//c.png", "photos/dog/d.png"]
+    for seed, key in enumerate(keys):
+        storage.write_bytes(f"{gcs.url}/{key}", encoded(photo(seed)))
+    written = [*keys[:4], "photos/dog//d.png"]
+    rows = [f"{gcs.url}/{key},class {number % 2}" for number, key in enumerate(written)]
+    project.data["source"] = str(project.put("list.csv", "\n".join(["path,label", *rows]).encode()))
+    found = find_source(project.settings.data, project.root.location).files
+    assert [(file.path, file.problem) for file in found] == [(f"{gcs.url}/{key}", "") for key in keys]
+    assert storage.read_bytes(found[2].path) == encoded(photo(2))
+    assert "photos//cat/b.png" in urllib.parse.unquote(gcs.requests[-1][1])
