@@ -16,11 +16,11 @@ from components.io.storage.backend import File
 from components.io.text import TextDecoder, readable
 from components.io.wording import counted, listed, printable
 from components.sources import cells, formats, manifest, placeholders, tag_cells, task_choice
+from components.sources.detect import Source
 from components.sources.entry import WHOLE_FILE, Entry
 from components.sources.formats import label_studio
 from components.sources.formats.table import plain
 from components.sources.manifest import Manifest, ManifestRow, paths
-from components.sources.reading import Reading
 
 # The column in which `review` keeps the label that it doubted.
 FILED_AS = "filed_as"
@@ -138,6 +138,40 @@ def _below_document_root(label_file: Manifest, files: list[File], source_folder:
     return readings[existing.index(most)]
 
 
+def _with_uploads(label_file: Manifest, files: list[File], source: Source) -> list[File]:
+    """Returns the rows' files. One that was uploaded to Label Studio is sought by its name."""
+    uploads = [row for row, file in zip(label_file.rows, files, strict=True) if file.problem]
+    uploads = [row for row in uploads if label_studio.is_upload(row.path)]
+    if not uploads:
+        return files
+    beside = posixpath.dirname(label_file.location)
+    known = [file._replace(path=storage.locate(source.folder, file.path)) for file in source.files]
+    known += paths.in_full(beside, storage.walk(beside))
+    images = {file.path: file for file in known if file_kinds.has_image_name(file.path) and not file.problem}
+    index = paths.NameIndex(images.values())
+    found: dict[str, File] = {}
+    upload_of: dict[str, str] = {}
+    for row in uploads:
+        namesakes = index.named(row.path)
+        if not namesakes:
+            continue
+        if len(namesakes) > 1 or upload_of.setdefault(namesakes[0].path, row.path) != row.path:
+            raise InvalidError(
+                f"data.labels: row {row.number} of {printable(label_file.location)} is of an upload whose "
+                f"name is shared, so it may not be {listed(file.path for file in namesakes)}. Copy Label "
+                "Studio's folder media/upload beside that file."
+            )
+        found[row.path] = namesakes[0]
+    # Only the server's own copy is sure to be the same picture.
+    guessed = [file.path for path, file in found.items() if not file.path.endswith(posixpath.basename(path))]
+    if guessed:
+        source.reading.warnings.append(
+            f"{printable(label_file.location)} labels {counted(len(guessed), 'upload')} to Label Studio, "
+            f"known only by name, such as {printable(guessed[0])}."
+        )
+    return [found.get(row.path, file) for row, file in zip(label_file.rows, files, strict=True)]
+
+
 def _refuse_disputed_tags(label_file: Manifest) -> None:
     for row in label_file.rows:
         if placeholders.DISPUTED in tag_cells.typed(row.label, (), ""):
@@ -186,12 +220,13 @@ def _as_record(entry: Entry) -> Entry:
     return Entry(File(record[1]), entry.label, record=int(record[2]), row=entry.row) if record else entry
 
 
-def _entries(label_file: Manifest, decoder: TextDecoder, source_folder: str) -> list[Entry]:
-    typed = dataclasses.replace(label_file, rows=typed_rows(label_file, decoder))
+def _entries(label_file: Manifest, source: Source) -> list[Entry]:
+    typed = dataclasses.replace(label_file, rows=typed_rows(label_file, source.decoder))
     _refuse_unclear_labels(typed)
     files = paths.as_written(typed, posixpath.dirname(typed.location))
     if typed.is_from_document_root and paths.mostly_missing(files):
-        files = _below_document_root(typed, files, source_folder)
+        files = _below_document_root(typed, files, source.folder)
+    files = _with_uploads(typed, files, source)
     entries = list(map(paths.entry_of, typed.rows, files))
     _refuse_contradictions(typed, entries)
     return list(map(_as_record, entries))
@@ -216,17 +251,18 @@ def _read(location: str, data: DataSettings, decoder: TextDecoder) -> Manifest:
     return label_file
 
 
-def entries(data: DataSettings, source_folder: str, decoder: TextDecoder, reading: Reading) -> list[Entry]:
+def entries(data: DataSettings, source: Source) -> list[Entry]:
     """Returns the rows in order, so that a later one can overrule. Corrections from `review` come last."""
+    reading = source.reading
     in_order = []
     newest: dict[str, Entry] = {}
     overruled = []
-    label_files = [_read(location, data, decoder) for location in locations(data.labels)]
+    label_files = [_read(location, data, source.decoder) for location in locations(data.labels)]
     for label_file in sorted(label_files, key=_is_review):
         reading.warnings += label_file.table.notes
         if tag_columns := label_file.tag_columns:
             reading.tag_columns[readable(label_file.location)] = tag_columns
-        for entry in _entries(label_file, decoder, source_folder):
+        for entry in _entries(label_file, source):
             path = entry.file.path
             if newest.get(path, entry).label != entry.label and entry.record == WHOLE_FILE:
                 overruled.append(f"{printable(label_file.location)} makes {printable(path)} {entry.label!r}")

@@ -99,7 +99,7 @@ def _surveyed_anew(
 
 def _corrections(source: Source, data: DataSettings) -> list[Entry]:
     try:
-        return label_files.entries(data, source.folder, source.decoder, source.reading)
+        return label_files.entries(data, source)
     except InvalidError:
         # They may be tags, for a source that has not yet shown its own.
         if data.task == "auto":

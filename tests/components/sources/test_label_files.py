@@ -250,3 +250,35 @@ def test_the_choice_wins_over_a_tasks_own_label(project, outside, export):
 def test_a_taxonomy_gives_the_same_class_as_in_full_json(project, outside, export):
     export({"path": path, "choice": [{"taxonomy": [["wild", "fox"]]}]} for path in outside)
     assert project.survey().class_counts == {"cat": 10, "dog": 10, "wild/fox": 3}
+
+
+def test_an_upload_to_label_studio_is_found_by_name_unless_that_is_shared(project, outside, export, tmp_path):
+    project.put("cat/my cat (1).png", photo(200))
+    (tmp_path / "labels/new.png").write_bytes(encoded(photo(201)))
+    names = ["0a1b2c3d-my_cat_1.png", "4e5f6a7b-new.png", "8c9d0e1f-gone.png"]
+    export({"image": f"/data/upload/3/{name}", "choice": "dog"} for name in names)
+    surveyed = project.survey()
+    assert surveyed.class_counts == {"cat": 10, "dog": 12}
+    assert "2 uploads to Label Studio, known only by name" in " ".join(surveyed.warnings)
+
+    project.put("dog/new.png", photo(202))
+    with pytest.raises(InvalidError, match="name is shared.*media/upload"):
+        project.survey()
+    (tmp_path / "labels/new.png").rename(tmp_path / "labels" / names[1])
+    assert project.survey().class_counts == {"cat": 10, "dog": 13}
+
+
+def test_two_uploads_of_one_name_never_label_one_image(project, outside, export):
+    export({"image": f"/data/upload/3/{digit * 8}-0.png", "choice": "dog"} for digit in "12")
+    with pytest.raises(InvalidError, match="name is shared"):
+        project.survey()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("export.json", "[\n\n]"), ("export.csv", '"annotation_id","annotator","lead_time"\r\n')],
+)
+def test_an_export_without_a_task_says_so(project, outside, tmp_path, name, content):
+    (tmp_path / "labels" / name).write_text(content)
+    with pytest.raises(InvalidError, match="has no rows.*once something is labelled"):
+        project.survey()
