@@ -23,7 +23,7 @@ from components.settings import Settings
 IN_PROCESS = "--runner=FnApiRunner"
 # Beam knows these only by their whole names.
 _ON_LOOPBACK = "--runner=components.io.local_beam.LoopbackRunner"
-_DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"
+_DASK = "--runner=components.io.dask_beam.ClosingDaskRunner"
 WORKER_WAIT_SECONDS = 120
 
 NumberedTask = Callable[[int], None]

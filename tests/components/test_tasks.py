@@ -1,6 +1,8 @@
 """Ingest's tasks on a real Dask cluster, with the photos and the root on MinIO."""
 
 import concurrent.futures
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from components.io import storage
 from components.io.root import Root
 from components.plan.planning import make_plan
 from components.settings import Settings
+from tests.support import environment
 from tests.support.processes import wait_for
 from tests.support.project import encoded, photo, run_here
 from tests.support.shots import add_shots
@@ -110,3 +113,25 @@ def test_a_cluster_without_workers_is_an_error_and_no_endless_wait(dask_cluster,
 def test_dask_without_a_scheduler_is_invalid():
     with pytest.raises(InvalidError, match="--dask_client_address"):
         tasks.require_workers(Settings(data={"source": "photos"}, beam_args=["--runner=DaskRunner"]))
+
+
+OUTLIVES_ITS_SCHEDULER = """
+import pathlib, sys
+from benchmarks import servers
+from components import beam_tasks, tasks
+from components.settings import Settings
+from distributed.client import _global_clients
+
+with servers.DaskCluster(pathlib.Path(sys.argv[1]), {}) as cluster:
+    cluster.add_worker()
+    settings = Settings(data={"source": "photos"}, beam_args=cluster.beam_args)
+    beam_tasks.runner_for(tasks.beam_arguments(settings))(abs, 1)
+    print(len(_global_clients))
+"""
+
+
+@pytest.mark.slow
+def test_beam_leaves_no_client_of_dask_open_to_print_a_traceback_at_exit(tmp_path):
+    command = [sys.executable, "-c", OUTLIVES_ITS_SCHEDULER, tmp_path]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (0, "0\n", False), done.stderr
