@@ -1,7 +1,9 @@
 """Refuses an image file inside a TensorFlow graph, before a decoder reserves memory for it.
 
-A graph cannot catch a decoder's error, and that error does not say which image of a batch it means.
+A decoder's error does not say which image of a batch it means, and in a graph only a data set can catch it.
 """
+
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -74,6 +76,12 @@ def _webp_problem(content: tf.Tensor) -> tf.Tensor:
     return tf.where(number(4, 4) + 8 <= file.length, problem, _CUT_SHORT)
 
 
+def _refusal(number: tf.Tensor, problem: tf.Tensor | str) -> tf.Operation:
+    """Returns an operation that fails if there is a problem."""
+    message = ["Image ", tf.strings.as_string(number), " of the batch, counted from 0, is refused: ", problem]
+    return tf.debugging.Assert(tf.equal(problem, ""), [tf.strings.join(message)])
+
+
 def checked_file(content: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
     """Returns the same content, or fails with an InvalidArgument error that names image `number`."""
 
@@ -91,6 +99,36 @@ def checked_file(content: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         ],
         default=lambda: other,
     )
-    message = ["Image ", tf.strings.as_string(number), " of the batch, counted from 0, is refused: ", problem]
-    with tf.control_dependencies([tf.debugging.Assert(tf.equal(problem, ""), [tf.strings.join(message)])]):
+    with tf.control_dependencies([_refusal(number, problem)]):
         return tf.identity(content)
+
+
+def each_or_name_one(
+    view: Callable[[tf.Tensor], tf.Tensor],
+    check: Callable[[tf.Tensor], tf.Tensor],
+    count: tf.Tensor,
+    parallel_images: int,
+) -> tf.Tensor:
+    """Returns the views of images 0 to `count`, or fails with an error that names the first bad one.
+
+    `check` fails for an image of which it knows the fault. The data set adds a few milliseconds to a batch.
+    """
+    numbered = tf.data.Dataset.from_tensor_slices(tf.range(count))
+    viewed = numbered.map(lambda number: (number, view(number)), parallel_images, deterministic=True)
+    _, spec = viewed.element_spec
+    # With this last element, there is a batch even if no image is left.
+    end = tf.data.Dataset.from_tensors((count, tf.zeros(spec.shape, spec.dtype)))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    survivors = viewed.ignore_errors().concatenate(end).batch(tf.cast(count, tf.int64) + 1)
+    numbers, views = survivors.with_options(options).get_single_element()
+    first_lost = tf.math.count_nonzero(tf.equal(numbers, tf.range(tf.size(numbers))), dtype=tf.int32)
+
+    def refuse() -> tf.Tensor:
+        with tf.control_dependencies([check(first_lost)]):
+            refusal = _refusal(tf.identity(first_lost), _CUT_SHORT)
+        with tf.control_dependencies([refusal]):
+            return tf.identity(views)
+
+    return tf.cond(first_lost > count, lambda: views, refuse)[:-1]

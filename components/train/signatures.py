@@ -13,7 +13,7 @@ from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.tags import NO_COLUMN, TagRule
 from components.config import networks
 from components.images.in_graph import decode_file
-from components.images.in_graph_checks import checked_file
+from components.images.in_graph_checks import checked_file, each_or_name_one
 from components.images.in_graph_limits import clipped_files, flagged, out_of_range
 from components.train import anomaly_graph, textures
 from components.train.class_activation import heat_maps, tag_heat_maps
@@ -132,6 +132,27 @@ def _viewed(
     return tf.cast(views.evaluation_views(numbers, decode, architecture, _DECODED_AT_ONCE), tf.float32)
 
 
+def _viewed_for_clients(
+    files: tf.Tensor, decoder: Callable[[tf.Tensor], tf.Tensor], architecture: Architecture
+) -> tf.Tensor:
+    """Returns what `_viewed` does, but its error also names an image whose damage only the decoder finds.
+
+    Everlens itself takes the quicker way, and asks about each file of a batch that fails.
+    """
+    count = tf.size(files)
+
+    def check(number: tf.Tensor) -> tf.Tensor:
+        return _checked_file(tf.gather(files, number), number)
+
+    def view(number: tf.Tensor) -> tf.Tensor:
+        return views.evaluation_view(decoder(check(number)), architecture)
+
+    def several() -> tf.Tensor:
+        return tf.cast(each_or_name_one(view, check, count, _DECODED_AT_ONCE), tf.float32)
+
+    return tf.cond(count > 1, several, lambda: _viewed(files, decoder, architecture))
+
+
 def _without(outputs: Outputs, name: str) -> Outputs:
     return {other: values for other, values in outputs.items() if other != name}
 
@@ -183,19 +204,24 @@ def add_functions(
     def embed(encoded: tf.Tensor) -> Outputs:
         return _without(forward(_viewed(encoded, views.decode, architecture)), "features")
 
-    @_traced(_FILES)
-    def from_files(files: tf.Tensor) -> Outputs:
-        pixels = _viewed(files, _file_decoder(card.bits), architecture)
+    def with_features(pixels: tf.Tensor) -> Outputs:
         return {"features": normalised(pixels), **forward(pixels)}
+
+    @_traced(_FILES, tf.TensorSpec([None, *shape], tf.float32))
+    def answer(files: tf.Tensor, pixels: tf.Tensor) -> Outputs:
+        outputs = with_features(pixels)
+        # It decodes some files again, and must not be the first to meet a damaged one.
+        with tf.control_dependencies([pixels]):
+            is_clipped = clipped_files(tf.identity(files), card.bits)
+        return flagged(decide(outputs), is_clipped) | {"embeddings": outputs["mean"]}
 
     @_traced(_FILES)
     def answer_and_embed(files: tf.Tensor) -> Outputs:
-        outputs = from_files(files)
-        return flagged(decide(outputs), clipped_files(files, card.bits)) | {"embeddings": outputs["mean"]}
+        return answer(files, _viewed(files, _file_decoder(card.bits), architecture))
 
     @_traced(_FILES)
     def explain(files: tf.Tensor) -> Outputs:
-        outputs = from_files(files)
+        outputs = with_features(_viewed(files, _file_decoder(card.bits), architecture))
         if card.task.finds_anomalies:
             heat = anomaly_graph.defect_maps(network, card, outputs["peak"])
         elif card.task.has_tags:
@@ -206,12 +232,14 @@ def add_functions(
 
     @_traced(tf.TensorSpec([None], tf.string, "image_bytes"))
     def serving_default(image_bytes: tf.Tensor) -> Outputs:
-        return _without(answer_and_embed(image_bytes), "embeddings")
+        pixels = _viewed_for_clients(image_bytes, _file_decoder(card.bits), architecture)
+        return _without(answer(image_bytes, pixels), "embeddings")
 
     @_traced(tf.TensorSpec([None], tf.string, "examples"))
     def from_examples(examples: tf.Tensor) -> Outputs:
         features = tf.io.parse_example(examples, {records.ENCODED: tf.io.FixedLenFeature([], tf.string)})
-        return decide(embed(features[records.ENCODED]))
+        pixels = _viewed_for_clients(features[records.ENCODED], views.decode, architecture)
+        return decide(_without(forward(pixels), "features"))
 
     @_traced(tf.TensorSpec([None, *_classify_shape(architecture)], tf.float32, "image"))
     def classify(image: tf.Tensor) -> Outputs:

@@ -276,6 +276,15 @@ def test_a_model_server_is_warmed_up_and_told_which_image_is_bad(request, export
         huge = files[0][:16] + (20_000).to_bytes(4, "big") * 2 + files[0][24:]
         with pytest.raises(tf.errors.InvalidArgumentError, match="Image 3 of the batch.*megapixels"):
             session.run(labels, {signature.inputs[name].name: [*files[:3], huge, *files[3:]]})
+        # Its start and its end are whole, so only the decoder finds the fault.
+        torn = files[0][:60] + bytes(20) + files[0][80:]
+        for batch, first in (
+            ([*files[:2], torn, *files[2:], torn], 2),
+            ([*files[:2], torn], 2),
+            ([torn] * 2, 0),
+        ):
+            with pytest.raises(tf.errors.InvalidArgumentError, match=f"Image {first} of the batch.*damaged"):
+                session.run(labels, {signature.inputs[name].name: batch})
 
 
 def test_any_kind_of_own_network_has_an_embedding():
