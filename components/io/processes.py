@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _GRACE_SECONDS = 20
 # As `-m`, but without the current folder, which may hold another package of the same name.
@@ -36,8 +36,13 @@ def start_successor(ended: str) -> None:
         start_early(*_successors.pop(ended))
 
 
-def start_module(module: str, *arguments: str, environment: Mapping[str, str] | None = None) -> Child:
-    """Runs `python -m module` on this process's import path, holding its standard input open."""
+def start_module(
+    module: str, *arguments: str, environment: Mapping[str, str] | None = None, **options: Any
+) -> Child:
+    """Runs `python -m module` on this process's import path, holding its standard input open.
+
+    The `options` are Popen's.
+    """
     ready = _started_early.pop(module, None)
     if ready and ready.poll() is None:
         return ready
@@ -45,6 +50,7 @@ def start_module(module: str, *arguments: str, environment: Mapping[str, str] | 
         [sys.executable, "-c", _RUN_MODULE, module, *arguments],
         stdin=subprocess.PIPE,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
+        **options,
     )
 
 

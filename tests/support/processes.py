@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import select
 import subprocess
 import time
 import uuid
@@ -19,6 +21,12 @@ def wait_for(condition, seconds=600, pause=0.05):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(pause)
     return value
+
+
+def has_unread_input(process):
+    """Returns whether something waits in the pipe that is a child's standard input."""
+    with open(os.open(f"/proc/{process.pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        return bool(select.select([pipe], [], [], 0)[0])
 
 
 class Family:

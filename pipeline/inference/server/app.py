@@ -26,6 +26,7 @@ from pipeline.inference.server.batcher import Batcher
 from pipeline.inference.server.follower import Follower
 from pipeline.inference.server.limits import MOST_IMAGES, UPLOAD_SECONDS, Limits
 from pipeline.inference.server.metrics import Metrics
+from pipeline.inference.server.request_parser import RequestParser
 
 # It works whatever the project is called.
 DEFAULT_NAME = "everlens"
@@ -82,6 +83,7 @@ class Server:
         self._name = name
         self._limits = limits
         self._batcher = Batcher(int(limits.megapixels * 10**6))
+        self._parser = RequestParser()
         self._in_hand = 0
         self._metrics = Metrics(follower, lambda: self._in_hand)
         routes = [
@@ -168,7 +170,7 @@ class Server:
         body = await self._body(request)
         predictor, _ = self._target(request, ":predict")
         try:
-            asked = tf_serving.parse_request(body)
+            asked = await self._parser.parse(body)
             _require_few_images(len(asked.images))
             if isinstance(asked.images, np.ndarray):
                 work = self._batcher.model_threads.submit(predictor.classify_pixels, asked.images)

@@ -9,6 +9,7 @@ import socket
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -18,9 +19,10 @@ from components.io import record_files
 from components.io.root import Root
 from components.registry import publishing
 from pipeline.inference.inputs import Upload
+from pipeline.inference.server import request_parser
 from pipeline.inference.server.batcher import Batcher
 from tests import support
-from tests.support.processes import wait_for
+from tests.support.processes import has_unread_input, wait_for
 from tests.support.project import encoded
 from tests.support.server import b64, figures, page_of, serving
 
@@ -281,3 +283,22 @@ def test_a_port_in_use_or_an_empty_root_is_named(bands, call, client):
     assert "--port" in call("serve", "--port", client.base_url.port, "--json")["reason"]
     assert "--host is empty" in call("serve", "--host", "", "--json")["reason"]
     assert "everlens run" in call("serve", "--set", "root=empty", "--json")["reason"]
+
+
+def test_pixels_in_json_hold_up_no_other_request(client):
+    request = {"signature_name": "classify", "instances": [(np.asarray(TOP) / 255).tolist()] * 20}
+    assert client.post(f"{V1}:predict", json=request).json()["predictions"][19]["labels"] == "top"
+    descendants = psutil.Process().children(recursive=True)
+    running = [process for process in descendants if process.status() != psutil.STATUS_ZOMBIE]
+    [parser] = [process for process in running if request_parser.__name__ in process.cmdline()]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        # Stopped, it stands for a parse that takes long.
+        parser.suspend()
+        try:
+            pixels = pool.submit(client.post, f"{V1}:predict", json=request)
+            wait_for(lambda: has_unread_input(parser))
+            assert client.post("/predict", content=encoded(MIDDLE)).json()[0]["label"] == "middle"
+            assert not pixels.done()
+        finally:
+            parser.resume()
+    assert len(pixels.result().json()["predictions"]) == 20
