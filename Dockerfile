@@ -36,11 +36,8 @@ RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv==0.13.1
 
 # The dependencies alone, so that other edits to pyproject.toml do not rebuild them.
 FROM builder AS requirements
-COPY pyproject.toml /src/
-RUN python3 -c "import tomllib; \
-project = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
-extras = project['optional-dependencies']; \
-print(*project['dependencies'], *extras['dask'], *extras['tfds'], sep='\n')" > /requirements.txt
+COPY pyproject.toml docker/requirements.py /src/
+RUN python3 /src/requirements.py /src/pyproject.toml > /requirements.txt
 
 
 FROM builder AS cpu-packages
