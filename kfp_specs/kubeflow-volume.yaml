@@ -1059,6 +1059,7 @@ root:
                     "volume": "everlens-data",
                     "mount_path": "/data",
                     "webhook_secret": "everlens-webhook",
+                    "mlflow_secret": null,
                     "s3_secret": null,
                     "retries": 2,
                     "cpus": {},

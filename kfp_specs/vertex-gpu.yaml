@@ -1037,6 +1037,7 @@ root:
                     "volume": null,
                     "mount_path": "/data",
                     "webhook_secret": "everlens-webhook",
+                    "mlflow_secret": null,
                     "s3_secret": null,
                     "retries": 2,
                     "cpus": {},

@@ -1028,6 +1028,7 @@ root:
                     "volume": null,
                     "mount_path": "/data",
                     "webhook_secret": null,
+                    "mlflow_secret": null,
                     "s3_secret": null,
                     "retries": 2,
                     "cpus": {

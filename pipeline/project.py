@@ -11,6 +11,7 @@ from components.errors import EverlensError, InvalidError
 from components.io import ownership, storage
 from components.io.root import Root
 from components.registry import publishing, serving
+from components.runs import tracking
 from components.settings import Settings
 from pipeline.check.result import CheckResult
 from pipeline.config import load_settings
@@ -221,7 +222,9 @@ class Project:
 
         Example: `project.rollback("night shots are misread")`.
         """
-        return HistoryEntry.of(self._root, publishing.rollback(self._root, to, _checked_reason(reason)))
+        event = publishing.rollback(self._root, to, _checked_reason(reason))
+        tracking.update(self._root)
+        return HistoryEntry.of(self._root, event)
 
     def release(self, reason: str = "The hold was lifted.") -> HistoryEntry | None:
         """Lifts the hold, for that `reason`. None if there was none. Example: `project.release()`."""
@@ -242,4 +245,5 @@ class Project:
         result = promotion.promote(self._root, run, _checked_reason(reason))
         for file in filter(storage.exists, files):
             ownership.record_file(file)
+        tracking.update(self._root)
         return result

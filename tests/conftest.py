@@ -7,10 +7,11 @@ import pytest
 
 # Read once, at import, by Google's clients and by TensorFlow. Without it they probe for a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
-# The same for Amazon's, which would also find this machine's account.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+# The same for Amazon's, which would also find this machine's account. And no run reaches a real tracker.
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_"))]:
     del os.environ[name]
 os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_CONFIG_FILE=os.devnull,

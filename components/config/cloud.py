@@ -118,6 +118,8 @@ class CloudSettings(Section):
     mount_path: MountPath = "/data"
     # The name of a Kubernetes or Secret Manager secret, never the webhook's URL itself.
     webhook_secret: SecretName | None = None
+    # The same kind of secret, with MLflow's variables.
+    mlflow_secret: SecretName | None = None
     # A Kubernetes secret whose keys are the AWS_* variables.
     s3_secret: KubernetesName | None = None
 

@@ -18,6 +18,7 @@ _BUCKET_KEYS = (
 _ADVICE = {
     "cloud.endpoint": "Give Kubeflow's token in the variable EVERLENS_KFP_TOKEN.",
     "cloud.image": "Give the cluster a pull secret for the registry.",
+    "cloud.mlflow_secret": "Store the address in a Kubernetes or Secret Manager secret, and give its name.",
     "cloud.webhook_secret": "Store the URL in a Kubernetes or Secret Manager secret, and give its name.",
     "model.weights": "Download the file, and give its path.",
     "train.tf_data_service": "The service takes no login.",

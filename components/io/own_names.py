@@ -91,8 +91,11 @@ _PATHS = (
     rf"checkpoints/({_RUN}/)?step-\d{{9}}\.npz",
     rf"work/{_TRAINING}/checkpoints/({_RUN}/)?step-\d{{9}}\.npz",
     rf"work/{_TRAINING}/{_RUN}/{_any_of(_TRAINING_JOB)}",
+    rf"work/presence/{_RUN}\.json",
     rf"runs/{_RUN}/{_any_of(_RUN_FOLDER)}",
     rf"tfx/{_RUN}/{_NODE}/(try-\d+/started|{_OUTPUT}/{_any_of(_ARTIFACTS)})",
+    # Vertex AI chooses these folders: the project's, the job's, the task's and the output's.
+    rf"tfx/vertex/([\w.-]+/){{2,3}}(executor_output\.json|\w+/{_any_of(_ARTIFACTS)})",
     rf"(runs|tfx)/{_RUN}/{re.escape(RECEIPT)}",
     rf"serving/(\d+|\.incoming-\d+-[0-9a-f]{{8}})/{_MODEL}",
     rf"state/ledger/{_LEDGER}",
@@ -153,7 +156,7 @@ def _is_text_like(pattern: bytes) -> Callable[[IO[bytes]], bool]:
 
 # The first pattern that fits a file's path says how its content must look.
 _FORMATS: dict[str, Callable[[IO[bytes]], bool]] = {
-    r"/eval_config\.json": lambda file: file.read(1) == b"{",
+    r"/(eval_config|executor_output)\.json": lambda file: file.read(1) == b"{",
     r"\.json": _is_document,
     r"\.parquet": lambda file: _starts_and_ends(file, b"PAR1", b"PAR1", 4),
     r"\.arrow": lambda file: _starts_and_ends(file, b"ARROW1", b"ARROW1", 6),

@@ -16,16 +16,12 @@ from components.io.documents import now
 from components.io.root import Root
 from components.registry import publishing, serving
 from components.registry.versions import has_graph
-from components.runs import outcomes
+from components.runs import outcomes, vertex_artifacts
 from components.runs.caches import unused_in_store
 from components.settings import Settings
 
-# A cluster's run that dies leaves no result, and holds no lock. No training job may last longer than this.
-_LONGEST_RUN = datetime.timedelta(days=8)
 # Until Plan has ended, a run has artifacts and no folder of its own.
 _LONGEST_PLAN = datetime.timedelta(days=1)
-# A run enters the history right after it ends, so entries this much older cannot come after it.
-_HISTORY_OVERLAP = datetime.timedelta(days=1)
 GENERATED_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 # What the Evaluator says about each test image.
 _PER_IMAGE = "/per_image.npz"
@@ -56,16 +52,6 @@ class _Run:
         return self.plan is not None and self.plan.decision == "run"
 
 
-def _is_final(root: Root, result: RunResult) -> bool:
-    """Returns whether the run is over. Between a cluster task's tries, the history lacks its failure."""
-    if result.outcome != "failed":
-        return True
-    since = result.finished - _HISTORY_OVERLAP
-    history = outcomes.run_history(root).newest_first()
-    recent = itertools.takewhile(lambda entry: entry.finished > since, history)
-    return any(entry.run == result.run for entry in recent)
-
-
 def _stored_plan(root: Root, run: str) -> RunPlan | None:
     location = root.runs(run, PLAN_FILE)
     try:
@@ -86,8 +72,8 @@ def _run_in(root: Root, name: str, dead_run: str | None) -> _Run | None:
         time = plan.started
     else:
         return None
-    is_dead = name == dead_run or now() - time > _LONGEST_RUN
-    is_over = is_dead or (result is not None and _is_final(root, result))
+    is_dead = name == dead_run or now() - time > outcomes.LONGEST_RUN
+    is_over = is_dead or (result is not None and outcomes.is_final(root, result))
     return _Run(name, plan, result, time, in_progress=not is_over)
 
 
@@ -179,6 +165,22 @@ def _runs_with_old_artifacts(root: Root, old: Collection[str], runs: list[_Run])
                 yield name
 
 
+def _old_vertex_artifacts(
+    root: Root, old: Collection[str], runs: list[_Run], served_run: str | None, stored_runs: Collection[str]
+) -> dict[str, list[str]]:
+    """Returns the folders that Vertex AI made for old runs, each with those of its files that go."""
+    known = {run.name for run in runs}
+    unwanted = {}
+    for job in vertex_artifacts.by_job(root):
+        is_old = job.run in old or (job.run not in known and now() - job.started > outcomes.LONGEST_RUN)
+        if is_old and job.run != served_run:
+            files = ownership.own_files(job.folder)
+            # Without its plan, a later cleaning could not tell whose the folder is.
+            kept = (_PER_IMAGE, job.plan) if job.run in stored_runs else ()
+            unwanted[job.folder] = [file for file in files if not file.endswith(kept)]
+    return unwanted
+
+
 def _finished_checkpoints(root: Root, resumable_keys: Collection[str]) -> Iterator[str]:
     for name in storage.list_names(root.work()):
         key, _, version = name.rpartition("-")
@@ -267,6 +269,7 @@ def clean(
         unwanted |= {file: [file] for file in unused}
     for name in sorted(set(_runs_with_old_artifacts(root, old_runs, runs)) - {served_run}):
         unwanted[root.tfx(name)] = removable_files(root.tfx(name), keeps_per_image=name in stored_runs)
+    unwanted |= _old_vertex_artifacts(root, old_runs, runs, served_run, stored_runs)
     unwanted |= {folder: removable_files(folder) for folder in folders}
     return Cleaning(_remove(root, unwanted, dry_run), in_progress)
 

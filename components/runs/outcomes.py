@@ -1,6 +1,8 @@
 """Records how each run ended, also one that was killed before it could say so."""
 
 import contextlib
+import datetime
+import itertools
 
 from components.artifacts.plan import PLAN_FILE, RunPlan
 from components.artifacts.result import RESULT_FILE, Outcome, RunResult
@@ -10,6 +12,11 @@ from components.io.root import Root
 from components.registry.publishing import finish_interrupted
 from components.registry.serving import own_publication, served_model
 from components.runs import webhook
+
+# A cluster's run that dies leaves no result, and holds no lock. No training job may last longer than this.
+LONGEST_RUN = datetime.timedelta(days=8)
+# A run enters the history right after it ends, so entries this much older cannot come after it.
+_HISTORY_OVERLAP = datetime.timedelta(days=1)
 
 
 def run_history(root: Root) -> Journal[RunResult]:
@@ -93,6 +100,20 @@ def stored_result(root: Root, run: str) -> RunResult | None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, DamagedError):
         return RunResult.load(root.runs(run, RESULT_FILE))
     return None
+
+
+def is_final(root: Root, result: RunResult) -> bool:
+    """Returns whether the run is over. Between a cluster task's tries, the history lacks its failure."""
+    if result.outcome != "failed":
+        return True
+    since = result.finished - _HISTORY_OVERLAP
+    recent = itertools.takewhile(lambda entry: entry.finished > since, run_history(root).newest_first())
+    return any(entry.run == result.run for entry in recent)
+
+
+def has_ended(root: Root, run: str) -> bool:
+    result = stored_result(root, run)
+    return result is not None and is_final(root, result)
 
 
 def recorded_result(root: Root, run: str) -> RunResult | None:

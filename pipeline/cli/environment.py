@@ -15,6 +15,7 @@ import typer
 from components.errors import InvalidError
 from components.io import storage
 from components.io.root import Root
+from components.runs import tracking
 from components.train import cuda
 from pipeline import install
 from pipeline.cli.command import Invocation, Reply
@@ -97,6 +98,8 @@ def _root_problems(invocation: Invocation, *, repair: bool) -> tuple[str | None,
                 problems.append(f"{fault.text} With `everlens doctor --repair`: {fault.remedy}")
             else:
                 problems.append(fault.text)
+    if repaired:
+        tracking.update(root)
     return root.location, problems, repaired
 
 

@@ -14,8 +14,10 @@ import pytest
 
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.artifacts.training import TrainingSummary
+from components.io import ownership, storage
 from components.io.root import Root
 from components.registry.serving import served_model
+from components.runs import vertex_artifacts
 from pipeline.engines.cluster.compiler import compile_spec
 from tests.support import REPOSITORY, forked, write_class_folders
 from tests.support.cloud import project, settings_of
@@ -121,6 +123,12 @@ def test_a_model_is_served_then_replaced_then_left_alone(tmp_path, cli, kubeflow
             assert harness.verdict("Plan")["outcome"] == "unchanged"
         assert len(vertex.jobs) == 1
         assert hook.outcomes == ["promoted", "promoted", "unchanged", "unchanged"]
+
+        # Every file that the tasks left in Vertex AI's folders can be cleaned, and no sign of life is left.
+        for job in vertex_artifacts.by_job(story.root):
+            assert len(ownership.own_files(job.folder)) == len(storage.list_files(job.folder))
+        assert {job.run for job in vertex_artifacts.by_job(story.root)} == {second.run, third.run}
+        assert storage.list_names(story.root.work()) == []
 
 
 @pytest.mark.exhaustive

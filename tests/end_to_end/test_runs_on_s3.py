@@ -1,4 +1,4 @@
-"""Whole runs with the photos and the root on a real MinIO."""
+"""Whole runs with the photos and the root on a real MinIO or SeaweedFS."""
 
 import concurrent.futures
 import logging
@@ -9,6 +9,7 @@ import threading
 import distributed
 import pytest
 
+from components.artifacts import ledger_entry
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.io import storage
 from components.io.root import Root
@@ -16,6 +17,7 @@ from components.registry.serving import history, served_model, stored_versions
 from components.registry.versions import damage
 from pipeline.engines.cluster.compiler import compile_spec
 from tests import support
+from tests.support import forked
 from tests.support.cloud import settings_of
 from tests.support.harness import Harness, TaskFailed
 from tests.support.leaks import files_holding
@@ -63,8 +65,8 @@ def test_a_local_run_ingests_embeds_and_scores_on_dask(s3, dask_cluster, tmp_pat
 class Cluster(Harness):
     """Only the secret leads the tasks to the store."""
 
-    def __init__(self, folder, minio):
-        secret = {name: value for name, value in minio.items() if "METADATA" not in name}
+    def __init__(self, folder, store):
+        secret = {name: value for name, value in store.items() if "METADATA" not in name}
         variables = support.environment(AWS_ENDPOINT_URL="http://127.0.0.1:9")
         del variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"]
         super().__init__("kubeflow", folder, variables, {"store": secret})
@@ -84,7 +86,8 @@ class Cluster(Harness):
 
 
 @pytest.mark.exhaustive
-def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, minio, gcs, call, tmp_path):
+@pytest.mark.parametrize("s3_store", ["minio", "seaweedfs"], indirect=True)
+def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, s3_store, gcs, call, tmp_path):
     root = Root(f"{s3}/root")
     settings = settings_of(
         root=root.location,
@@ -97,7 +100,7 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
     spec = compile_spec(settings, "kubeflow")
 
     def run(name, **habits):
-        cluster = Cluster(tmp_path / "pods" / name, minio)
+        cluster = Cluster(tmp_path / "pods" / name, s3_store)
         vars(cluster).update(habits)
         try:
             cluster.run(spec.pipeline, spec.platform, {"run_id": name})
@@ -123,8 +126,6 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
     both_passed_the_gate = threading.Barrier(2, timeout=900)
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first = pool.submit(run, "one", before_publishing=both_passed_the_gate.wait)
-        # Started together, they would already collide at the split ledger.
-        wait_for(lambda: first.done() or both_passed_the_gate.n_waiting)
         second = run("other", before_publishing=both_passed_the_gate.wait)
     loser, winner = sorted([first.result(), second], key=lambda it: it.outcome)
     assert (loser.outcome, winner.outcome) == ("failed", "promoted")
@@ -152,4 +153,42 @@ def test_the_kubeflow_spec_retrains_races_rolls_back_and_survives_a_kill(s3, min
     assert whole_model().model_dir == root.serving(5) and stored_versions(root) == [1, 2, 3, 4, 5]
 
     logs = [file.read_text() for file in tmp_path.glob("pods/*/*.log")]
-    assert len(logs) > 40 and minio["AWS_SECRET_ACCESS_KEY"] not in f"{logs}{spec}"
+    assert len(logs) > 40 and s3_store["AWS_SECRET_ACCESS_KEY"] not in f"{logs}{spec}"
+
+
+class Checked(Exception):
+    """Ends a harness's run once its data is checked."""
+
+
+class UpToTraining(Harness):
+    def run_process(self, name, command, variables, pod, log):
+        if name == "Transform":
+            raise Checked
+        # Neither ingests before both have planned, as when they start in the same second.
+        if name == "ExampleGen":
+            self.both_planned.wait()
+        return forked.run(command, variables, pod, log)
+
+
+@pytest.mark.slow
+def test_runs_that_start_together_on_new_data_both_pass_the_data_check(s3, gcs, tmp_path):
+    root = Root(f"{s3}/root")
+    upload_photos(tmp_path / "photos", s3, per_class=12)
+    sections = {"data": {"source": f"{s3}/photos"}, "model": {"weights": "none"}}
+    settings = settings_of(root=root.location, cloud={"retries": 0, "s3_secret": "store"}, **sections)
+    spec = compile_spec(settings, "kubeflow")
+    both_planned = threading.Barrier(2, timeout=600)
+
+    def run(name):
+        cluster = UpToTraining(
+            "kubeflow", tmp_path / name, support.environment(), {"store": dict(os.environ)}
+        )
+        cluster.both_planned = both_planned
+        with pytest.raises(Checked):
+            cluster.run(spec.pipeline, spec.platform, {"run_id": name})
+        [examples] = cluster.outputs["ExampleGen"]["examples"].artifacts
+        return examples.metadata["decoded"]
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(run, ["one", "other"])) == [0, 36]
+    assert ledger_entry.journal(root).numbers() == [1, 2]

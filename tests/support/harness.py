@@ -5,6 +5,7 @@ It is for tests only. kfp.local runs containers only with Docker, and has none o
 
 import graphlib
 import itertools
+import pathlib
 import re
 import subprocess
 import sys
@@ -39,6 +40,8 @@ class Harness:
         self._variables = variables
         self._secrets = {} if secrets is None else secrets
         self._ids = itertools.count(1)
+        # Where Vertex AI puts this job's artifacts.
+        self.job_folder = folder
         # Each task that ran, with its artifacts by key.
         self.outputs = {}
 
@@ -69,6 +72,10 @@ class Harness:
         self._spec = spec_rules.accept(pipeline, platform, parameters, self.engine)
         self._executors = spec_rules.executors_of(self._spec)
         self._platform = platform
+        if self.engine == "vertex" and parameters.get("root", "").startswith("/"):
+            self.job_folder = pathlib.Path(
+                parameters["root"], "tfx/vertex/123456789", f"job-{uuid.uuid4().hex}"
+            )
         self.folder.mkdir(parents=True, exist_ok=True)
         given = pb.ExecutorInput.Inputs()
         for name, declared in self._spec.root.input_definitions.parameters.items():
@@ -128,7 +135,7 @@ class Harness:
         return inputs
 
     def _assign_outputs(self, name, component, outputs):
-        place = self.folder / name / uuid.uuid4().hex
+        place = self.job_folder / f"{name}_{uuid.uuid4().int >> 65}"
         store = f"minio://mlpipeline/v2/artifacts/{name}/{place.name}" if self.engine == "kubeflow" else place
         outputs.output_file = str(place / "executor_output.json")
         for key, declared in component.output_definitions.artifacts.items():

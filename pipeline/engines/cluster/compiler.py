@@ -14,7 +14,7 @@ from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner
 from components.config.cloud import CloudSettings, Toleration
 from components.gcp import clients
 from components.io.root import Root
-from components.runs import webhook
+from components.runs import tracking, vertex_artifacts, webhook
 from components.settings import Settings
 from pipeline import dag
 from pipeline.engines.cluster import preflight
@@ -117,17 +117,25 @@ def _set_resources(resources: Any, node: Any, cloud: CloudSettings, engine: Clus
         gpus.resource_count = str(cloud.gpus)
 
 
+def _secret_name(secret: str | None, cloud: CloudSettings, engine: ClusterEngine) -> str | None:
+    if secret and engine == "vertex":
+        return f"projects/{cloud.project}/secrets/{secret}/versions/latest"
+    return secret
+
+
 def _arguments(
-    tfx_arguments: list[str], node: str, component: Any, cloud: CloudSettings, engine: ClusterEngine
+    tfx_arguments: list[str], node: str, component: Any, settings: Settings, engine: ClusterEngine
 ) -> list[str]:
+    cloud = settings.cloud
     # TFX gives three flags with their values, then Beam's flags.
     flags = dict(zip(tfx_arguments[:6:2], tfx_arguments[1:6:2], strict=True))
     beam_args = tfx_arguments[6:]
     task = ClusterTask(node=node, engine=engine, tries=1 + cloud.retries, beam_args=beam_args)
     task.needs_gpu = node == "Trainer" and cloud.gpus > 0
-    task.webhook_secret = cloud.webhook_secret
-    if engine == "vertex" and cloud.webhook_secret:
-        task.webhook_secret = f"projects/{cloud.project}/secrets/{cloud.webhook_secret}/versions/latest"
+    task.webhook_secret = _secret_name(cloud.webhook_secret, cloud, engine)
+    task.mlflow_secret = _secret_name(cloud.mlflow_secret, cloud, engine)
+    task.project = settings.name if cloud.mlflow_secret else ""
+    if engine == "vertex" and (cloud.webhook_secret or cloud.mlflow_secret):
         task.secrets_endpoint = cloud.endpoint if clients.is_stand_in(cloud.endpoint) else None
     inputs = json_format.MessageToDict(component.input_definitions)
     flags["--json_serialized_inputs_spec_args"] = json.dumps(inputs, sort_keys=True)
@@ -148,6 +156,10 @@ def _secrets(cloud: CloudSettings) -> Iterator[dict[str, Any]]:
     if cloud.webhook_secret:
         # A webhook never fails a run.
         yield _secret_as_variables(cloud.webhook_secret, {"url": webhook.URL_VARIABLE}, optional=True)
+    if cloud.mlflow_secret:
+        yield _secret_as_variables(
+            cloud.mlflow_secret, {name: name for name in tracking.VARIABLES}, optional=True
+        )
     if cloud.s3_secret:
         yield _secret_as_variables(cloud.s3_secret, {name: name for name in _S3_KEYS}, optional=False)
         yield _secret_as_variables(cloud.s3_secret, {name: name for name in _S3_OPTIONS}, optional=True)
@@ -210,16 +222,14 @@ def _add_verdict_output(component: Any) -> None:
     verdict.schema_version = "0.0.1"
 
 
-def _set_containers(
-    spec: Any, components: dict[str, Any], cloud: CloudSettings, engine: ClusterEngine
-) -> None:
+def _set_containers(spec: Any, components: dict[str, Any], settings: Settings, engine: ClusterEngine) -> None:
     deployment = json_format.ParseDict(
         json_format.MessageToDict(spec.deployment_spec), pb.PipelineDeploymentConfig()
     )
     for node, component in components.items():
         container = deployment.executors[component.executor_label].container
-        container.args[:] = _arguments(list(container.args), node, component, cloud, engine)
-        _set_resources(container.resources, node, cloud, engine)
+        container.args[:] = _arguments(list(container.args), node, component, settings, engine)
+        _set_resources(container.resources, node, settings.cloud, engine)
     spec.deployment_spec.Clear()
     spec.deployment_spec.update(json_format.MessageToDict(deployment))
 
@@ -242,9 +252,9 @@ def compile_spec(settings: Settings, engine: ClusterEngine) -> Spec:
         if node in _MAY_END_A_RUN:
             _add_verdict_output(component)
     nest_conditions(spec)
-    _set_containers(spec, components, cloud, engine)
+    _set_containers(spec, components, settings, engine)
 
     if engine == "vertex":
-        spec.default_pipeline_root = Root(settings.root).tfx("vertex")
+        spec.default_pipeline_root = Root(settings.root).tfx(vertex_artifacts.FOLDER)
     platform = _platform(cloud, components) if engine == "kubeflow" else {}
     return Spec(json_format.MessageToDict(spec), platform)

@@ -77,6 +77,8 @@ def _check_vertex_keys(cloud: CloudSettings) -> None:
         raise InvalidError("cloud.s3_secret is for Kubeflow. Remove it.")
     if cloud.webhook_secret and cloud.project is None:
         raise InvalidError("cloud.project: not set, and cloud.webhook_secret is looked up in it.")
+    if cloud.mlflow_secret and cloud.project is None:
+        raise InvalidError("cloud.project: not set, and cloud.mlflow_secret is looked up in it.")
 
 
 def check(settings: Settings, engine: ClusterEngine) -> None:

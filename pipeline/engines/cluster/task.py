@@ -19,16 +19,19 @@ from components.io import api_calls, progress, storage
 from components.io.documents import now
 from components.io.root import Root
 from components.plan.planning import check_run_id
-from components.runs import outcomes, webhook
+from components.runs import outcomes, presence, tracking, webhook
 from components.runs.clean import clean_after_run
 from pipeline.engines.cluster.interface import ClusterEngine
 
 PLANNER = "Plan"
+_INGESTER = "ExampleGen"
 # The output that the cluster's pages show as metrics.
 VERDICT_OUTPUT = "verdict"
 # The pause before the second try. Each later one is twice as long.
 BACKOFF_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 600
+# Work in the background ends with the pod, so a first answer is awaited for longer than by a command.
+_TRACKER_SECONDS = 5.0
 _FAILURES = ("failed", "invalid")
 
 
@@ -48,15 +51,19 @@ class ClusterTask(pydantic.BaseModel):
     node: str
     engine: ClusterEngine
     tries: int = 1
+    # The project's name, for MLflow.
+    project: str = ""
     needs_gpu: bool = False
     beam_args: list[str] = []
     webhook_secret: str | None = None
+    mlflow_secret: str | None = None
     secrets_endpoint: str | None = None
 
 
-def _from_secret_manager(name: str, endpoint: str) -> str:
+def _from_secret_manager(name: str, task: ClusterTask) -> str:
     from google.cloud import secretmanager_v1
 
+    endpoint = task.secrets_endpoint or "https://secretmanager.googleapis.com"
     client = clients.connect(secretmanager_v1.SecretManagerServiceClient, endpoint)
     service = clients.service("Secret Manager", endpoint, "roles/secretmanager.secretAccessor")
     secret = service.call(
@@ -74,10 +81,34 @@ def load_webhook_secret(task: ClusterTask) -> None:
         progress.warn(f"No webhook is called: there is no secret {task.webhook_secret} with a key `url`.")
         return
     try:
-        endpoint = task.secrets_endpoint or "https://secretmanager.googleapis.com"
-        os.environ[webhook.URL_VARIABLE] = _from_secret_manager(task.webhook_secret, endpoint)
+        os.environ[webhook.URL_VARIABLE] = _from_secret_manager(task.webhook_secret, task)
     except EverlensError as error:
         progress.warn(f"No webhook is called: {task.webhook_secret} cannot be read. {error}")
+
+
+def _load_mlflow_secret(task: ClusterTask) -> None:
+    """Puts the secret's lines of NAME=value in the environment, where Kubernetes has not done so."""
+    if task.mlflow_secret is None:
+        return
+    if task.engine == "vertex":
+        for line in _from_secret_manager(task.mlflow_secret, task).splitlines():
+            name, _, value = line.partition("=")
+            if name.strip() in tracking.VARIABLES:
+                os.environ[name.strip()] = value.strip()
+    if not os.environ.get(tracking.URI_VARIABLE):
+        raise EverlensError(f"No secret {task.mlflow_secret} gives {tracking.URI_VARIABLE}.")
+
+
+def _tell_the_tracker(task: ClusterTask, root: Root, run: str) -> None:
+    """Updates MLflow if this task has ended the run. It only warns when it cannot."""
+    if not (task.mlflow_secret or os.environ.get(tracking.URI_VARIABLE)):
+        return
+    try:
+        if outcomes.has_ended(root, run):
+            _load_mlflow_secret(task)
+            tracking.update(root, task.project, warn=progress.warn, answer_seconds=_TRACKER_SECONDS)
+    except (EverlensError, OSError) as error:
+        progress.warn(f"MLflow was not updated. {error}")
 
 
 def is_taken(root: Root, run: str) -> bool:
@@ -184,14 +215,21 @@ class TaskAttempt:
                 self._record(error)
 
 
-def try_task(task: ClusterTask, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
-    _refuse_a_try_too_many(task, root, run)
+def _look_at_other_runs(task: ClusterTask, root: Root, run: str) -> None:
+    if task.node == PLANNER:
+        presence.close_stopped_runs(root)
+    if task.node == _INGESTER:
+        presence.wait_for_turn(root, run)
+
+
+def _try_until_done(task: ClusterTask, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
     number = 0
     while True:
         number += 1
         try:
             with TaskAttempt(task, root, run, number) as attempt:
                 number = attempt.number
+                _look_at_other_runs(task, root, run)
                 return work(attempt)
         except Exception as error:
             if not _is_retried_here(task, number, error):
@@ -202,3 +240,14 @@ def try_task(task: ClusterTask, root: Root, run: str, work: Callable[[TaskAttemp
         except KeyboardInterrupt:
             with TaskAttempt(task, root, run, number):  # It reports the stop.
                 raise
+
+
+def try_task(task: ClusterTask, root: Root, run: str, work: Callable[[TaskAttempt], None]) -> None:
+    _refuse_a_try_too_many(task, root, run)
+    try:
+        with presence.announced(root, run, lambda: task.node, on_cluster=True):
+            _try_until_done(task, root, run, work)
+    except Exception:
+        _tell_the_tracker(task, root, run)
+        raise
+    _tell_the_tracker(task, root, run)

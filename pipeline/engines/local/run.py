@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 
 import yaml
 
@@ -18,7 +19,7 @@ from components.errors import EverlensError, InvalidError
 from components.io import ownership, progress, storage
 from components.io.root import Root
 from components.plan.planning import make_plan, new_run_id, record_plan
-from components.runs import outcomes
+from components.runs import outcomes, presence, tracking
 from components.runs.clean import clean_after_run
 from components.runs.outcomes import recorded_result, unfinished_result
 from components.settings import Settings
@@ -49,7 +50,10 @@ def run(settings: Settings, *, force: bool = False) -> RunResult:
     root = Root(settings.root)
     run_id = new_run_id()
     with termination_as_interrupt(), exclusive_use(root, run_id):
-        return _Attempt(settings, run_id, force).carry_out()
+        result = _Attempt(settings, run_id, force).carry_out()
+    if result.reason != INTERRUPTED:
+        tracking.update(root, settings.name, warn=result.warnings.append)
+    return result
 
 
 def _child_failure(child: Child, stage: str) -> Failure:
@@ -79,10 +83,18 @@ class _Attempt:
         self.stages: dict[str, float] = {}
         self.warnings: list[str] = []
         self.key: str | None = None
+        self.stage: Callable[[], str] = lambda: "Plan"
+
+    def _announced(self) -> contextlib.AbstractContextManager[None]:
+        """Shows this run to those on other machines, which a bucket's lock does not keep out."""
+        if not storage.is_remote(self.root.location):
+            return contextlib.nullcontext()
+        return presence.announced(self.root, self.run_id, lambda: self.stage(), on_cluster=False)
 
     def carry_out(self) -> RunResult:
         try:
-            failure = self._work()
+            with self._announced():
+                failure = self._work()
         except KeyboardInterrupt:
             failure = Failure(reason=INTERRUPTED)
         except Exception as error:  # noqa: BLE001 - with nobody watching, only a recorded failure is seen
@@ -140,10 +152,12 @@ class _Attempt:
             open(os.path.join(scratch, "progress"), "x+b") as events,
         ):
             display = Display(events)
+            self.stage = lambda: display.stage
             if forecast:
                 display.say(forecast)
             succeeded = False
             try:
+                presence.wait_for_turn(self.root, self.run_id, display.say)
                 with supervised(
                     [sys.executable, "-c", _START_CHILD, *sys.path],
                     request.model_dump_json().encode(),

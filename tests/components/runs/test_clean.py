@@ -353,3 +353,41 @@ def test_by_default_the_served_models_artifacts_stay_and_idle_runs_push_out_none
         record_plan(deployment.begin(operations=operations).model_copy(update={"decision": "unchanged"}))
     deployment.run(LOSING, operations=operations)
     assert set(storage.list_names(root.tfx())) == {runs[0], runs[2]}
+
+
+def vertex_job(root, run, job):
+    """Writes some of a run's artifacts where Vertex AI has them, and returns their folder."""
+    folder = root.tfx("vertex", "123456789", job)
+    storage.copy_file(root.runs(run, "plan.json"), f"{folder}/Plan_-81/plan/plan.json")
+    storage.write_bytes(f"{folder}/Plan_-81/executor_output.json", b'{"artifacts": {}}')
+    storage.write_bytes(f"{folder}/Trainer_52/model/Format-Serving/saved_model.pb", b"graph")
+    own_files.arrays(f"{folder}/Evaluator_7/evaluation/per_image.npz")
+    return folder
+
+
+def test_vertex_ais_artifacts_are_trimmed_like_any_others(deployment):
+    root = deployment.root
+    keep = {"operations": {"keep": 1}}
+    jobs = {}
+    for name, scored in (("stored", WINNING), ("served", WINNING), ("refused", LOSING), ("mine", LOSING)):
+        jobs[name] = vertex_job(root, deployment.run(scored, **keep).run, name)
+        if name == "mine":
+            put(jobs[name])
+    jobs["running"] = vertex_job(root, deployment.begin().run, "running")
+    jobs["newest"] = vertex_job(root, (plan := deployment.begin(**keep)).run, "newest")
+    deployment.end(plan, LOSING)
+
+    left = {name: storage.list_files(folder) for name, folder in jobs.items()}
+    assert [len(left[name]) for name in ("served", "running", "newest")] == [4, 4, 4]
+    assert left["stored"] == ["Evaluator_7/evaluation/per_image.npz", "Plan_-81/plan/plan.json"]
+    assert (left["refused"], left["mine"]) == ([], ["file"])
+
+
+def test_a_folder_of_vertex_ais_that_holds_two_runs_is_left_alone(deployment):
+    root = deployment.root
+    old = deployment.run(LOSING)
+    folder = vertex_job(root, old.run, "job")
+    storage.copy_file(root.runs(deployment.begin().run, "plan.json"), f"{folder}/Plan_9/plan/plan.json")
+    for _ in range(3):
+        deployment.run(operations={"keep": 1})
+    assert len(storage.list_files(folder)) == 5

@@ -1,8 +1,10 @@
 """The entrypoint in this process, with the real Plan and a stand-in for the work of the next task."""
 
+import datetime
 import json
 import os
 import traceback
+import types
 from unittest import mock
 
 import pytest
@@ -11,7 +13,8 @@ from components.artifacts.result import RESULT_FILE, RunResult
 from components.errors import EverlensError, InvalidError
 from components.io import storage
 from components.io.root import Root
-from components.runs import outcomes
+from components.runs import outcomes, presence
+from components.runs.clean import clean
 from pipeline.engines import entrypoint
 from pipeline.engines.cluster.compiler import compile_spec
 from tests.support import write_class_folders
@@ -52,6 +55,7 @@ class Cluster:
         self.source = write_class_folders(folder / "photos {{$}} $(HOME) $$", per_class=4)
         self.vertex = vertex
         self.ingests = []
+        self.cloud = {"webhook_secret": "hook"}
         vertex.secrets["projects/my-project/secrets/hook/versions/latest"] = f"{hook.url}/hook"
         self.secrets = {"hook": {"url": f"{hook.url}/hook"}}
         self.harness = InProcess(engine, folder / "pods", secrets=self.secrets)
@@ -64,7 +68,7 @@ class Cluster:
 
     def run(self, *ingests, expect=TaskFailed, operations=None, **parameters):
         self.ingests += ingests
-        sections = {"data": {"source": self.source}, "cloud": {"webhook_secret": "hook"}}
+        sections = {"data": {"source": self.source}, "cloud": self.cloud}
         settings = settings_of(self.vertex, **sections, operations=operations or {})
         spec = compile_spec(settings, self.engine)
         with pytest.raises(expect) as caught:
@@ -228,11 +232,41 @@ def test_a_bad_run_parameter_is_refused_before_anything_is_written(cluster, gcs,
     assert not storage.exists(cluster.root.location) and not gcs.requests
 
 
-def test_a_cloned_run_gets_an_id_of_its_own(cluster):
+def test_a_cloned_run_gets_an_id_of_its_own(cluster, monkeypatch):
+    monkeypatch.setattr(presence, "WAIT_BETWEEN_TASKS", datetime.timedelta())
     for _ in range(2):
         cluster.run(lambda *_: None, expect=Enough)
     clone = cluster.harness.verdict("Plan")["run"]
     assert storage.list_names(cluster.root.runs()) == [clone, RUN]
+
+
+def test_a_run_ingests_only_once_the_data_of_the_one_before_it_is_checked(cluster, monkeypatch):
+    steps = []
+
+    def check_the_first_runs_data(seconds):
+        with presence.announced(cluster.root, RUN, lambda: "DataCheck", on_cluster=True):
+            steps.append("the first run's data check")
+
+    cluster.run(lambda *_: None, expect=Enough)
+    monkeypatch.setattr(presence, "time", types.SimpleNamespace(sleep=check_the_first_runs_data))
+    cluster.run(lambda *_: steps.append("the second run's ingest"), expect=Enough, run_id="run-2")
+    assert steps == ["the first run's data check", "the second run's ingest"]
+
+
+def test_the_next_run_reports_one_that_was_ended_without_notice(cluster, monkeypatch):
+    left = {}
+
+    def keep_the_sign(*_):
+        left["sign"] = presence.SignOfLife.load(presence.location(cluster.root, RUN))
+
+    cluster.run(keep_the_sign, expect=Enough)
+    # A killed task leaves the sign as it was during its work.
+    left["sign"].time -= datetime.timedelta(minutes=31)
+    left["sign"].save(presence.location(cluster.root, RUN))
+    cluster.run(lambda *_: None, expect=Enough, run_id="run-2")
+    assert "last sign of life in ExampleGen" in cluster.result().reason
+    assert cluster.history() == cluster.hook.outcomes == ["failed"]
+    assert clean(cluster.root, 5, dry_run=True).runs_in_progress == ["run-2"]
 
 
 @pytest.mark.parametrize("cluster", ["vertex"], indirect=True)
@@ -254,6 +288,13 @@ def test_a_missing_secret_warns_and_fails_nothing(cluster, capsys):
     cluster.vertex.secrets.clear()
     cluster.run(lambda *_: None, expect=Enough)
     assert "No webhook is called" in capsys.readouterr().err
+
+
+def test_a_missing_secret_for_mlflow_warns_and_changes_no_outcome(cluster, capsys):
+    cluster.cloud["mlflow_secret"] = "tracker"
+    cluster.run(*[raising(InvalidError("Too few images."))] * 3)
+    assert cluster.result().reason == "Too few images."
+    assert "MLflow was not updated" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("cluster", ["kubeflow"], indirect=True)

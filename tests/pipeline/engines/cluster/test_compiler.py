@@ -261,3 +261,17 @@ def test_the_image_takes_beams_boot_program_from_the_locked_version():
         r"^apache-beam==(\S+)", (REPOSITORY / "locks/python3.13.txt").read_text(), re.MULTILINE
     )
     assert f"beam_python3.13_sdk:{version}\n" in (REPOSITORY / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("engine", ["kubeflow", "vertex"])
+def test_every_task_is_told_of_mlflows_secret_and_only_by_name(engine):
+    spec = compiler.compile_spec(settings_of(cloud={"mlflow_secret": "tracker"}), engine)
+    name = "tracker" if engine == "kubeflow" else "projects/my-project/secrets/tracker/versions/latest"
+    for label, executor in spec.pipeline["deploymentSpec"]["executors"].items():
+        task = json.loads(executor["container"]["args"][-1])
+        assert (task["mlflow_secret"], task["project"]) == (name, "photos")
+        if engine == "kubeflow":
+            pods = spec.platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+            [secret] = pods[label]["secretAsEnv"]
+            assert (secret["secretName"], secret["optional"]) == (name, True)
+            assert {"secretKey": "MLFLOW_TRACKING_URI", "envVar": "MLFLOW_TRACKING_URI"} in secret["keyToEnv"]
