@@ -3,8 +3,6 @@
 The TPU build of TensorFlow has no XLA for a CPU, so this uses the pipeline's own.
 """
 
-from unittest import mock
-
 import pytest
 import tensorflow as tf
 
@@ -38,32 +36,6 @@ def _loop_is_static(job, folder):
     return has_static_input and _is_static(step, batch["image"], batch["label"], tf.constant(0.1))
 
 
-def _embedding_is_static(architecture):
-    """A head and an anomaly model use the device for this pass alone."""
-    compiled = []
-
-    def remembering(*arguments, make=tf.function, **options):
-        def decorate(function):
-            compiled.append((make(*arguments, **options)(function), options))
-            return compiled[-1][0]
-
-        return decorate if options.get("jit_compile") else make(*arguments, **options)
-
-    with (
-        # The weights' values play no part.
-        mock.patch.object(frozen_backbone, "load_timm_weights"),
-        mock.patch.object(
-            tf.config, "list_logical_devices", return_value=tf.config.list_logical_devices("CPU")
-        ),
-        mock.patch.object(tf, "function", remembering),
-    ):
-        normalisation = Normalisation.published(architecture.name)
-        frozen_backbone.FrozenBackbone(architecture, normalisation, {}, TPU, ("mean", "peak"))
-    [(forward, options)] = compiled
-    [pixels] = options["input_signature"]
-    return _is_static(forward, tf.zeros(pixels.shape, pixels.dtype))
-
-
 @pytest.mark.parametrize("new_job", [make_job, tagged_job], ids=["single", "multi"])
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_training_step(tmp_path, name, new_job):
@@ -75,5 +47,16 @@ def test_the_training_step(tmp_path, name, new_job):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_the_embedding_pass(name):
-    assert _embedding_is_static(Architecture(name=name, image_size=56, view="whole"))
+def test_the_embedding_pass(name, monkeypatch):
+    """A head and an anomaly model use the device for this pass alone."""
+    cpus = tf.config.list_logical_devices("CPU")
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind=None: cpus)
+    # The weights' values play no part.
+    monkeypatch.setattr(frozen_backbone, "load_timm_weights", lambda *_: None)
+    architecture = Architecture(name=name, image_size=56, view="whole")
+    backbone = frozen_backbone.FrozenBackbone(
+        architecture, Normalisation.published(name), {}, TPU, ("mean", "peak")
+    )
+    [pixels], _ = backbone._forward.structured_input_signature
+    forward = tf.function(lambda images: backbone._forward(images), jit_compile=True, autograph=False)
+    assert pixels.shape.is_fully_defined() and _is_static(forward, tf.zeros(pixels.shape, pixels.dtype))
