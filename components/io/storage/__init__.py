@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import re
 import shutil
 import tempfile
@@ -12,6 +11,7 @@ from typing import IO, Any, TypeVar
 
 from components.errors import InvalidError
 from components.io.credentials import without_credentials
+from components.io.processes import usable_cores
 from components.io.storage.backend import Backend, File
 from components.io.storage.disk import Disk, appearing_whole
 from components.io.storage.gcs import GoogleCloudStorage
@@ -132,6 +132,13 @@ def create_if_absent(location: str, content: bytes) -> None:
     backend_for(location).create_if_absent(location, content)
 
 
+def require_exclusive_creation(folder: str) -> None:
+    """Raises EverlensError now if `create_if_absent` would refuse this folder's store."""
+    backend = backend_for(folder)
+    if isinstance(backend, S3):
+        backend.require_conditional_writes(folder)
+
+
 def copy_file(source: str, target: str) -> None:
     """Copies without holding the file in memory. The target appears whole."""
     if not is_remote(source) or backend_for(source) is backend_for(target):
@@ -192,7 +199,7 @@ def for_each(action: Callable[[str], Value], locations: Sequence[str]) -> list[V
 
 def thread_count(folder: str, sizes: Any) -> int:
     """Returns how many threads should read such files. On tiny local ones they would only queue."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     if is_remote(folder):
         return max(cores, _REQUESTS_AT_ONCE)
     return cores if sum(sizes) > _SMALL_FILE_BYTES * len(sizes) else 1
