@@ -214,18 +214,23 @@ class Project:
         pool: Path | None = None,
         max_latency_ms: float | None = None,
         accept_loss: bool = False,
+        unrelated_pool: bool = False,
     ) -> ExportResult:
         """Writes a `version` to a `file` in the `format` onnx or litert, in `int8` if asked.
 
         With `small` it writes a student of that version, which also learns from the unlabelled folder `pool`,
         and takes at most `max_latency_ms`. `accept_loss` writes it even if it is much worse than its teacher.
+        `unrelated_pool` vouches that the pool shows no patient or other group of the labelled images.
         Example: `project.export("model.onnx", format="onnx", small=True)`.
         """
         from pipeline.inference.export import export
 
         if pool is not None and not os.fspath(pool).strip():
             raise InvalidError("--pool: the name is empty. Name a folder of unlabelled images.")
-        wishes = StudentWishes(None if pool is None else absolute(pool), max_latency_ms, accept_loss)
+        if unrelated_pool and pool is None:
+            raise InvalidError("--unrelated-pool is about a pool. Name one with --pool.")
+        folder = None if pool is None else absolute(pool)
+        wishes = StudentWishes(folder, max_latency_ms, accept_loss, unrelated_pool)
         if not small and wishes != StudentWishes():
             raise InvalidError("--pool, --max-latency-ms and --accept-loss are for a student. Add --small.")
         if max_latency_ms is not None and not max_latency_ms > 0:

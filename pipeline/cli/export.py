@@ -111,6 +111,12 @@ def export(
             "--accept-loss", help="Write the small network even if it is much worse than its teacher."
         ),
     ] = False,
+    unrelated_pool: Annotated[
+        bool,
+        typer.Option(
+            "--unrelated-pool", help="Vouch that the pool shows no patient or part of the labelled images."
+        ),
+    ] = False,
 ) -> Reply:
     """Write a model for ONNX Runtime or LiteRT, once it has been tried there."""
     if output is None:
@@ -125,5 +131,6 @@ def export(
         pool=pool,
         max_latency_ms=max_latency_ms,
         accept_loss=accept_loss,
+        unrelated_pool=unrelated_pool,
     )
     return Reply(result.model_dump(mode="json"), _text(result))

@@ -68,6 +68,7 @@ class StudentWishes(NamedTuple):
     pool: str | None = None
     max_latency_ms: float | None = None
     accept_loss: bool = False
+    unrelated_pool: bool = False
 
 
 class ClassComparison(pydantic.BaseModel):

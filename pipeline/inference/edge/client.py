@@ -156,6 +156,14 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     )
 
 
+def _own_bytes(image: Any) -> bytes | None:
+    """Returns the file of an image that is opened and not yet decoded. It says more than the pixels do."""
+    if not getattr(image, "tile", None) or image.fp is None or image.tell():
+        return None
+    image.fp.seek(0)
+    return image.fp.read()
+
+
 class EdgeModel:
     """An ONNX or LiteRT file. Use one from one thread at a time."""
 
@@ -185,14 +193,21 @@ class EdgeModel:
             return Image.fromarray(np.minimum(levels, 255).astype(np.uint8)), _is_clipped(levels > 255)
         return _on_white(image, content), False
 
+    def _in_memory(self, image: Image.Image) -> Image.Image:
+        """Returns a copy. That has no file's format, so only its pixels and their mode count."""
+        if image.mode == "RGB" and image.format in ("PNG", "TIFF") and 8 < int(self.metadata["bits"]) < 16:
+            raise ValueError("Pillow has cut this image's colours to 8 bits. Give its path or its bytes.")
+        return image.convert("I;16") if image.mode == "I" and image.format == "PPM" else image.copy()
+
     def _upright(self, source: Any) -> tuple[Image.Image, bool]:
         if isinstance(source, np.ndarray):
             if source.dtype != np.uint8 and (source.dtype != np.uint16 or source.ndim != 2):
                 raise ValueError("Give an array of uint8 in RGB or grey, or a camera's grey uint16.")
             source = Image.fromarray(source)
         if isinstance(source, Image.Image):
-            # A copy has no file's format, so only its pixels and their mode count.
-            image = source.copy()
+            source = _own_bytes(source) or source
+        if isinstance(source, Image.Image):
+            image = self._in_memory(source)
             content = b""
         else:
             content = source if isinstance(source, bytes) else pathlib.Path(source).read_bytes()

@@ -102,7 +102,6 @@ def int8_files(
             # On x86 without VNNI, the products of full 8-bit weights overflow.
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
-            calibration_cache_path=os.path.join(os.path.dirname(file), "ranges.json"),
         )
         onnx_file.save(onnx.load(file), metadata, file)
         yield len(float_layers)

@@ -18,7 +18,7 @@ from pipeline.inference.edge.graph import Portable
 
 MOST_BYTES = 20_000_000
 # Without a limit, a student is this many times as fast as its teacher.
-_SPEED_UP = 10
+SPEED_UP = 10
 # Timings vary, and the finished file must keep the limit too.
 _HEADROOM = 0.9
 _ACCURATE = "mobilenetv3_large"
@@ -45,6 +45,11 @@ def _candidates(teacher: ModelCard) -> list[Architecture]:
     students = _FOR_ANOMALIES if finds_anomalies else _STUDENTS
     enough = (size for _, size in students if size > teacher.architecture.image_size)
     largest = min(enough, default=students[0][1])
+    if finds_anomalies:
+        # A record that is enlarged, or hardly shrunk, scores below its original, and so would the threshold.
+        largest = min(
+            largest, max(teacher.architecture.image_size, teacher.stored_size // 2, students[-1][1])
+        )
     fields = {
         "channels": 3,
         "view": "crop" if teacher.architecture.view == "crop" else "whole",
@@ -97,7 +102,7 @@ def choose(
     if max_latency_ms is None:
         least = min(candidates[0].image_size, _LEAST_DEFAULT_SIZE)
         candidates = [architecture for architecture in candidates if architecture.image_size >= least]
-    limit = _HEADROOM * (max_latency_ms or teacher_ms / _SPEED_UP)
+    limit = _HEADROOM * (max_latency_ms or teacher_ms / SPEED_UP)
     # A bank is larger than that at any size.
     most_bytes = math.inf if teacher.task.finds_anomalies else MOST_BYTES
     timed: dict[str, TimedChoice] = {}

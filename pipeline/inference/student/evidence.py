@@ -154,10 +154,15 @@ class StudentEvidence:
         elif estimate.interval[0] < -RULED_OUT_LOSS:
             yield f"the test images are too few to rule out a loss of {100 * RULED_OUT_LOSS:g} points"
 
+    def _missed_classes(self, rows: np.ndarray | slice) -> dict[str, int]:
+        """Returns those that the student never finds in these images, and how often its teacher does."""
+        teacher_hits = self.teacher.hits[rows].sum(axis=0)
+        is_blind = ~self.student.hits[rows].any(axis=0) & (teacher_hits >= _FEWEST_TO_BE_BLIND)
+        return {self.card.classes[column]: teacher_hits[column] for column in np.flatnonzero(is_blind)}
+
     def _class_faults(self) -> Iterator[str]:
-        teacher_hits = self.teacher.hits.sum(axis=0)
-        is_blind = ~self.student.hits.any(axis=0) & (teacher_hits >= _FEWEST_TO_BE_BLIND)
-        blind = {self.card.classes[column]: teacher_hits[column] for column in np.flatnonzero(is_blind)}
+        # The test images also count alone, since it may know a training image by heart.
+        blind = self._missed_classes(self.is_test) | self._missed_classes(slice(None))
         for name, hits in blind.items():
             yield f"it is blind to {printable(name)!r}, of which its teacher finds {counted(hits, 'image')}"
         tested = [of_class for of_class in self._tested() if of_class[0] not in blind]

@@ -1,9 +1,11 @@
 """What `export --small` does, from choosing a student to the evidence for its file."""
 
 import contextlib
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from components.artifacts.decisions import DecisionRule
 from components.artifacts.model_card import ModelCard
@@ -23,7 +25,7 @@ from pipeline.inference.student import choice, evidence
 from pipeline.inference.student.evidence import StudentEvidence
 from pipeline.inference.student.following import followed, stage
 from pipeline.inference.student.kept import Student
-from pipeline.inference.student.pool import clear_pool, read_pool_files
+from pipeline.inference.student.pool import clear_pool, read_pool_files, require_known_subjects
 from pipeline.inference.student.root_images import RootImages, root_images
 from pipeline.inference.student.teacher import Teacher
 from pipeline.inference.student.teaching import Course
@@ -47,7 +49,9 @@ def _saved_model_ms(model: LoadedModel) -> float:
     pixels = noise_image(model.card.architecture).astype(np.float32) / 255
     if not model.pixels_shape.is_compatible_with(pixels.shape):
         pixels = pixels[..., 0] if model.pixels_shape.rank == 3 else np.repeat(pixels, 3, axis=-1)
-    return latency_ms(model.answer_pixels, pixels)
+    # The student is timed there too.
+    with tf.device("/CPU:0"):
+        return latency_ms(model.answer_pixels, pixels)
 
 
 def _decisions(card: ModelCard, probabilities: np.ndarray) -> np.ndarray:
@@ -116,6 +120,22 @@ def _refusal(scores: StudentScores, card: ModelCard, wishes: StudentWishes) -> E
     )
 
 
+def _warn_of_misses(converted: Converted, card: ModelCard, teacher_ms: float, limit: float | None) -> None:
+    if limit and converted.latency_ms > limit:
+        progress.warn(
+            f"The finished file took {converted.latency_ms:.3g} ms, which is over --max-latency-ms."
+        )
+    speed_up = teacher_ms / converted.latency_ms
+    if not limit and speed_up < choice.SPEED_UP:
+        progress.warn(
+            f"The file is {speed_up:.1f} times as fast as its teacher, and not {choice.SPEED_UP} times. "
+            "--max-latency-ms allows smaller images, which lose more."
+        )
+    size = os.path.getsize(converted.file)
+    if size > choice.MOST_BYTES and not card.task.finds_anomalies:
+        progress.warn(f"The file has {size / 1e6:.0f} MB, since the classes are so many. --int8 shrinks it.")
+
+
 def _own_file(model: LoadedModel, converter: Converter) -> Converted | None:
     """Returns the version's own file, if that is small."""
     if storage.total_size(storage.join(model.model_dir, "variables")) > _LARGEST_OWN_MODEL:
@@ -131,6 +151,8 @@ def _small_file(
     teacher = Teacher(model, converter.root)
     images = root_images(converter.root, model.card, converter.data)
     pool_files = read_pool_files(wishes.pool, images.accepted, model.card) if wishes.pool else None
+    if pool_files and not wishes.unrelated_pool:
+        require_known_subjects(pool_files, images.accepted, converter.data)
     stage("Choice")
     limit = wishes.max_latency_ms
     teacher_ms = _saved_model_ms(model)
@@ -148,8 +170,10 @@ def _small_file(
     if pool_files:
         stage("Pool")
         pool = clear_pool(pool_files, images, teacher, converter.data)
-    course = Course(converter.root, converter.version, teacher, images, pool, settings, converter.scratch)
-    student = course.student(chosen.architecture, is_size_asked_for=limit is not None)
+    course = Course(
+        converter.root, converter.version, teacher, images, pool, settings, converter.scratch, limit
+    )
+    student = course.student(chosen.architecture)
 
     stage("Evidence")
     card = student.record.card
@@ -159,10 +183,7 @@ def _small_file(
     scores = _scores(_evidence(converted, card, teacher, images, converter), student, teacher_ms)
     if scores.faults and not wishes.accept_loss:
         raise _refusal(scores, card, wishes)
-    if limit and converted.latency_ms > limit:
-        progress.warn(
-            f"The finished file took {converted.latency_ms:.3g} ms, which is over --max-latency-ms."
-        )
+    _warn_of_misses(converted, card, teacher_ms, limit)
     if card.decisions.shortfall:
         progress.warn(card.decisions.shortfall)
     return SmallFile(converted, card, {"student": scores})

@@ -25,6 +25,9 @@ class StudentRecord(pydantic.BaseModel):
     version: int
     key: str
     pool_images: int = 0
+    # What it was asked for: the keys of `train` as JSON, and `--max-latency-ms`.
+    settings: str = ""
+    max_latency_ms: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

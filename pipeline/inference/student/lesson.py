@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from more_itertools import ichunked
+from PIL import Image
 
 from components.artifacts import records
 from components.artifacts.dataset import Shard, Split
@@ -15,6 +16,7 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.records import StoredImage
 from components.artifacts.tags import TagRule
 from components.artifacts.task import NO_TAGS
+from components.images import decoding
 from components.io import record_files
 from components.registry import own_scale
 from components.train.search.examples import Examples
@@ -31,6 +33,7 @@ _IMAGES_A_SHARD = 256
 _TEMPERATURE = 2.0
 _MOST_EMBEDDING_WIDTH = 256
 _MOST_IMAGES_FOR_AXES = 10_000
+_QUALITY = 95
 
 
 class WrittenLesson(NamedTuple):
@@ -60,6 +63,15 @@ def _embedding_targets(embeddings: np.ndarray) -> np.ndarray:
     return projected / np.sqrt(projected.var(axis=0).sum()).clip(1e-6)
 
 
+def _squeezed(content: bytes) -> bytes:
+    """Returns the frame as a square, as the `whole` view has it. A crop of that has the same proportions."""
+    image = decoding.read(content).image
+    if image.width == image.height:
+        return content
+    side = min(image.size)
+    return decoding.encode(image.resize((side, side), Image.Resampling.BICUBIC), "JPEG", quality=_QUALITY)
+
+
 def write_split(
     name: str,
     images: Iterable[StoredImage],
@@ -67,6 +79,8 @@ def write_split(
     card: ModelCard,
     folder: str,
     targets: np.ndarray | None = None,
+    *,
+    as_squares: bool = False,
 ) -> Split:
     """Writes these examples' images as the teacher sees them. A class's id is its position, from 1."""
     row_of: Mapping[int, int] = {image_id: row for row, image_id in enumerate(examples.ids.tolist())}
@@ -74,9 +88,10 @@ def write_split(
     def framed(image: StoredImage) -> bytes:
         row = row_of[image.id]
         columns = np.flatnonzero(examples.labels[row]) if examples.has_tags else examples.labels[row]
+        content = own_scale.image_for(card, image).content
         features = {
             records.ID: image.id,
-            records.ENCODED: own_scale.image_for(card, image).content,
+            records.ENCODED: _squeezed(content) if as_squares else content,
             records.TARGETS: None if targets is None else targets[row].tolist(),
             **records.label_features(image.label or NO_TAGS, (columns + 1).tolist()),
         }
@@ -132,8 +147,11 @@ def write_lesson(teacher: Teacher, images: RootImages, pool: ClearPool | None, f
     taught = _with_teachers_labels(ids, groups, answers, card)
     embeddings = _embedding_targets(answers.embeddings)
     targets = np.hstack([_class_targets(answers.probabilities, card), embeddings], dtype=np.float32)
+    crops_whole_frames = card.architecture.view != "crop" and invariance.min_crop_area is not None
     return WrittenLesson(
-        train=write_split(records.TRAIN, stored, taught, card, folder, targets),
+        train=write_split(
+            records.TRAIN, stored, taught, card, folder, targets, as_squares=crops_whole_frames
+        ),
         validation=write_split(records.VALIDATION, images.read(validation.ids), validation, card, folder),
         examples=Examples.joined([taught, validation]),
         embedding_width=embeddings.shape[1],

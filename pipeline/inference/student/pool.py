@@ -51,6 +51,8 @@ class ClearPool:
     answers: TeacherAnswers
     # Numbered as the root's own groups are, and beyond.
     groups: np.ndarray
+    # Of all that are tied to no held-out image, with the unfamiliar ones.
+    untied_ids: np.ndarray
 
 
 def _listed(folder: str) -> list[str]:
@@ -94,6 +96,33 @@ def read_pool_files(folder: str, accepted: Ledger, card: ModelCard) -> PoolFiles
     )
 
 
+def _stated_groups(files: PoolFiles, data: DataSettings) -> np.ndarray:
+    """Returns each picture's group under `data.group_pattern`, or 0."""
+    listed = pa.table({"path": list(map(os.fsencode, files.paths)), "group": [""] * len(files.paths)})
+    return listing.groups(listed, files.folder, data)
+
+
+def require_known_subjects(files: PoolFiles, accepted: Ledger, data: DataSettings) -> None:
+    """Raises InvalidError if the pool might show a test image's patient or part, and nothing would tell."""
+    is_tested = tables.equals(accepted.pictures, "split", ledger.TEST)
+    if not files.paths or not tables.column(accepted.pictures, "group")[is_tested].any():
+        return
+    unnamed = np.flatnonzero(_stated_groups(files, data) == 0)
+    if not len(unnamed):
+        return
+    problem = "nothing says which of them the pool's images show"
+    if data.group_pattern:
+        problem = (
+            f"data.group_pattern finds none for {counted(len(unnamed), 'file')} of the pool, such as "
+            f"{printable(files.paths[unnamed[0]])}. It reads the path below the pool's folder"
+        )
+    raise InvalidError(
+        f"--pool: the test images belong to groups, such as patients or parts, and {problem}. "
+        "To learn from a test image's group would make the student's score too good. "
+        "If the pool shows no group that the labelled images have, add --unrelated-pool."
+    )
+
+
 def _guessed_labels(card: ModelCard, classes: list[str], probabilities: np.ndarray) -> list[str]:
     names = np.array(classes)
     if card.task.has_tags:
@@ -108,11 +137,10 @@ def _groups(files: PoolFiles, guesses: list[str], accepted: Ledger, data: DataSe
     pictures = with_new_pictures(known, pa.table(columns))
     is_in_use = np.append(tables.column(known, "live"), np.ones(len(guesses), bool))
     classes, labels = tables.codes(pa.chunked_array([[*known["label"].to_pylist(), *guesses]]))
-    listed = pa.table({"path": list(map(os.fsencode, files.paths)), "group": [""] * len(guesses)})
     source = GroupingInput(
         classes=np.where(is_in_use, classes, -1),
         file_pictures=np.arange(len(known), len(pictures)),
-        file_groups=listing.groups(listed, files.folder, data),
+        file_groups=_stated_groups(files, data),
         find_related=data.group_related,
         tag_sets=labels if accepted.entry.task.has_tags else (),
     )
@@ -138,14 +166,10 @@ def clear_pool(
         left_out["unfamiliar"] = int((answers.unfamiliar & ~is_tied).sum())
         clear = [files.images[row] for row in np.flatnonzero(is_clear)]
         stored = [StoredImage(image.id, "", image.stored) for image in clear]
-        pool = ClearPool(stored, answers.where(is_clear), groups[is_clear]) if clear else None
+        untied_ids = np.array([image.id for image in files.images])[~is_tied]
+        pool = ClearPool(stored, answers.where(is_clear), groups[is_clear], untied_ids) if clear else None
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
     used = counted(len(pool.images) if pool else 0, "image")
     report = progress.note if pool else progress.warn
     report(f"The pool adds {used}{f'; left out: {reasons}' if reasons else ''}.")
-    if pool and not data.group_pattern and tables.column(images.accepted.pictures, "group").any():
-        progress.warn(
-            "The root's groups come from its source, and the pool's files name none. If the pool shows "
-            "the patients or parts of test images, the student's score is too good."
-        )
     return pool

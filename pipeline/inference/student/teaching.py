@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 
 import numpy as np
@@ -11,9 +12,11 @@ from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.plan import TRAINING_VERSION
 from components.config.decide import DecideSettings
 from components.config.train import TrainSettings
+from components.errors import EverlensError
 from components.io import progress, tables
 from components.io.arrays import load_arrays
 from components.io.root import Root
+from components.registry import serving
 from components.registry.versions import VersionRecord
 from components.train import job_spec
 from components.train.finishing import calibrated
@@ -38,6 +41,17 @@ def _decide_settings(teacher: ModelCard) -> DecideSettings:
     )
 
 
+def _train(job_location: str) -> None:
+    try:
+        run_locally(job_location)
+    except EverlensError as error:
+        # The advice after the first sentence is about a run's keys, which a student does not take.
+        cause = str(error).partition(". ")[0].rstrip(".")
+        raise EverlensError(
+            f"No student was taught. {cause}. If memory ran out, a low --max-latency-ms takes a smaller one."
+        ) from error
+
+
 @dataclasses.dataclass(frozen=True)
 class Course:
     """All that a student is made from."""
@@ -49,15 +63,19 @@ class Course:
     pool: ClearPool | None
     settings: TrainSettings
     scratch: str
+    max_latency_ms: float | None = None
 
     @property
     def _pool_ids(self) -> np.ndarray:
         return np.array([image.id for image in self.pool.images] if self.pool else [], np.int64)
 
+    @property
+    def _shared_settings(self) -> str:
+        return self.settings.model_dump_json(include=jobs.SHARED_KEYS)
+
     def _key(self) -> str:
         run = VersionRecord.of(self.teacher.model.model_dir).run
-        digest = hashlib.sha256(f"{TRAINING_VERSION} {self.version} {run}".encode())
-        digest.update(self.settings.model_dump_json(include=jobs.SHARED_KEYS).encode())
+        digest = hashlib.sha256(f"{TRAINING_VERSION} {self.version} {run} {self._shared_settings}".encode())
         for values in (*vars(self.images.examples).values(), np.sort(self._pool_ids)):
             digest.update(values.tobytes())
         return digest.hexdigest()
@@ -69,17 +87,31 @@ class Course:
             (ledger.TRAIN, ledger.VALIDATION) if self.teacher.card.task.finds_anomalies else (ledger.TRAIN,)
         )
         allowed = tables.column(pictures, "id")[np.isin(tables.column(pictures, "split"), splits)]
+        if self.pool:
+            allowed = np.append(allowed, self.pool.untied_ids)
         is_same_ledger = student.record.card.ledger == self.teacher.card.ledger
-        return is_same_ledger and bool(np.isin(student.learnt_ids, np.append(allowed, self._pool_ids)).all())
+        return is_same_ledger and bool(np.isin(student.learnt_ids, allowed).all())
 
-    def last_student(self) -> Student | None:
-        """Returns the kept student, if it may be built on."""
-        student = kept.last_student(self.root)
-        # A later version may have been rolled back for what it had learnt.
-        if student is None or student.record.version > self.version:
-            return None
-        is_same_task = student.record.card.task == self.teacher.card.task
-        return student if is_same_task and self._has_learnt_no_held_out(student) else None
+    def _has_rollback_since(self, version: int) -> bool:
+        events = serving.history(self.root).newest_first()
+        later = itertools.takewhile(lambda event: event.version > version, events)
+        return any(event.action == "rollback" for event in later)
+
+    def why_not_to_start_from(self, last: Student, architecture: Architecture) -> str | None:
+        """Returns None if the last student is a sound start, which needs only half the lessons."""
+        record = last.record
+        if record.version >= self.version:
+            return "it is of no earlier version"
+        if record.card.architecture.name != architecture.name or record.card.task != self.teacher.card.task:
+            return "it is another network, or for another task"
+        if record.settings != self._shared_settings:
+            return "it had other keys of train"
+        # Its teacher may have been rolled back for what it had learnt.
+        if self._has_rollback_since(record.version):
+            return "there has been a rollback since"
+        if not self._has_learnt_no_held_out(last):
+            return "it has learnt images that are held out now, or are in no pool to be checked"
+        return None
 
     def _job(self, architecture: Architecture, earlier: Student | None) -> TrainingJob:
         card = self.teacher.card
@@ -96,7 +128,7 @@ class Course:
         job.save(location)
         self.teacher.model.unload()
         stage("Training")
-        run_locally(location)
+        _train(location)
         teacher = self.teacher.card
         examples = Examples.load(job.examples)
         inherited = teacher.model_dump(include={"bits", "value_range", "ledger", "renamed"})
@@ -106,22 +138,34 @@ class Course:
         learnt_ids = examples.ids if job.search else examples.ids[~examples.is_validation]
         return Student(
             record=StudentRecord(
-                card=card, version=self.version, key=self._key(), pool_images=len(self._pool_ids)
+                card=card,
+                version=self.version,
+                key=self._key(),
+                pool_images=len(self._pool_ids),
+                settings=self._shared_settings,
+                max_latency_ms=self.max_latency_ms,
             ),
             weights=load_arrays(beside(location, job_spec.WEIGHTS_FILE)),
             calibration=calibration,
             learnt_ids=np.union1d(learnt_ids, earlier.learnt_ids) if earlier and job.lesson else learnt_ids,
         )
 
-    def student(self, architecture: Architecture, *, is_size_asked_for: bool) -> Student:
-        """Returns the kept student if nothing has changed. Otherwise it teaches one, and keeps that."""
-        last = self.last_student()
+    def _is_up_to_date(self, last: Student, architecture: Architecture) -> bool:
+        record = last.record
         # Unless a limit calls for it, another timing is no reason to teach again.
-        fits = last and (last.record.card.architecture == architecture or not is_size_asked_for)
-        if last and fits and last.record.key == self._key():
+        has_no_limit = record.max_latency_ms is None and self.max_latency_ms is None
+        fits = has_no_limit or record.card.architecture == architecture
+        return fits and record.key == self._key() and self._has_learnt_no_held_out(last)
+
+    def student(self, architecture: Architecture) -> Student:
+        """Returns the kept student if nothing has changed. Otherwise it teaches one, and keeps that."""
+        last = kept.last_student(self.root)
+        if last and self._is_up_to_date(last, architecture):
             progress.note("the last student is of this version and these images, so it is used again")
             return last
-        is_same_network = last and last.record.card.architecture.name == architecture.name
-        student = self._taught(architecture, last if is_same_network else None)
+        if last and (reason := self.why_not_to_start_from(last, architecture)):
+            progress.note(f"the last student is not built on, since {reason}")
+            last = None
+        student = self._taught(architecture, last)
         kept.keep(student, self.root)
         return student

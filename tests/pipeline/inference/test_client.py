@@ -94,6 +94,22 @@ def test_sixteen_bit_files_at_the_models_depth(client_for, form, mode):
     assert not client.prepare(FORMATS[form](with_hot_pixels(deep(0, 12))))[1]
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_opened_sixteen_bit_image_is_read_as_its_file_or_refused(client_for, form, mode):
+    client = client_for(scale=Scale(bits=12))
+    content = FORMATS[form](deep(0, 12, mode))
+    expected, _ = client.prepare(content)
+    image = Image.open(io.BytesIO(content))
+    assert np.array_equal(client.prepare(image)[0], expected)
+    image.load()
+    if image.mode == "RGB" and image.format != "PPM":
+        with pytest.raises(ValueError, match="Give its path"):
+            client.prepare(image)
+    else:
+        assert np.array_equal(client.prepare(image)[0], expected)
+
+
 @pytest.mark.parametrize("kind", [np.float32, np.int16, np.int32, np.uint32])
 def test_measurements_in_the_models_range(client_for, kind):
     scale = Scale(value_range=(100, 900))

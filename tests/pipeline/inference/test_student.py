@@ -7,21 +7,24 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageOps
 
 import everlens
 from components.artifacts import ledger
 from components.artifacts.model_card import Architecture
+from components.artifacts.records import StoredImage
 from components.images import decoding
 from components.io import tables
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
+from components.train.search.examples import Examples
 from pipeline.inference.edge.client import EdgeModel
 from pipeline.inference.predictor import open_model
 from pipeline.inference.student import choice, evidence, export, kept, teaching
 from pipeline.inference.student.invariance import invariance_of
-from pipeline.inference.student.lesson import write_lesson
-from pipeline.inference.student.pool import clear_pool, read_pool_files
+from pipeline.inference.student.lesson import write_lesson, write_split
+from pipeline.inference.student.pool import PoolFiles, clear_pool, read_pool_files, require_known_subjects
 from pipeline.inference.student.root_images import root_images
 from pipeline.inference.student.teacher import Teacher, TeacherAnswers
 from tests import support
@@ -97,10 +100,13 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         monkeypatch.setattr(
             teaching, "run_locally", lambda job: starts.append(pathlib.Path(job).read_text()) or run(job)
         )
+        # As if the version before had taught it.
+        earlier = first.record.model_copy(update={"version": 1})
+        kept.keep(dataclasses.replace(first, record=earlier), bands._root)
         second = page.run("export --small --pool", *quick, replace=("ms 5", "ms 500"))
         assert second["student"]["pool_images"] >= 25 and second["student"]["score"] > 0.97
         assert '"served"' in starts[0]
-        small = page.run("export --small --pool", *quick)
+        small = page.run("export --small --pool", *quick, "--max-latency-ms", "500")
         assert (small["format"], small["int8"], len(starts)) == ("litert", True, 1)
         assert small["bytes"] < second["bytes"] / 2 and small["student"]["score"] > 0.97
     assert digests(tmp_path / "everlens-out/serving") == served and bands.status().version == 2
@@ -138,26 +144,61 @@ def test_no_test_image_or_relative_of_one_is_learnt_from(bands, tmp_path):
     assert np.var(batch["label"][:, 3:], axis=0).sum() == pytest.approx(1, abs=0.01)
 
 
+def test_a_pool_that_may_show_a_test_images_subject_is_refused(project, tmp_path):
+    for number in range(60):
+        project.put(f"{'cat' if number % 2 else 'dog'}/patient{number % 10}_{number}.png", photo(number))
+    project.run()
+    accepted = ledger.load(project.root)
+    files = PoolFiles("/pool", ["/pool/patient3_70.png", "/pool/other.png"], [], known=0, unreadable=0)
+    with pytest.raises(everlens.InvalidError, match="nothing says.*--unrelated-pool"):
+        require_known_subjects(files, accepted, project.settings.data)
+    project.data["group_pattern"] = r"patient\d"
+    with pytest.raises(everlens.InvalidError, match="1 file of the pool, such as /pool/other.png"):
+        require_known_subjects(files, accepted, project.settings.data)
+    require_known_subjects(dataclasses.replace(files, paths=files.paths[:1]), accepted, project.settings.data)
+
+
 def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(bands, call, tmp_path):
     teacher, images = teacher_and_images(bands)
     course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
-    record = kept.StudentRecord(card=teacher.card, version=1, key="")
+    record = kept.StudentRecord(card=teacher.card, version=1, key="", settings=course._shared_settings)
     student = kept.Student(record, {"kernel": np.ones(2)}, None, images.training.ids)
 
-    def is_built_on(**changes):
+    def objection(**changes):
         kept.keep(dataclasses.replace(student, **changes), bands._root)
-        return course.last_student() is not None
+        return course.why_not_to_start_from(kept.last_student(bands._root), teacher.card.architecture)
 
-    assert is_built_on()
-    assert not is_built_on(learnt_ids=np.append(student.learnt_ids, images.tests.ids[0]))
+    assert "held out" in objection(learnt_ids=np.append(student.learnt_ids, images.tests.ids[0]))
     # An image of an earlier pool, which today's test images have not been compared with.
-    assert not is_built_on(learnt_ids=np.append(student.learnt_ids, 7))
-    assert not is_built_on(record=record.model_copy(update={"version": 3}))
-    assert is_built_on()
+    assert "no pool" in objection(learnt_ids=np.append(student.learnt_ids, 7))
+    # Another try on the same version gets the whole course.
+    assert "no earlier version" in objection(record=record.model_copy(update={"version": 2}))
+    assert "other keys" in objection(record=record.model_copy(update={"settings": "a quick trial's"}))
+    assert objection() is None
+    bands.rollback(reason="night shots")
+    assert "rollback" in objection()
     assert call("clean").status == 0
-    assert course.last_student()
+    assert kept.last_student(bands._root)
     (tmp_path / "everlens-out/store/student.npz").write_bytes(b"torn")
-    assert course.last_student() is None
+    assert kept.last_student(bands._root) is None
+
+
+def test_a_student_that_a_limit_made_tiny_is_not_used_without_that_limit(bands, tmp_path):
+    teacher, images = teacher_and_images(bands)
+    course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
+    larger = teacher.card.architecture.model_copy(update={"image_size": 256})
+    for limit, is_used in ((None, True), (1, False)):
+        record = kept.StudentRecord(card=teacher.card, version=2, key=course._key(), max_latency_ms=limit)
+        assert course._is_up_to_date(kept.Student(record, {}, None, images.training.ids), larger) == is_used
+
+
+def test_whole_frames_are_cropped_in_the_proportions_in_which_they_are_served(tmp_path):
+    frame = StoredImage(1, "a", encoded(photo(0, (96, 54))))
+    examples = Examples(np.array([1]), np.array([0]), np.array([0]), np.array([False]))
+    split = write_split("train", [frame], examples, card("ab"), str(tmp_path), as_squares=True)
+    [record] = tf.data.TFRecordDataset(split.shards[0].location).as_numpy_iterator()
+    [content] = tf.train.Example.FromString(record).features.feature["image/encoded"].bytes_list.value
+    assert decoding.read(content).image.size == (54, 54)
 
 
 def test_only_changes_that_leave_the_teachers_answer_augment():
@@ -217,6 +258,7 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     ("options", "reason"),
     [
         (["--pool", "new"], "Add --small"),
+        (["--small", "--unrelated-pool"], "Name one with --pool"),
         (["--small", "--pool", "nowhere"], "is no folder"),
         (["--small", "--pool", ""], "name is empty"),
         (["--small", "--pool", "everlens-out/state"], "no readable image"),

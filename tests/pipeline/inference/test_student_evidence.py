@@ -62,6 +62,12 @@ def test_training_images_show_blindness_to_a_class_with_one_test_image():
     assert shown(labels, wrong_on(labels, [1000]), labels, tests=1001).faults() == []
 
 
+def test_a_training_image_that_it_knows_by_heart_hides_no_blindness():
+    labels = np.append(np.arange(1000) % 4, [4] * 8)
+    [fault] = shown(labels, wrong_on(labels, slice(1000, 1004)), labels, tests=1004).faults()
+    assert fault == "it is blind to 'e', of which its teacher finds 4 images"
+
+
 def test_an_equally_good_student_is_seldom_refused():
     random = np.random.default_rng(0)
 
