@@ -14,9 +14,6 @@ from components.io.root import Root
 from components.sources import page_labels
 from components.sources.page_labels import SKIPPED
 
-# Older answers would hide a recent fall.
-_PERIOD = datetime.timedelta(days=28)
-
 
 class MeasuredShare(pydantic.BaseModel, defer_build=True):
     share: float
@@ -32,7 +29,7 @@ class Production(pydantic.BaseModel, defer_build=True):
     since: datetime.datetime
     until: datetime.datetime
     images: int
-    # Those to which a person could give no label. The interval allows for all being right, or all wrong.
+    # Those that a person skipped or passed over. The interval allows for all being right, or all wrong.
     skipped: int
     # For tags the share with every tag right, and for anomalies that which is rightly flagged or passed.
     accuracy: float
@@ -83,7 +80,10 @@ def _counted(drawn: list[DrawnImage], labels: dict[str, str]) -> list[tuple[Serv
     known = [image for image in drawn if image.had_label and image.name in labels]
     if len(answered) < len(asked):
         known = [image for image in known if image.turn < last_turn]
-    return [(image.served, labels[image.name]) for image in (*answered, *known) if image.served]
+    # A person passes over the hard ones, so they count as skipped.
+    passed_over = [image for image in asked if image.name not in labels and image.turn < last_turn]
+    counted = (*answered, *known, *passed_over)
+    return [(image.served, labels.get(image.name, SKIPPED)) for image in counted if image.served]
 
 
 def _said(answer: ServedAnswer, task: Task, data: DataSettings) -> str:
@@ -100,7 +100,7 @@ def _is_right(answer: ServedAnswer, label: str, task: Task, data: DataSettings) 
 
 def _score(pairs: list[tuple[ServedAnswer, str]], task: Task, data: DataSettings) -> Production | None:
     until = max(answer.time for answer, _ in pairs)
-    recent = [(answer, label) for answer, label in pairs if until - answer.time <= _PERIOD]
+    recent = [(answer, label) for answer, label in pairs if until - answer.time <= sampled.RECENT]
     labelled = [(answer, label) for answer, label in recent if label != SKIPPED]
     skipped = len(recent) - len(labelled)
     accuracy = _measured([_is_right(answer, label, task, data) for answer, label in labelled], skipped)

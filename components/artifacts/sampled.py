@@ -11,6 +11,9 @@ from components.io import storage
 from components.io.documents import DamagedError, Document
 from components.io.root import Root
 
+# How far back from a version's last answer they are scored. Older ones would hide a recent fall.
+RECENT = datetime.timedelta(days=28)
+
 
 class ServedAnswer(pydantic.BaseModel, defer_build=True):
     """What a server answered for an image."""

@@ -106,9 +106,25 @@ def end_run(plan: RunPlan, evaluation: Evaluation, model_dir: str) -> RunResult:
     return result
 
 
-def _serve(root: Root, refusal: RunResult, candidate: str, verdict: Verdict, reason: str) -> serving.Event:
+def _still_waits(root: Root, refusal: RunResult) -> bool:
+    """Returns whether its candidate waits for approval. Raises InvalidError if a hold has overtaken it."""
     waiting = candidates.waiting(root)
-    if waiting is None or waiting.run != refusal.run:
+    if waiting and waiting.run == refusal.run:
+        return True
+    _, served = serving.current(root)
+    # The command in an old message must not undo a rollback.
+    if refusal.awaits_approval and served and served.held:
+        raise InvalidError(
+            f"Publishing has been held since the candidate of run {refusal.run} passed the gate. "
+            "See `everlens status`. To serve it all the same, give `everlens release` first."
+        )
+    return False
+
+
+def _serve(
+    root: Root, refusal: RunResult, candidate: str, verdict: Verdict, reason: str, *, is_approval: bool
+) -> serving.Event:
+    if not is_approval:
         return publishing.override(root, candidate, reason)
     # Were each approved model the anchor, small losses would add up.
     return publishing.approve(
@@ -134,11 +150,13 @@ def promote(root: Root, run: str, reason: str) -> RunResult:
 
     publishing.finish_interrupted(root)
     _, event = history(root).head()
+    is_approval = refusal.awaits_approval
     # The entry exists already if this command was killed before.
     if not event or (event.action, event.run) != ("promote", run):
-        event = _serve(root, refusal, candidate, evaluation.verdict, reason)
+        is_approval = _still_waits(root, refusal)
+        event = _serve(root, refusal, candidate, evaluation.verdict, reason, is_approval=is_approval)
     account = f"Promoted by hand: {event.reason}\nIt had been {refusal.outcome}. {refusal.reason}"
-    if refusal.awaits_approval:
+    if is_approval:
         account = f"Promoted on approval: {event.reason}\n{evaluation.verdict.reason}"
     changes = {
         "outcome": "promoted",

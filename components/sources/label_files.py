@@ -22,6 +22,7 @@ from components.sources.formats import label_studio
 from components.sources.formats.table import plain
 from components.sources.manifest import Manifest, ManifestRow, paths
 from components.sources.page_labels import FILED_AS
+from components.sources.rulings import Ruling
 
 # As the catalog names an image inside a file of records.
 _RECORD = re.compile(r"(.+)#([0-9]{1,15})", re.DOTALL)
@@ -265,30 +266,40 @@ def _is_among_tables(location: str, names: Collection[str]) -> bool:
     return page_labels.is_table(location) and posixpath.basename(location) in names
 
 
+def _doubted_labels(label_file: Manifest, decoder: TextDecoder) -> dict[int, str]:
+    """Returns by its number the label that each row of a review was shown. Other files have none."""
+    if not _is_review(label_file):
+        return {}
+    rows = manifest.read(label_file.location, decoder, {"label": FILED_AS}).rows
+    return {row.number: as_typed(row.label) for row in rows}
+
+
 def entries(data: DataSettings, root: str, source: Source) -> list[Entry]:
     """Returns the rows in order, so that a later one can overrule. Corrections from a review come last."""
     reading = source.reading
     in_order = []
-    newest: dict[str, Entry] = {}
+    newest: dict[str, Ruling] = {}
     overruled = []
     label_files = []
     for location in _all_locations(data, root):
         # `data.encoding` is about the owner's files.
-        label_files.append(
-            _read(location, data, TextDecoder() if page_labels.is_table(location) else source.decoder)
-        )
-    for label_file in sorted(label_files, key=_is_review):
-        # The page showed the label that its answer replaces.
-        is_deliberate = page_labels.is_table(label_file.location) and _is_review(label_file)
+        decoder = TextDecoder() if page_labels.is_table(location) else source.decoder
+        label_files.append((_read(location, data, decoder), decoder))
+    for label_file, decoder in sorted(label_files, key=lambda pair: _is_review(pair[0])):
         reading.warnings += label_file.table.notes
         if tag_columns := label_file.tag_columns:
             reading.tag_columns[readable(label_file.location)] = tag_columns
+        doubted = _doubted_labels(label_file, decoder)
+        is_from_page = page_labels.is_table(label_file.location)
         for entry in _entries(label_file, source):
             path = entry.file.path
-            is_changed = newest.get(path, entry).label != entry.label
-            if is_changed and entry.record == WHOLE_FILE and not is_deliberate:
+            ruling = Ruling(entry.label, doubted.get(entry.row), is_from_page)
+            earlier = newest.get(path, ruling)
+            if entry.record == WHOLE_FILE and ruling.is_answered_by(earlier):
+                continue
+            if entry.record == WHOLE_FILE and ruling.disputes(earlier):
                 overruled.append(f"{printable(label_file.location)} makes {printable(path)} {entry.label!r}")
-            newest[path] = entry
+            newest[path] = ruling
             in_order.append(entry._replace(label_file=readable(label_file.location)))
     if overruled:
         reading.warnings.append(

@@ -142,8 +142,23 @@ def _confusions(doubted: LabelledAnswers, new: LabelledAnswers, classes: list[st
     )
 
 
-def contradictions(plan: RunPlan, evidence: DataChange, read_images: ImageReader) -> Iterator[DataFinding]:
-    """Yields a finding if it contradicts the labels that no model has learnt and nobody has vouched for."""
+@dataclasses.dataclass(frozen=True)
+class ClassTestimony:
+    sample: _Sample
+    answers: LabelledAnswers
+    # For each sheet of picks, flags on the catalog's rows.
+    sheets: list[np.ndarray]
+
+    def picks_borne_out(self, catalog: pa.Table) -> np.ndarray:
+        """Returns the ids of the new picks whose labels are also the model's answers."""
+        new = self.answers.where(self.sample.new)
+        rows = self.sample.rows[self.sample.new][new.labels == new.predicted]
+        is_pick = np.any([np.zeros(len(catalog), bool), *self.sheets], axis=0)
+        return tables.column(catalog, "id")[rows[is_pick[rows]]]
+
+
+def ask_about_classes(plan: RunPlan, evidence: DataChange, read_images: ImageReader) -> ClassTestimony | None:
+    """Returns a model's answers for the labels that no model has learnt and nobody has vouched for."""
     catalog = evidence.catalog
     present = tables.counts(catalog["label"])
     if plan.served_dir:
@@ -153,14 +168,22 @@ def contradictions(plan: RunPlan, evidence: DataChange, read_images: ImageReader
     roles = ImageRoles.of(plan, evidence)
     sample = _sample(catalog, roles, model_classes)
     if sample is None:
-        return
-    answers = _answers(plan, evidence, sample, model_classes, read_images)
+        return None
+    return ClassTestimony(sample, _answers(plan, evidence, sample, model_classes, read_images), roles.sheets)
+
+
+def contradictions(
+    plan: RunPlan, catalog: pa.Table, testimony: ClassTestimony, read_images: ImageReader
+) -> Iterator[DataFinding]:
+    """Yields a finding if the model contradicts the new labels."""
+    sample = testimony.sample
+    answers = testimony.answers
     knowledge = Knowledge(
         answers.embeddings[sample.learnt], sample.class_sizes, answers.where(sample.held_out)
     )
     new = answers.where(sample.new)
     new_rows = sample.rows[sample.new]
-    parts = contradicted_parts(knowledge, new, [sheet[new_rows] for sheet in roles.sheets])
+    parts = contradicted_parts(knowledge, new, [sheet[new_rows] for sheet in testimony.sheets])
     if not parts:
         return
     doubted = _doubted(parts, new)

@@ -69,27 +69,35 @@ def reject_jump(evidence: DataChange) -> Iterator[DataFinding]:
         )
 
 
-def mix_shift(evidence: DataChange) -> Iterator[DataFinding]:
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    return sizes / sizes.sum()
+
+
+def _is_sharp(old: np.ndarray, new: np.ndarray) -> bool:
+    return bool(np.abs(_shares(new) - _shares(old)).sum() / 2 > MIX_SHIFT)
+
+
+def mix_shift(evidence: DataChange, borne_out: np.ndarray) -> Iterator[DataFinding]:
+    """Yields a finding if the mix has moved far. `borne_out` are the picks whose labels a model shares."""
     comparison = evidence.comparison
     old = comparison.sizes(comparison.before)
     new = comparison.sizes(comparison.after)
-    is_pick = np.isin(tables.column(evidence.proposed.pictures, "id"), evidence.picks)
-    new_picks = comparison.sizes(comparison.after[is_pick & (comparison.before < 0)])
-    # Picks are meant to fill up the rare classes. Beyond the largest class's size, they count as any image.
-    new -= np.minimum(new_picks, np.maximum(old.max(initial=0) - old, 0))
     # A class that is new or was still tiny may grow as it likes. One that has vanished has its own rule.
     shared = np.flatnonzero((old >= SIZEABLE_CLASS) & (new > 0))
-    if not len(shared):
+    if not len(shared) or not _is_sharp(old[shared], new[shared]):
         return
-    before = old[shared] / old[shared].sum()
-    after = new[shared] / new[shared].sum()
-    shift = np.abs(after - before)
-    if shift.sum() / 2 > MIX_SHIFT:
-        names = (
-            f"{comparison.names[shared[place]]!r} from {before[place]:.0%} to {after[place]:.0%}"
-            for place in np.argsort(-shift)[:3]
-        )
-        yield DataFinding("class-mix-shifted", f"The class mix has shifted sharply: {listed(names)}.")
+    # Picks are meant to fill up the rare classes.
+    is_borne_out = np.isin(tables.column(evidence.proposed.pictures, "id"), borne_out)
+    unexplained = new - comparison.sizes(comparison.after[is_borne_out & (comparison.before < 0)])
+    if unexplained[shared].any() and not _is_sharp(old[shared], unexplained[shared]):
+        return
+    before = _shares(old[shared])
+    after = _shares(new[shared])
+    names = (
+        f"{comparison.names[shared[place]]!r} from {before[place]:.0%} to {after[place]:.0%}"
+        for place in np.argsort(-np.abs(after - before))[:3]
+    )
+    yield DataFinding("class-mix-shifted", f"The class mix has shifted sharply: {listed(names)}.")
 
 
 def with_predecessors(evidence: DataChange) -> tuple[np.ndarray, np.ndarray]:

@@ -30,8 +30,6 @@ class DataChange:
     proposed: Ledger
     catalog: pa.Table
     comparison: LabelChanges
-    # The ids of the pictures that were picked for labelling.
-    picks: np.ndarray | tuple[()] = ()
 
     @property
     def turns_to_tags(self) -> bool:

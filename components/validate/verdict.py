@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pyarrow as pa
 
-from components.artifacts import changes, ledger, records, suggested
+from components.artifacts import changes, ledger, records
 from components.artifacts.changes import LabelChanges
 from components.artifacts.ledger import ENOUGH_IMAGES, Ledger
 from components.artifacts.plan import RunPlan
@@ -24,7 +24,7 @@ from components.validate import (
 )
 from components.validate.anomaly_contradictions import anomaly_contradictions
 from components.validate.asked_images import trusted_generation
-from components.validate.contradictions import CONTRADICTED, contradictions
+from components.validate.contradictions import CONTRADICTED, ask_about_classes, contradictions
 from components.validate.findings import DataChange, DataFinding
 from components.validate.tag_contradictions import ask_about_tags, tag_contradictions
 from components.validate.tag_relabelling import tag_relabelling
@@ -32,14 +32,6 @@ from components.validate.tag_relabelling import tag_relabelling
 # No model can be trained, so this finding cannot be accepted.
 UNTRAINABLE = "untrainable"
 _LABEL_RULES = (CONTRADICTED, count_rules.LABELS_CHANGED)
-_CLASS_RULES = (
-    count_rules.lost_classes,
-    count_rules.reject_jump,
-    count_rules.mix_shift,
-    count_rules.relabelling,
-    count_rules.retirement,
-    image_rules.unlike_images,
-)
 
 
 def _own_findings(proposed: Ledger) -> list[DataFinding]:
@@ -90,9 +82,16 @@ def _read_otherwise(plan: RunPlan, proposed: Ledger, comparison: LabelChanges) -
 
 
 def _compare_classes(plan: RunPlan, evidence: DataChange, read_images: ImageReader) -> Iterator[DataFinding]:
-    for rule in _CLASS_RULES:
-        yield from rule(evidence)
-    yield from contradictions(plan, evidence, read_images)
+    testimony = ask_about_classes(plan, evidence, read_images)
+    borne_out = testimony.picks_borne_out(evidence.catalog) if testimony else np.zeros(0, np.int64)
+    yield from count_rules.lost_classes(evidence)
+    yield from count_rules.reject_jump(evidence)
+    yield from count_rules.mix_shift(evidence, borne_out)
+    yield from count_rules.relabelling(evidence)
+    yield from count_rules.retirement(evidence)
+    yield from image_rules.unlike_images(evidence)
+    if testimony:
+        yield from contradictions(plan, evidence.catalog, testimony, read_images)
 
 
 def tag_count_findings(evidence: DataChange, borne_out: Collection[str]) -> Iterator[DataFinding]:
@@ -137,7 +136,7 @@ def judge(
         if accepted.entry.unsettled.stops_if_labels_differ:
             findings += _read_otherwise(plan, proposed, comparison)
         comparison = _without_mended_images(comparison, proposed.pictures, plan)
-        evidence = DataChange(accepted, proposed, catalog, comparison, suggested.picture_ids(plan.root))
+        evidence = DataChange(accepted, proposed, catalog, comparison)
         findings += _COMPARISONS[proposed.entry.task.name](plan, evidence, read_images)
     return [*findings, *_own_findings(proposed), *image_rules.flat_images(proposed.pictures, catalog)]
 

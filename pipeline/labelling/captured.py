@@ -35,19 +35,34 @@ def images_seen(folder: str) -> int:
     return round(len(names) / note.random_share) if note and note.random_share else 0
 
 
+def kept_at_random(folder: str) -> dict[str, NoteName]:
+    """Returns them by path, in the draw's order, which starts with the last version's recent answers."""
+    names = _named(folder, "random")
+    # By time, since a folder may outlast a root and its numbers.
+    last_seen = {name.version: name.moment for name in names}
+
+    def place(path: str) -> tuple[float, int, bool, int]:
+        name = by_path[path]
+        until = last_seen[name.version]
+        return -until.timestamp(), -name.version, until - name.moment > sampled.RECENT, drawing.turn_of(path)
+
+    by_path = {storage.join(folder, name.image): name for name in names}
+    return {path: by_path[path] for path in sorted(by_path, key=place)}
+
+
 def draw(
     folder: str, answered: Collection[str], labelled_ids: Collection[int], count: int, encoder: Encoder
 ) -> list[PickedImage]:
-    """Returns images that the server kept at random, the newest version's first, and records the draw.
+    """Returns images that the server kept at random, and records the draw.
 
     One that has a label already is recorded and not returned. To leave out earlier picks, or the images that
     repeat a labelled one, would make the sample unfair.
     """
     recorded = {image.name for image in sampled.images(encoder.root)}
-    by_path = {storage.join(folder, name.image): name for name in _named(folder, "random")}
+    by_path = kept_at_random(folder)
     to_label: dict[int, PickedImage] = {}
     records = []
-    for path in sorted(by_path, key=lambda path: (-by_path[path].version, drawing.turn_of(path))):
+    for path in by_path:
         if len(to_label) == count:
             break
         if path in answered and by_path[path].image in recorded:

@@ -2,7 +2,7 @@
 
 import heapq
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from components.artifacts import suggested
@@ -17,6 +17,8 @@ from pipeline.labelling.selection import Pick
 AT_RANDOM = Pick(row=-1, guess=None, likeliest=None, reason="Drawn at random, for the test set.")
 # In a pool of little but copies, so many are tried for each that is wanted.
 _TRIES = 20
+# Images are kept from the picks for at most so many draws ahead.
+_DRAWS_AHEAD = 50
 
 
 class PickedImage(NamedTuple):
@@ -28,6 +30,11 @@ class PickedImage(NamedTuple):
 def turn_of(path: str) -> int:
     """Returns an image's place in the draw."""
     return tables.key(os.fsencode("/".join(path.split("/")[-2:])))
+
+
+def reserved(paths: Collection[str], share: float, count: int) -> set[str]:
+    """Returns those that are drawn next. If picks took the hard ones, each draw would be easier."""
+    return set(heapq.nsmallest(min(int(share * len(paths)), _DRAWS_AHEAD * count), paths, key=turn_of))
 
 
 def record_of(image: PickedImage) -> DrawnImage:

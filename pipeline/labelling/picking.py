@@ -215,8 +215,18 @@ def require_usable(folder: str, count: int, random_share: float) -> None:
         raise InvalidError(f"There is no folder {printable(folder)}. Name one that holds unlabelled images.")
 
 
+def _drawable(folder: str, pool: _RankedPool, left_out: Collection[str], encoder: Encoder) -> list[str]:
+    """Returns the unlabelled images that make a fair sample."""
+    if is_capture_folder(folder):
+        return [path for path in captured.kept_at_random(folder) if path not in left_out]
+    if pool.embeddings is None:
+        # The ranked ones are only those that look most like defects.
+        return list(list_pool(folder, left_out, encoder)[0].values())
+    return pool.paths
+
+
 def _draw(
-    folder: str, pool: _RankedPool, left_out: Collection[str], count: int, chooser: _Chooser, encoder: Encoder
+    folder: str, paths: list[str], left_out: Collection[str], count: int, chooser: _Chooser, encoder: Encoder
 ) -> list[PickedImage]:
     """Returns images for the test set, and records them."""
     if not count:
@@ -225,29 +235,19 @@ def _draw(
         known = chooser.known.pictures.filter(chooser.known.pictures["live"]) if chooser.known else None
         labelled_ids = set(known["id"].to_pylist()) if known else set()
         return captured.draw(folder, left_out, labelled_ids, count, encoder)
-    paths = pool.paths
-    if pool.embeddings is None:
-        # The ranked ones are only those that look most like defects.
-        paths = list(list_pool(folder, left_out, encoder)[0].values())
     drawn = chooser.first_usable(drawing.in_random_order(paths, count, encoder), count)
     sampled.record(encoder.root, list(map(drawing.record_of, drawn)))
     return drawn
 
 
-def _hard_picks(
-    folder: str,
-    pool: _RankedPool,
-    left_out: Collection[str],
-    count: int,
-    drawn: list[PickedImage],
-    chooser: _Chooser,
-    encoder: Encoder,
-) -> list[PickedImage]:
+def _hard_ones(
+    folder: str, pool: _RankedPool, left_out: Collection[str], count: int, encoder: Encoder
+) -> Iterator[PickedImage]:
     disputed = itertools.islice(captured.disputed(folder, left_out, encoder), int(_DISPUTED_SHARE * count))
     # Whatever was once drawn stays for the test set, however hard it is.
     for_test = {image.id for image in sampled.images(encoder.root)}
     offered = itertools.chain(disputed, _decoded(pool, encoder))
-    return chooser.first_usable((it for it in offered if it.appearance.id not in for_test), count, drawn)
+    return (image for image in offered if image.appearance.id not in for_test)
 
 
 def _embeddings_of(picks: list[PickedImage], pool: _RankedPool) -> dict[str, np.ndarray]:
@@ -293,8 +293,12 @@ def choose(settings: Settings, folder: str, count: int, random_share: float, *, 
     are_hard = bool(labelled or inspector)
     chooser = _Chooser(known, settings, task)
     wanted_at_random = int(round(count * random_share, 6)) if are_hard else 0
-    drawn = _draw(folder, pool, left_out, wanted_at_random, chooser, encoder)
-    picks = _hard_picks(folder, pool, left_out, count - len(drawn), drawn, chooser, encoder)
+    drawable = _drawable(folder, pool, left_out, encoder) if wanted_at_random else []
+    drawn = _draw(folder, drawable, left_out, wanted_at_random, chooser, encoder)
+    reserved = drawing.reserved(drawable, random_share, wanted_at_random)
+    hard_ones = _hard_ones(folder, pool, left_out, count - len(drawn), encoder)
+    offered = (image for image in hard_ones if image.path not in reserved)
+    picks = chooser.first_usable(offered, count - len(drawn), drawn)
     pin = None
     if is_capture_folder(folder):
         pin = new_name()

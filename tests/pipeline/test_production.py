@@ -47,8 +47,9 @@ def test_it_is_the_share_that_was_right_with_wilsons_interval(score):
     assert found.interval == pytest.approx((0.5313, 0.8881), abs=1e-4)
 
 
-def test_skipped_images_may_all_be_wrong(score):
-    found = score(*[("cat", "cat")] * 15, *[("cat", "")] * 5)
+@pytest.mark.parametrize("answer", ["", None], ids=["skipped", "passed over"])
+def test_images_that_got_no_label_may_all_be_wrong(score, answer):
+    found = score(*[("cat", answer)] * 5, *[("cat", "cat")] * 15)
     assert (found.accuracy, found.skipped) == (1, 5) and found.interval == pytest.approx(
         (0.5313, 1), abs=1e-4
     )

@@ -3,12 +3,16 @@
 import os
 import re
 
+from components.artifacts import ledger_entry
 from components.config.data import DataSettings
 from components.io import storage
+from components.io.root import Root
+from components.io.text import TextDecoder
 from components.sources import formats, label_files, page_labels
 from pipeline.inference.capture.folder import DIGEST, PINS
 
 _DIGEST = re.compile(DIGEST.encode())
+_PARQUET = ".parquet"
 
 
 def _stamp(location: str) -> object:
@@ -17,6 +21,13 @@ def _stamp(location: str) -> object:
         return storage.listed_md5(location) or None
     details = os.stat(location)
     return details.st_ino, details.st_size, details.st_ctime_ns
+
+
+def _searchable(location: str) -> bytes:
+    if location.lower().endswith(_PARQUET):
+        return repr(formats.read_file(location, TextDecoder()).rows).encode()
+    # A name is ASCII, so this reads UTF-16 too.
+    return storage.read_bytes(location).replace(b"\0", b"")
 
 
 class ClaimedImages:
@@ -31,18 +42,20 @@ class ClaimedImages:
     def _label_files(self) -> list[str]:
         files = page_labels.tables_in(page_labels.folder_in(self._root))
         files += label_files.locations(self._data.labels)
-        source = self._data.source
-        if source.lower().endswith(formats.EXTENSIONS) and not storage.is_folder(source):
-            files.append(source)
-        return files
+        sources = [self._data.source]
+        # The project may have gained sheets since the server started, or the server may know only its root.
+        _, accepted = ledger_entry.journal(Root(self._root)).head()
+        if accepted:
+            files += accepted.label_files
+            sources.append((accepted.data_keys or {}).get("source", ""))
+        tables = (source for source in sources if source.lower().endswith((*formats.EXTENSIONS, _PARQUET)))
+        return [*files, *(table for table in tables if not storage.is_folder(table))]
 
     def _named_in(self, location: str) -> set[str]:
         stamp = _stamp(location)
         known_stamp, digests = self._by_file.get(location, (None, set()))
         if stamp is None or stamp != known_stamp:
-            # A name is ASCII, so this reads UTF-16 too.
-            content = storage.read_bytes(location).replace(b"\0", b"")
-            digests = {digest.decode() for digest in _DIGEST.findall(content)}
+            digests = {digest.decode() for digest in _DIGEST.findall(_searchable(location))}
             self._by_file[location] = (stamp, digests)
         return digests
 

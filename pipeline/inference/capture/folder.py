@@ -1,5 +1,6 @@
 """The layout of a capture folder. An image is named by its content, and has a note for each reason."""
 
+import datetime
 import functools
 import hashlib
 import re
@@ -16,6 +17,7 @@ PINS = ".everlens-kept"
 DIGEST = "[0-9a-f]{32}"
 # `disputed` is for an image on which the candidate and the served model differ.
 CaptureReason = Literal["random", "unsure", "unfamiliar", "disputed"]
+_TIME = "%Y%m%d-%H%M%S-%f"
 _NOTE_NAME = re.compile(
     rf"(\d{{8}}-\d{{6}}-\d{{6}})-(random|unsure|unfamiliar|disputed)-v(\d+)-(\d+)-({DIGEST}\.\w+)\.json"
 )
@@ -47,7 +49,11 @@ class NoteName(NamedTuple):
 
     @classmethod
     def of(cls, note: Note, image: str, size: int) -> "NoteName":
-        return cls(f"{note.served.time:%Y%m%d-%H%M%S-%f}", note.reason, note.served.version, size, image)
+        return cls(note.served.time.strftime(_TIME), note.reason, note.served.version, size, image)
+
+    @property
+    def moment(self) -> datetime.datetime:
+        return datetime.datetime.strptime(self.time, _TIME).replace(tzinfo=datetime.timezone.utc)
 
     def location(self, folder: str) -> str:
         name = f"{self.time}-{self.reason}-v{self.version}-{self.size}-{self.image}.json"

@@ -37,6 +37,7 @@ class FlagWatch:
 
     def __init__(self, usual: UsualShare | None) -> None:
         self._usual = usual
+        self._is_from_tests = usual is not None
         self._recent = collections.deque[bool](maxlen=RECENT_IMAGES)
         self._has_risen = False
 
@@ -47,6 +48,11 @@ class FlagWatch:
         self._recent.append(is_set)
         if self._usual is None and len(self._recent) == FEWEST_IMAGES:
             self._usual = UsualShare(sum(self._recent) / FEWEST_IMAGES, FEWEST_IMAGES)
+
+    def take_over(self, earlier: FlagShare) -> None:
+        """Goes by another server's first answers. This one may have started in the midst of a drift."""
+        if not self._is_from_tests and earlier.usual is not None:
+            self._usual = UsualShare(earlier.usual, FEWEST_IMAGES)
 
     def look(self) -> FlagShare:
         """Returns the state now. A rise lasts until the share is back in the usual one's interval."""
@@ -87,6 +93,7 @@ class DriftWatch:
         self._watch = _VersionWatch.of(0, {})
         self._has_news = False
         self._has_written = False
+        self._version_taken_over = 0
         # The version and the flags whose rise has been posted.
         self._posted: set[tuple[int, str]] = set()
         own: dict[str, Any] = {"namespace": "everlens", "registry": registry}
@@ -121,11 +128,19 @@ class DriftWatch:
             fields = report.model_dump(mode="json")
             webhook.send({"outcome": "drift", **fields, "root": self._root.location, "text": text})
 
+    def _take_over(self, watch: _VersionWatch) -> None:
+        if watch.version != self._version_taken_over:
+            self._version_taken_over = watch.version
+            if earlier := traffic.latest(self._root, watch.version):
+                watch.needs_review.take_over(earlier.needs_review)
+                watch.unfamiliar.take_over(earlier.unfamiliar)
+
     def _report(self) -> None:
         if not self._has_news:
             return
         self._has_news = False
         watch = self._watch
+        self._take_over(watch)
         report = Traffic(
             version=watch.version,
             images=len(watch.needs_review),

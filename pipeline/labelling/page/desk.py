@@ -1,5 +1,6 @@
 """The answers of one sitting. A change counts only once its table is on the disk."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -43,6 +44,8 @@ class Desk:
     def __init__(self, sitting: Sitting, folder: str, data: DataSettings) -> None:
         self.sitting = sitting
         self.images = {image.key: image for image in sitting.images}
+        # The same in every sitting of a root. The browser keeps unsent answers under it.
+        self.name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         self._folder = folder
         self._data = data
         self._tables = sitting.tables(folder)
@@ -129,12 +132,9 @@ class Desk:
                 self._save(kind, labels)
             return refused
 
-    def labelled_paths(self) -> list[str]:
-        with self._lock:
-            return [self.images[key].path for key, label in self._answers.items() if label != SKIPPED]
-
     def result(self) -> LabelResult:
-        labelled = len(self.labelled_paths())
+        with self._lock:
+            labelled = sum(label != SKIPPED for label in self._answers.values())
         return LabelResult(
             images=len(self.images),
             labelled=labelled,

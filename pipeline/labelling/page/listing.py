@@ -3,7 +3,7 @@
 import collections
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy.cluster import hierarchy
@@ -94,15 +94,16 @@ def _new_images(images: ProjectImages) -> list[int]:
     return [entry.id for entry in images.entries.values() if entry.added > generation]
 
 
-def _stopped(images: ProjectImages, batch: list[int], doubts: Mapping[int, Doubt]) -> list[ListedImage]:
+def _stopped(
+    images: ProjectImages, batch: list[int], doubts: Mapping[int, Doubt], drawn: Collection[int]
+) -> list[ListedImage]:
     """Returns the batch, with its contradicted labels first."""
-    for_test = {image.id for image in sampled.images(images.encoder.root)}
     contradicted: list[ListedImage] = []
     others: list[ListedImage] = []
     for image_id in batch:
-        # Not even here is a guess shown beside an image that was drawn to judge the model.
-        doubt = None if image_id in for_test else doubts.get(image_id)
+        doubt = doubts.get(image_id)
         image = _to_check(images.entries[image_id], "stopped", doubt)
+        image.was_drawn = image_id in drawn
         (contradicted if doubt else others).append(image)
     return [*_by_guess(contradicted), *_by_guess(others)][: picking.MOST_PICKS]
 
@@ -118,8 +119,11 @@ def _checks(settings: Settings, request: PageRequest) -> tuple[ProjectImages, li
         if doubts_labels:
             batch = list(stopped_batch(images))
         ranked = review.ranked(images, settings.train.seed) if request.review or doubts_labels else []
-    doubts = {doubt.image_id: doubt for doubt in ranked if doubt.is_contradicted}
-    to_check = _stopped(images, [image_id for image_id in batch if image_id in images.entries], doubts)
+    # To look again only where the model objects would raise the score that these images give it.
+    drawn = {image.id for image in sampled.images(images.encoder.root)}
+    doubts = {it.image_id: it for it in ranked if it.is_contradicted and it.image_id not in drawn}
+    batch = [image_id for image_id in batch if image_id in images.entries]
+    to_check = _stopped(images, batch, doubts, drawn)
     if request.review:
         done = {*page_labels.answers(settings.root, images.task, page_labels.REVIEWS)}
         done.update(image.path for image in to_check)

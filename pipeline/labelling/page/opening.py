@@ -17,7 +17,6 @@ from components.runs import outcomes
 from components.settings import Settings
 from components.sources import page_labels
 from pipeline.engines.local.supervisor import termination_as_interrupt
-from pipeline.inference.capture.folder import pin
 from pipeline.inference.server.listener import bound
 from pipeline.labelling.page.desk import Desk
 from pipeline.labelling.page.pictures import PagePictures
@@ -97,9 +96,6 @@ def label(
         sitting = _sitting(settings, request, folder, has_source=has_source)
         desk = Desk(sitting, folder, settings.data)
         _serve(settings, desk, listener, on_open)
-    if sitting.pin and request.pool:
-        # Servers may drop the others again. If this fails, they only keep more.
-        with contextlib.suppress(OSError):
-            pin(request.pool, sitting.pin, desk.labelled_paths())
+    sitting.release_unlabelled(folder)
     storage.remove_file(sitting.location(folder))
     return desk.result()

@@ -106,9 +106,12 @@ class PageRoutes:
     def _list(self, request: Request) -> Response:
         sitting = self._desk.sitting
         shown = {"path", "kind", "guess", "filed_as", "reason"}
-        images = [{"key": key, **image.model_dump(include=shown)} for key, image in self._desk.images.items()]
+        images = [
+            {"key": key, "blind": image.is_blind, **image.model_dump(include=shown)}
+            for key, image in self._desk.images.items()
+        ]
         about = {"sitting": sitting.name, "task": sitting.task.name, "stop": sitting.stop, "no_tags": NO_TAGS}
-        return _json({**about, "images": images, **self._desk.state()})
+        return _json({**about, "desk": self._desk.name, "images": images, **self._desk.state()})
 
     def _answers(self, request: Request) -> Response:
         known = request.query_params.get("revision", "")
@@ -136,7 +139,7 @@ class PageRoutes:
 
     def _explained_image(self, request: Request) -> ListedImage:
         image = self._image(request)
-        if image.kind == "random":
+        if image.is_blind:
             raise HTTPException(404, "An image for the test set is shown without the model's view of it.")
         return image
 

@@ -15,6 +15,7 @@ from components.errors import EverlensError, InvalidError
 from components.io import ownership, storage
 from components.io.documents import Document, now
 from components.sources import page_labels
+from pipeline.inference.capture.folder import pin
 
 # In the order of the page. `stopped` is for the images of a batch that the data check has stopped.
 ListKind = Literal["stopped", "doubt", "random", "pick"]
@@ -47,6 +48,13 @@ class ListedImage(PicturePlace):
     filed_as: str | None = None
     reason: str = ""
     nearest: list[NearImage] = []
+    # Whether it was drawn at random earlier, and is now listed for a check.
+    was_drawn: bool = False
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether it judges the model, and so is shown without the model's view of it."""
+        return self.kind == "random" or self.was_drawn
 
     @property
     def key(self) -> str:
@@ -84,6 +92,15 @@ class Sitting(Document):
         """Returns the location of each kind of table."""
         kinds = (page_labels.NEW_LABELS, page_labels.REVIEWS)
         return {kind: storage.join(folder, self.name + kind) for kind in kinds}
+
+    def release_unlabelled(self, folder: str) -> None:
+        """Lets servers drop the captured images that got no label. If this fails, they only keep more."""
+        if not (self.pin and self.request.pool):
+            return
+        table = self.tables(folder)[page_labels.NEW_LABELS]
+        with contextlib.suppress(OSError, InvalidError):
+            answers = page_labels.read(table, self.task) if storage.exists(table) else {}
+            pin(self.request.pool, self.pin, (path for path, label in answers.items() if label))
 
 
 def _was_killed(sitting: Sitting) -> bool:
@@ -125,5 +142,7 @@ def resume(folder: str, request: PageRequest) -> Sitting | None:
     for killed in _killed_sittings(folder):
         if resumed is None and killed.request == request:
             resumed = _taken_over(killed, folder)
+        else:
+            killed.release_unlabelled(folder)
         storage.remove_file(killed.location(folder))
     return resumed

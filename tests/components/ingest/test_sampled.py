@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from components.artifacts import sampled, suggested
@@ -9,6 +10,7 @@ from components.artifacts.sampled import DrawnImage
 from components.artifacts.task import SINGLE
 from components.images import appearance
 from components.sources import page_labels
+from tests import support
 from tests.support.project import encoded, photo
 
 TASKS = {"single": {}, "multi": {"task": "multi"}, "anomaly": {"normal": "cat"}}
@@ -70,21 +72,36 @@ def test_a_class_that_only_random_images_have_can_be_learnt(project):
     assert splits(run, drawn) == {"train"} and not run.stops
 
 
-@pytest.mark.parametrize(("picked", "stops"), [(True, False), (False, True)])
-def test_picks_may_fill_up_a_rare_class(project, picked, stops):
-    project.fill("cat", count=50)
-    project.fill("dog", count=10)
+CAT = 0
+DOG = 2
+
+
+def add_bands(project, folder, band, count, *, picked=False):
+    random = np.random.default_rng([band, count, picked])
+    paths = [f"{folder}/{band}-{count}-{number}.png" for number in range(count)]
+    for path in paths:
+        project.put(path, support.draw(band, random))
+    suggested.record(project.root, ids_of(project, paths) if picked else [])
+
+
+@pytest.mark.parametrize(
+    ("band", "picked", "stops"), [(DOG, True, False), (DOG, False, True), (CAT, True, True)]
+)
+def test_picks_may_fill_up_a_rare_class_if_the_model_sees_it_in_them(project, band, picked, stops):
+    add_bands(project, "cat", CAT, 50)
+    add_bands(project, "dog", DOG, 12)
     project.run()
-    new = project.fill("dog", count=40)
-    suggested.record(project.root, ids_of(project, new) if picked else [])
+    add_bands(project, "dog", band, 40, picked=picked)
     assert ("class-mix-shifted" in project.run().stops) == stops
 
 
-def test_picks_that_all_get_one_common_class_still_stop_a_run(project):
-    project.fill("cat", "dog", count=15)
+def test_picks_that_keep_the_mix_stop_nothing(project):
+    add_bands(project, "cat", CAT, 30)
+    add_bands(project, "dog", DOG, 10)
     project.run()
-    suggested.record(project.root, ids_of(project, project.fill("dog", count=40)))
-    assert "class-mix-shifted" in project.run().stops
+    add_bands(project, "cat", CAT, 90)
+    add_bands(project, "dog", DOG, 30, picked=True)
+    assert not project.run().stops
 
 
 def test_labels_from_the_page_need_no_key_and_move_with_the_project(project, tmp_path, tmp_path_factory):

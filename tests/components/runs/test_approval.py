@@ -74,9 +74,14 @@ def test_approval_keeps_the_anchor_that_the_gate_chose(deployment, operate):
 def test_after_a_rollback_it_no_longer_waits(deployment, operate):
     deployment.run()
     deployment.run()
-    deployment.run(**APPROVE)
+    held = deployment.run(**APPROVE)
     operate("rollback", "--reason", "night shots")
     assert candidates.waiting(deployment.root) is None
+    status, answer = operate(*shlex.split(held.approval_command)[1:])
+    assert status == 2 and "everlens release" in answer["reason"]
+    operate("release")
+    assert operate(*shlex.split(held.approval_command)[1:])[1]["reason"].startswith("Promoted by hand")
+    operate("rollback", "--reason", "night shots")
     assert not deployment.run(**APPROVE).awaits_approval
 
 

@@ -68,3 +68,22 @@ def test_the_tables_alone_are_a_source_and_other_files_beside_them_are_not_read(
     pathlib.Path(table).with_name("mine.csv").unlink()
     project.data["source"] = str(pathlib.Path(table).parent)
     assert project.survey().class_counts == {"cat": 4, "dog": 4}
+
+
+@pytest.mark.parametrize(
+    ("page", "sheet", "label", "warns"),
+    [
+        (("dog", "cat"), ("fox", "dog"), "fox", False),
+        (("fox", "dog"), ("dog", "cat"), "fox", False),
+        (("dog", "cat"), ("fox", "cat"), "dog", True),
+        (("dog", "cat"), ("cat", "dog"), "dog", True),
+    ],
+)
+def test_of_two_reviews_the_one_holds_that_saw_the_other(project, tmp_path, page, sheet, label, warns):
+    image, *_ = project.fill("cat", "dog", "fox", count=10)
+    write(project, "20260103-000000-abcdef-review.csv", [(str(project.photos / image), *page)])
+    project.run()
+    (tmp_path / "sheet.csv").write_text(f"path,label,filed_as\n{project.photos / image},{','.join(sheet)}\n")
+    project.data["labels"] = [str(tmp_path / "sheet.csv")]
+    run = project.run()
+    assert (run.files[image]["label"], "disagree" in run.warnings) == (label, warns) and not run.stops

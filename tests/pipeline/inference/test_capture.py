@@ -7,7 +7,9 @@ import types
 
 import numpy as np
 import prometheus_client
+import pyarrow as pa
 import pytest
+from pyarrow import csv, parquet
 
 from components.artifacts import traffic
 from components.errors import InvalidError
@@ -22,6 +24,7 @@ from pipeline.inference.predictor import Prediction
 from pipeline.inference.server.capturer import Capturer, capture_folder
 from pipeline.inference.server.drift_watch import DriftWatch, FlagWatch, UsualShare
 from pipeline.inference.server.worker import SideWorker
+from pipeline.labelling.captured import kept_at_random
 from tests.support import made_up
 from tests.support.captures import capture, keeper, served
 from tests.support.loopback import Webhook
@@ -108,6 +111,30 @@ def test_only_its_own_unlabelled_files_are_dropped(tmp_path):
     with pytest.raises(InvalidError, match="does not exist"):
         keep(limited, [56])
     assert kept(folder) == [0, 1, 2, 50, 52, 53, 54, 55]
+
+
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.parquet"])
+def test_images_that_a_run_has_learnt_stay_though_the_server_was_not_told_of_their_sheet(
+    project, tmp_path, name
+):
+    folder = tmp_path / "captured"
+    limited = keeper(folder, project.root.location, files=2)
+    keep(limited, range(2))
+    sheet = pa.table({"path": [str(folder / NAMES[0])], "label": ["cat"]})
+    write = parquet.write_table if name.endswith("parquet") else csv.write_csv
+    write(sheet, tmp_path / name)
+    project.fill("cat", "dog", count=5)
+    project.data["labels"] = [str(tmp_path / name)]
+    project.run()
+    keep(limited, range(10, 20))
+    assert kept(folder) == [0, 18, 19]
+
+
+def test_the_draw_starts_with_the_recent_answers_of_the_version_that_served_last(tmp_path):
+    day = 24 * 60
+    answers = [served(minute=0, version=7), served(minute=day), *(served(minute=40 * day),) * 8]
+    list(keeper(tmp_path).keep([capture(PHOTOS[n], "random", answer) for n, answer in enumerate(answers)]))
+    assert [name.image for name in kept_at_random(str(tmp_path)).values()][-2:] == [NAMES[1], NAMES[0]]
 
 
 def test_an_image_that_is_pinned_while_it_is_dropped_comes_back(tmp_path, monkeypatch):
@@ -215,3 +242,12 @@ def test_a_rise_is_posted_once_and_only_a_server_that_captures_writes(tmp_path, 
     watch.see(predictor(2), [], answers((True, False)))
     watch.worker._round()
     assert folder is None or not traffic.latest(root, 2).has_risen
+
+
+def test_a_server_that_starts_in_a_drift_knows_what_was_usual(tmp_path):
+    root = Root(str(tmp_path))
+    for is_unsure in (False, True):
+        watch = DriftWatch(root, "/captured", prometheus_client.CollectorRegistry())
+        watch.see(predictor(), [], answers((is_unsure, False)) * 250)
+        watch.worker._round()
+    assert traffic.latest(root, 1).needs_review.has_risen

@@ -1,5 +1,6 @@
 """What `everlens label` lists for each task, and what the next run makes of its answers."""
 
+import json
 import os
 import pathlib
 
@@ -9,12 +10,15 @@ import pytest
 import everlens
 from benchmarks.loop.keys import leave_killed_sitting
 from benchmarks.loop.processes import label_all
-from components.artifacts import ledger
+from components.artifacts import ledger, sampled
+from components.artifacts.sampled import DrawnImage
 from components.artifacts.task import MULTI, SINGLE
 from components.config.data import DataSettings
+from components.images import appearance
 from components.io.root import Root
 from components.sources import page_labels
 from pipeline.inference.capture import folder as layout
+from pipeline.labelling.drawing import turn_of
 from pipeline.labelling.page import class_names
 from pipeline.labelling.page.desk import AnswerChange, Desk
 from pipeline.labelling.page.sitting import ListedImage, resume
@@ -143,6 +147,36 @@ def test_a_project_starts_from_nothing_but_a_folder(call, tmp_path, monkeypatch,
     checked = call("check", "--json")
     assert (checked["outcome"], checked["task"], checked["used"]) == ("ok", task, 29)
     assert "june" not in checked["classes"] and "crack" in checked["classes"]
+
+
+def test_picks_leave_the_images_alone_that_later_draws_take(bands, tmp_path):
+    support.write_class_folders(tmp_path / "pool", per_class=40, seed=3)
+    in_turn = sorted(map(str, (tmp_path / "pool").glob("*/*")), key=turn_of)
+    picks = {pick.path for pick in bands.suggest("pool", 50) if not pick.random}
+    assert len(picks) == 40 and picks.isdisjoint(in_turn[:24])
+
+
+def test_a_killed_sitting_that_does_not_go_on_releases_its_unlabelled_images(tmp_path):
+    folder = page_labels.folder_in(str(tmp_path / "root"))
+    images = [ListedImage(path=str(tmp_path / name), kind="pick") for name in ("a.png", "b.png")]
+    layout.pin(str(tmp_path), "own", [image.path for image in images])
+    killed = leave_killed_sitting(tmp_path / "root", tmp_path, classes=["cat"], images=images, pin="own")
+    desk = Desk(killed, folder, DataSettings(source="."))
+    desk.apply([AnswerChange(image=images[0].key, label="cat", was=None)])
+    assert resume(folder, killed.request.model_copy(update={"count": 1})) is None
+    assert json.loads((tmp_path / layout.PINS / "own.json").read_text())["images"] == ["a.png"]
+
+
+def test_a_review_shows_no_image_that_was_drawn_at_random(bands, tmp_path):
+    bands.check(list_file=tmp_path / "files.csv")
+    rows = [line.split(",") for line in (tmp_path / "files.csv").read_text().splitlines()]
+    drawn, other = [pathlib.Path(row[0]) for row in rows if row[2:4] == ["top", "train"]][:2]
+    image_id = appearance.of_file(drawn.read_bytes(), 256, None, None).id
+    sampled.record(Root(bands.root), [DrawnImage(id=image_id, name=drawn.name, turn=0)])
+    for file in (drawn, other):
+        file.rename(tmp_path / "photos/bottom" / f"odd-{file.name}")
+    [image] = sit(bands, lambda image: image["filed_as"], review=True)["images"]
+    assert image["path"].endswith(other.name)
 
 
 def test_a_root_in_a_bucket_keeps_answers_and_only_one_process_takes_a_sitting_over(gcs):

@@ -56,8 +56,8 @@ export class Answers {
     const keys = list.images.map(image => image.key);
     this.changed = changed;
     this.tell = tell;
-    this.outbox = new LastingMap(`unsent:${list.sitting}:`, keys);
-    this.drafts = new LastingMap(`draft:${list.sitting}:`, keys);
+    this.outbox = new LastingMap(`unsent:${list.desk}:`, keys);
+    this.drafts = new LastingMap(`draft:${list.desk}:`, keys);
     this.stepsName = `steps:${list.sitting}`;
     this.steps = stored("sessionStorage", this.stepsName) ?? [];
     this.revision = -1;

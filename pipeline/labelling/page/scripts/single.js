@@ -74,7 +74,7 @@ export class Single {
     this.canvas.replaceChildren(this.picture);
     this.zoomBy(0);
     this.heatCaption.textContent = "";
-    const isBlind = image.kind === "random";
+    const isBlind = image.blind;
     this.heatButton.disabled = isBlind;
     this.nearest.replaceChildren(element("p", {textContent: isBlind ? "It is for the test set, so nothing here hints at its label." : "Looking for similar images…"}));
     clearTimeout(this.timer);
