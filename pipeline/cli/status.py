@@ -67,6 +67,8 @@ def _production_rows(score: Production | None, task: str | None) -> list[tuple[s
             figures.append(f"{_with_interval(part.share, part.interval)} {words}")
     skipped = f", and {score.skipped:,} skipped" if score.skipped else ""
     period = f"from {score.since:%Y-%m-%d} to {score.until:%Y-%m-%d}"
+    if score.since.date() == score.until.date():
+        period = f"on {score.since:%Y-%m-%d}"
     basis = f"on {counted(score.images, 'random image')} that version {score.version} saw {period}{skipped}"
     return [("Production", ", ".join(figures)), ("", basis)]
 

@@ -201,7 +201,8 @@ def _warn_of_shortfalls(pool: _RankedPool, chosen: int, count: int) -> None:
         )
     if chosen < count:
         warnings.warn(
-            f"Only {chosen:,} of the {count:,} were found. The rest repeat a labelled image or a pick.",
+            f"Only {chosen:,} of the {count:,} were found. The folder has no more unlabelled images, "
+            "but for repeats and those that are kept for later random draws.",
             stacklevel=3,
         )
 

@@ -1,5 +1,6 @@
 """The answers of one sitting. A change counts only once its table is on the disk."""
 
+import collections
 import hashlib
 import os
 import threading
@@ -8,13 +9,13 @@ from typing import Any
 
 import pydantic
 
-from components.artifacts.task import label_of_tags
+from components.artifacts.task import NO_TAGS, label_of_tags
 from components.config.data import DataSettings
 from components.errors import InvalidError
 from components.io import ownership, storage
 from components.sources import page_labels
 from components.sources.page_labels import SKIPPED
-from pipeline.labelling.page import class_names
+from pipeline.labelling.page import class_keys, class_names
 from pipeline.labelling.page.sitting import Sitting
 from pipeline.labelling.results import LabelResult
 
@@ -60,18 +61,36 @@ class Desk:
                     self._answers[key] = stored[image.path]
         for label in self._answers.values():
             self._classes += [name for name in sitting.task.members(label) if name not in self._classes]
+        self._guesses = collections.Counter(
+            name for image in sitting.images if image.guess for name in sitting.task.members(image.guess)
+        )
+        self._keys = class_keys.kept(folder)
+        self._assign_keys()
+
+    def _assign_keys(self) -> None:
+        offered = [NO_TAGS, *self._classes] if self.sitting.task.has_tags else self._classes
+        keys = class_keys.assigned(offered, self._keys, self._guesses)
+        if keys != self._keys:
+            self._keys = keys
+            class_keys.keep(keys, self._folder)
 
     def state(self, known_revision: int | None = None) -> dict[str, Any]:
         """Returns what the page shows, or only the revision if the page has that one."""
         with self._lock:
             if known_revision == self._revision:
                 return {"revision": self._revision}
-            return {"revision": self._revision, "classes": [*self._classes], "answers": {**self._answers}}
+            return {
+                "revision": self._revision,
+                "classes": [*self._classes],
+                "keys": self._keys,
+                "answers": {**self._answers},
+            }
 
     def _class(self, text: str) -> str:
         name = class_names.spelt(text, self._classes, self.sitting.task, self._data)
         if name not in self._classes:
             self._classes.append(name)
+            self._assign_keys()
             self._revision += 1
         return name
 

@@ -88,11 +88,13 @@ class PagePictures:
             [heat] = predictor.model.explain([upload.content])["heat"]
         card = predictor.card
         name = answer.label or max(answer.probabilities, key=answer.probabilities.__getitem__)
-        caption = f"Where version {predictor.version} sees {name}."
+        caption = f"Red and yellow: where version {predictor.version} sees {name}."
         if card.task.has_tags:
             heat = heat[card.classes.index(name)]
         if card.task.finds_anomalies:
-            caption = f"Where version {predictor.version} finds it unlike the sound images."
+            caption = f"Red and yellow: where version {predictor.version} finds it unlike the sound images."
+        elif card.architecture.view == "crop":
+            caption += " It does not see the dark border."
         picture, _ = heat_picture(upload.content, heat, card, _HEAT_SIZE)
         return {"picture": decoding.data_url(picture), "caption": caption}
 

@@ -217,6 +217,22 @@ def test_two_tabs_and_a_killed_server_lose_nothing(bench):
     assert it.saved() == {0: "dog", 1: "cat", 2: "dog"}
 
 
+def test_a_class_keeps_its_key_in_the_next_sitting(bench):
+    it = bench()
+    it.press("n")
+    it.page.keyboard.type("ant")
+    it.press("Enter")
+    expect(it.page.locator(".caption").first).to_have_text("✓ ant")
+    it.command.end()
+    root = it.folder / "everlens-out"
+    leave_killed_sitting(root, it.folder / "pool", task=SINGLE, classes=["ant", "dog"], images=it.images[1:])
+    it.start()
+    it.page = it.open()
+    expect(it.page.locator("#classes kbd")).to_have_text(["4", "2", "n"])
+    it.press("4")
+    assert it.saved() == {0: "ant", 1: "ant"}
+
+
 def test_a_table_that_its_owner_has_edited_is_not_overwritten(bench):
     it = bench()
     it.press("1")

@@ -152,7 +152,7 @@ def test_a_project_starts_from_nothing_but_a_folder(call, tmp_path, monkeypatch,
 def test_picks_leave_the_images_alone_that_later_draws_take(bands, tmp_path):
     support.write_class_folders(tmp_path / "pool", per_class=40, seed=3)
     in_turn = sorted(map(str, (tmp_path / "pool").glob("*/*")), key=turn_of)
-    picks = {pick.path for pick in bands.suggest("pool", 50) if not pick.random}
+    picks = {pick.path for pick in bands.suggest(tmp_path / "pool", 50) if not pick.random}
     assert len(picks) == 40 and picks.isdisjoint(in_turn[:24])
 
 

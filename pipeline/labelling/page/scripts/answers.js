@@ -73,6 +73,7 @@ export class Answers {
     this.revision = state.revision;
     this.saved = new Map(Object.entries(state.answers));
     this.classes = state.classes;
+    this.classKeys = new Map(Object.entries(state.keys));
   }
 
   of(key) {

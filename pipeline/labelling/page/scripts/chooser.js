@@ -1,7 +1,5 @@
 // The list of classes, with their keys and the search.
 
-// Less the letters that are commands.
-const KEYS = "1234567890abcdefgijlmopqrtvwy";
 const MOST_MATCHES = 40;
 
 const plain = text => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
@@ -30,24 +28,17 @@ export class Chooser {
     this.input.onblur = () => { this.isAdding = false; };
   }
 
-  // Adds those that are new, so that no class ever changes its key. `uses` ranks them where keys are scarce.
-  offer(classes, uses) {
-    let fresh = classes.filter(name => !this.buttons.has(name));
+  // Adds those that are new, with the ones that have a key first.
+  offer(classes, keys) {
+    const fresh = classes.filter(name => !this.buttons.has(name));
     if (!fresh.length && this.list.children.length) return;
-    if (fresh.length > KEYS.length) fresh = fresh.toSorted((a, b) => (uses.get(b) ?? 0) - (uses.get(a) ?? 0));
-    for (const name of fresh) {
+    for (const name of fresh.toSorted((a, b) => keys.has(b) - keys.has(a))) {
       const button = option(name, `class-${this.buttons.size}`);
       button.plainName = plain(name);
       button.onclick = () => this.finish(() => this.choose(name));
+      button.lastChild.textContent = keys.get(name) ?? "";
       this.buttons.set(name, button);
-    }
-    // The class 7 is on the key 7.
-    const digits = fresh.filter(name => /^\d$/.test(name) && !this.byKey.has(name));
-    for (const name of new Set([...digits, ...fresh])) {
-      const key = digits.includes(name) ? name : [...KEYS].find(key => !this.byKey.has(key));
-      if (key === undefined) break;
-      this.byKey.set(key, name);
-      this.buttons.get(name).lastChild.textContent = key;
+      if (keys.has(name)) this.byKey.set(keys.get(name), name);
     }
     this.filter();
   }

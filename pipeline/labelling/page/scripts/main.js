@@ -45,9 +45,6 @@ function membersOf(label) {
   return hasTags ? label.split("|") : [label];
 }
 
-const uses = new Map();
-for (const name of images.flatMap(image => membersOf(image.guess))) uses.set(name, (uses.get(name) ?? 0) + 1);
-
 // Returns the label that stands on an image: the person's, or else our guess.
 function labelOn(image) {
   return answers.drafts.get(image.key) ?? answers.of(image.key) ?? image.guess;
@@ -74,7 +71,8 @@ function confirmable() {
 function heading() {
   const first = onScreen()[0];
   const guesses = [...new Set(onScreen().map(image => membersOf(image.guess).join(", ")))];
-  const how = hasTags ? "Give each image all its tags, then confirm." : "Choose a label for the outlined image, or select several first.";
+  let how = isSingle ? "Choose its label." : "Choose a label for the outlined image, or select several first.";
+  if (hasTags) how = "Give each image all its tags, then confirm.";
   if (first.kind === "random") return ["Random images, for the test set", `They are shown without a guess, so that the score is fair. ${how}`];
   if (first.guess === null) return [isSingle ? "What is this?" : "What are these?", how];
   let question = guesses.length > 1 ? "Is each guess right?" : `${isSingle ? "Is this" : "Are these all"} ${guesses[0]}?`;
@@ -128,7 +126,7 @@ function paint() {
   say("#hint", hint);
   $("#keep").hidden = cursor.filed_as === null;
   $("#select-all").hidden = isSingle;
-  chooser.offer(hasTags ? [list.no_tags, ...answers.classes] : answers.classes, uses);
+  chooser.offer(hasTags ? [list.no_tags, ...answers.classes] : answers.classes, answers.classKeys);
   chooser.mark(membersOf(labelOn(cursor)));
   paintConfirm();
   paintProgress();
