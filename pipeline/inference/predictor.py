@@ -148,7 +148,9 @@ class Predictor:
         self.graph = storage.read_bytes(storage.join(model_dir, GRAPH_FILE))
         # Those on its test images. An export that was never published has none.
         is_recorded = storage.exists(storage.join(model_dir, RECORD_FILE))
-        self.scores = VersionRecord.of(model_dir).metrics if is_recorded else {}
+        record = VersionRecord.of(model_dir) if is_recorded else None
+        self.scores = record.metrics if record else {}
+        self.run = record.run if record else None
 
     @property
     def _can_tell_unfamiliar(self) -> bool:

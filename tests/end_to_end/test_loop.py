@@ -136,14 +136,17 @@ def try_and_approve(page, world, run):
         assert f'everlens_shadow_agreement{{run="{run}"}} 0.75' in page.request("curl", server.address)
         disputed = [note.image for note in layout.notes_in("captured") if note.reason == "disputed"]
         assert {pathlib.Path("captured", name).read_bytes() for name in disputed} == set(contents[3::4])
+        picks = everlens.Project().suggest("captured", 10)
+        assert "a candidate upper" in picks[0].reason
+        assert [pick.random for pick in picks[-3:]] == [False, True, True]
+
+        assert page.run("promote", replace=(RUN, run))["version"] == 4
+        wait_for(lambda: server.client.get("healthz").json()["version"] == 4)
+        assert "upper" in send(server, contents)
+        wait_for(lambda: "everlens_shadow_waiting 0.0" in server.client.get("metrics").text)
+        assert figures(server.client)["everlens_shadow_images_total", "agreed"] == 15
         assert server.end()["outcome"] == "stopped" and "Traceback" not in server.said()
-    picks = everlens.Project().suggest("captured", 10)
-    assert "a candidate upper" in picks[0].reason and [pick.random for pick in picks[-3:]] == [
-        False,
-        True,
-        True,
-    ]
-    assert page.run("promote", replace=(RUN, run))["version"] == 4
+        assert f"candidate of run {run}" in server.said()
 
 
 @pytest.mark.usefixtures("colours")

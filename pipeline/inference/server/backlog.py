@@ -17,6 +17,9 @@ class Backlog(Generic[Waiting]):
         self._waiting = collections.deque[tuple[Waiting, int]]()
         self._bytes = 0
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def offer(self, image: Waiting, size: int) -> bool:
         """Returns whether there was room. An image's own size does not count, or large ones would be rare."""
         with self._lock:

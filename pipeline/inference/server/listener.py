@@ -66,6 +66,8 @@ def serve(
             _log.warning(follower.predictor.limitation)
         if observers.folder:
             _log.info("Capturing to %s", printable(observers.folder))
+        if observers.shadow_run:
+            _log.info("Comparing with the candidate of run %s, until that is served", observers.shadow_run)
         # Uvicorn finishes the requests in hand, and then raises the signal again.
         with contextlib.suppress(KeyboardInterrupt), termination_as_interrupt(), observers.working():
             uvicorn.Server(config).run([listener])

@@ -25,6 +25,7 @@ class Observers:
         root = Root(settings.root)
         candidate = None if shadow_run is None else chosen_model(root, None, shadow_run)
         self.folder = None if capture is None else capture_folder(capture, settings)
+        self.shadow_run = shadow_run
         self._registry = prometheus.CollectorRegistry()
         # In the order in which they stop, since a shadow's last round may capture.
         self._all: list[Shadow | Capturer | DriftWatch] = [DriftWatch(root, self.folder, self._registry)]

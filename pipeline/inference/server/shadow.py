@@ -32,12 +32,15 @@ class Shadow:
         self._candidate = candidate
         self._capturer = capturer
         self._backlog = Backlog[Sighting]()
+        self._in_hand = 0
         self._counts = {"agreed": 0, "differed": 0}
         own: dict[str, Any] = {"namespace": "everlens", "registry": registry}
         images = prometheus.Counter("shadow_images", "By what the candidate said.", ["result"], **own)
         self._results = {result: images.labels(result) for result in (*self._counts, "skipped")}
         agreement = prometheus.Gauge("shadow_agreement", "The share with the served answer.", ["run"], **own)
         agreement.labels(run).set_function(self.agreement)
+        waiting = prometheus.Gauge("shadow_waiting", "Images that the candidate has yet to answer.", **own)
+        waiting.set_function(lambda: len(self._backlog) + self._in_hand)
         self.worker = SideWorker(
             self._compare,
             f"The candidate of run {run} did not answer",
@@ -51,6 +54,9 @@ class Shadow:
         return self._counts["agreed"] / compared if compared else float("nan")
 
     def see(self, predictor: Predictor, files: Sequence[Upload], predictions: Sequence[Prediction]) -> None:
+        # Once it is approved, it would be compared with itself.
+        if predictor.run == self._run:
+            return
         for file, prediction in zip(files, predictions, strict=False):
             sighting = Sighting(file.content, prediction, predictor, now())
             if not prediction.error and not self._backlog.offer(sighting, len(file.content)):
@@ -58,6 +64,13 @@ class Shadow:
 
     def _compare(self) -> None:
         sightings = self._backlog.take(_IMAGES_A_ROUND)
+        self._in_hand = len(sightings)
+        try:
+            self._count(sightings)
+        finally:
+            self._in_hand = 0
+
+    def _count(self, sightings: Sequence[Sighting]) -> None:
         answers = self._candidate.predict(from_bytes(None, sighting.content) for sighting in sightings)
         for sighting, answer in zip(sightings, answers, strict=True):
             label = None if answer.error else stored_label(answer)
