@@ -10,7 +10,7 @@ from components.artifacts.tags import NO_COLUMN, TagRule
 from components.train import anomaly_graph, textures
 from components.train.models.outputs import Outputs
 
-# The name scope of the two operations that read the references, which an int8 file may round.
+# The name scope of the two operations that read the references, which an int8 file stores in float16.
 NEAREST_SCOPE = "nearest_references"
 
 
@@ -82,9 +82,11 @@ def _decide_tags(outputs: Outputs, card: ModelCard, unfamiliar: tf.Tensor) -> Ou
     """Returns the answers, as `TagRule` does in NumPy."""
     probabilities = tf.sigmoid(outputs["logits"] / card.temperature)
     tags = probabilities >= TagRule.of(card).thresholds
-    likeliest = tf.argmax(tf.where(tags, probabilities, -1.0), -1)
+    # Arithmetic, since LiteRT's quantiser fails on a selection between floats that it must leave alone.
+    absent = tf.cast(~tags, tf.float32)
+    likeliest = tf.argmax(probabilities - 2 * absent, -1)
     classes = tf.where(tf.reduce_any(tags, -1), likeliest, NO_COLUMN)
-    certainty = tf.reduce_prod(tf.where(tags, probabilities, 1 - probabilities), -1)
+    certainty = tf.reduce_prod(tf.abs(probabilities - absent), -1)
     # NaN reaches no threshold and falls below no certainty, so it would pass for a sure "no tags".
     unfamiliar |= ~tf.reduce_all(tf.math.is_finite(outputs["logits"]), -1)
     return {

@@ -200,5 +200,5 @@ def test_a_cluster_gets_a_run_and_a_schedule_as_the_guide_says(server, tmp_path,
 
 def test_no_page_of_the_guide_is_left_out():
     followed = "first-model serving retraining tuning labelling when-a-run-stops your-data kubeflow vertex"
-    followed_in_their_own_files = {"tags", "anomalies", "loop"}
+    followed_in_their_own_files = {"tags", "anomalies", "loop", "small-models"}
     assert {page.stem for page in GUIDE.glob("*.md")} == set(followed.split()) | followed_in_their_own_files

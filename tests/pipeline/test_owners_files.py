@@ -4,9 +4,12 @@ import json
 import pathlib
 import shutil
 
+import httpx
 import pytest
 import typer
 
+import everlens
+from benchmarks.loop.processes import label_all
 from benchmarks.servers import free_port
 from components.io import ownership, storage
 from components.io.root import Root
@@ -46,7 +49,7 @@ OTHERS = (
     ["bench", "input", "--seconds", 0.1],
 )
 # These are run in their own ways.
-APART = {"promote", "demo", "serve", "data-service"}
+APART = {"promote", "demo", "serve", "label", "data-service"}
 
 
 def test_the_property_test_knows_every_command():
@@ -134,6 +137,17 @@ def test_every_command_in_any_order_leaves_the_owners_files(two_versions, call, 
         with server.serving(tmp_path) as client:
             assert client.get("/").status_code == 200
 
+    def labels():
+        def answer_all(address):
+            with httpx.Client(base_url=address, timeout=120, trust_env=False) as page:
+                label_all(page, lambda image: pathlib.Path(image["path"]).parent.name)
+
+        pool = support.write_class_folders(tmp_path / "pool", per_class=1, seed=10)
+        project = everlens.Project(tmp_path / "everlens.yaml")
+        [table] = project.label(pool, count=2, port=0, on_open=answer_all).tables
+        # So that the `run` still has nothing to do.
+        pathlib.Path(table).unlink()
+
     def dispatches():
         port = free_port()
         command = support.command_line(
@@ -150,6 +164,7 @@ def test_every_command_in_any_order_leaves_the_owners_files(two_versions, call, 
     steps += [(writes, [extension, *words]) for extension, some in WRITERS.items() for words in some]
     steps += [
         (serves, []),
+        (labels, []),
         (dispatches, []),
         (is_refused, ["promote", first.run, "--reason", "again"]),
         (is_refused, ["demo"]),

@@ -35,7 +35,7 @@ def _name(*parts: str) -> str:
 
 
 def metrics(result: RunResult) -> dict[str, float]:
-    figures = result.model_dump(exclude={"version"})
+    figures = result.model_dump(exclude={"version", "awaits_approval"})
     found = {name: value for name, value in figures.items() if isinstance(value, int | float)}
     found |= {_name("precision", tag): value for tag, value in result.precision.items()}
     found |= {_name("recall", tag): value for tag, value in result.recall.items()}

@@ -60,7 +60,7 @@ def _coarseness_by_layer(content: bytes, pixels: np.ndarray) -> dict[str, float]
 def _decision_names(model: schema.ModelT) -> list[str]:
     of_network = {_name(model, operator) for operator in _network_operators(model)}
     names = (_name(model, operator) for operator in model.subgraphs[0].operators)
-    return [name for name in names if name not in of_network and NEAREST_SCOPE not in name]
+    return [name for name in names if name not in of_network]
 
 
 def _dequantiser(model: schema.ModelT, source: int, target: int) -> schema.OperatorT:
@@ -96,6 +96,26 @@ def _take_bytes(model: schema.ModelT) -> None:
         graph.operators.insert(readers[0], _dequantiser(model, graph.inputs[0], floats))
 
 
+def _halve_references(model: schema.ModelT) -> None:
+    """Does what the function of this name does for ONNX."""
+    graph = model.subgraphs[0]
+    readers = (operator for operator in graph.operators if NEAREST_SCOPE in _name(model, operator))
+    for index in {int(index) for operator in readers for index in operator.inputs if index >= 0}:
+        floats = graph.tensors[index]
+        buffer = model.buffers[floats.buffer]
+        if buffer.data is None or floats.type != schema.TensorType.FLOAT32:
+            continue
+        buffer.data = buffer.data.view(np.float32).astype(np.float16).view(np.uint8)
+        halves = copy.copy(floats)
+        halves.name += b" in float16"
+        halves.type = schema.TensorType.FLOAT16
+        # The first buffer is the empty one.
+        floats.buffer = 0
+        graph.tensors.append(halves)
+        first = next(place for place, operator in enumerate(graph.operators) if index in operator.inputs)
+        graph.operators.insert(first, _dequantiser(model, len(graph.tensors) - 1, index))
+
+
 def _give_integer_logits(model: schema.ModelT) -> None:
     logits = next(output for output in model.signatureDefs[0].outputs if output.name == b"logits")
     for operator in model.subgraphs[0].operators:
@@ -122,6 +142,7 @@ def int8_files(
         quantiser.options.denylisted_nodes = [*decisions, *float_layers]
         model = parsed(quantiser.get_nondebug_quantized_model())
         _take_bytes(model)
+        _halve_references(model)
         _give_integer_logits(model)
         save(model, metadata, file)
         yield len(float_layers)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import onnx
 import onnxruntime
+import tensorflow as tf
 import tf2onnx
 
 from components.io.processes import usable_cores
@@ -20,11 +21,22 @@ def save(model: onnx.ModelProto, metadata: Mapping[str, str], file: str) -> None
     onnx.save(model, file)
 
 
-def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
-    # Otherwise the converter copies all the weights before each of its passes, which takes gigabytes.
-    os.environ.setdefault(tf2onnx.constants.ENV_TF2ONNX_CATCH_ERRORS, "false")
-    module = portable_module(portable)
+def _converted(module: tf.Module, *, skips_failed_passes: bool) -> onnx.ModelProto:
+    # The converter takes any value for false.
+    os.environ[tf2onnx.constants.ENV_TF2ONNX_CATCH_ERRORS] = "false"
+    if skips_failed_passes:
+        del os.environ[tf2onnx.constants.ENV_TF2ONNX_CATCH_ERRORS]
     model, _ = tf2onnx.convert.from_function(module.classify, module.classify.input_signature, opset=_OPSET)
+    return model
+
+
+def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
+    module = portable_module(portable)
+    try:
+        model = _converted(module, skips_failed_passes=False)
+    except Exception:  # noqa: BLE001
+        # To be able to skip a pass, the converter copies all the weights before each, which takes gigabytes.
+        model = _converted(module, skips_failed_passes=True)
     fuse_hard_activations(model.graph)
     save(model, metadata, file)
 

@@ -60,9 +60,27 @@ def _integer_nodes(model: onnx.ModelProto, float_layers: list[str]) -> list[str]
         is_link = node.op_type in _LINKS and integer_tensors.issuperset(inputs)
         if node.name in layers or is_link:
             integer_tensors.update(node.output)
-        if node.name in layers or is_link or NEAREST_SCOPE in node.name:
             names.append(node.name)
     return names
+
+
+def _halve_references(graph: onnx.GraphProto) -> None:
+    """Stores them in float16. In 8 bits, the nearest of very alike images could not be told apart."""
+    read = {name for node in graph.node if NEAREST_SCOPE in node.name for name in node.input}
+    for tensor in graph.initializer:
+        if tensor.name in read and tensor.data_type == onnx.TensorProto.FLOAT:
+            name = tensor.name
+            halves = onnx.numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(halves, f"{name} in float16"))
+            graph.node.insert(
+                0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT)
+            )
+
+
+def _finish(file: str, metadata: Mapping[str, str]) -> None:
+    model = onnx.load(file)
+    _halve_references(model.graph)
+    onnx_file.save(model, metadata, file)
 
 
 def _is_depthwise(node: onnx.NodeProto) -> bool:
@@ -96,15 +114,15 @@ def int8_files(
             prepared,
             file,
             _Images(pixels),
-            op_types_to_quantize=[*_LAYERS, *_LINKS, "Gather"],
+            op_types_to_quantize=[*_LAYERS, *_LINKS],
             nodes_to_quantize=_integer_nodes(model, float_layers),
             per_channel=True,
             # On x86 without VNNI, the products of full 8-bit weights overflow.
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
         )
-        onnx_file.save(onnx.load(file), metadata, file)
+        _finish(file, metadata)
         yield len(float_layers)
     _round_weights(onnx.load(float_file), float_file, file)
-    onnx_file.save(onnx.load(file), metadata, file)
+    _finish(file, metadata)
     yield None

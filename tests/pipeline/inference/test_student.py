@@ -93,7 +93,8 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         assert capsys.readouterr().out.split()[0] == "middle"
         client = EdgeModel("small.onnx")
         assert client.predict(photo(0))["unfamiliar"]
-        assert sum(client.predict(file)["unfamiliar"] for file in pathlib.Path("new").glob("*/*")) <= 3
+        unseen = support.write_class_folders(tmp_path / "unseen", per_class=100, seed=10).glob("*/*")
+        assert np.mean([client.predict(file)["unfamiliar"] for file in unseen]) <= 0.1
 
         starts = []
         run = teaching.run_locally

@@ -8,7 +8,8 @@ import pytest
 from components.artifacts.tags import TagRule, sigmoid
 from components.artifacts.task import NO_TAGS
 from components.config.data import DataSettings
-from pipeline.inference.edge import export, tag_agreement, trial_images
+from pipeline.inference.edge import tag_agreement, trial_images
+from pipeline.inference.edge.trial import accuracies
 from tests.support.made_up import tag_card
 
 
@@ -91,4 +92,4 @@ def test_accuracy_is_of_whole_sets_under_todays_names():
     labels = ["dog|tiger", NO_TAGS, "tiger", "dog|tiger"]
     data = DataSettings(source="photos", rename={"cat": "tiger"}, retire=["fox"])
     card = tag_card(["cat", "dog", "fox"])
-    assert export._accuracies(trial(saved, file), card, labels, data) == [0.5, 0.75]
+    assert accuracies(trial(saved, file), card, labels, data) == [0.5, 0.75]

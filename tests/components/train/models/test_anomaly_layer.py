@@ -65,7 +65,7 @@ def test_the_layer_gives_what_numpy_does():
 
 @pytest.mark.parametrize("edge", [onnx_file, litert_file])
 @pytest.mark.parametrize("columns", [1, 3])
-def test_the_layer_converts(edge, columns, tmp_path):
+def test_the_layer_converts(edge, columns, tmp_path, monkeypatch):
     head = random_head(columns)
     layer = twin_of(head)
     module = tf.Module()
@@ -77,7 +77,8 @@ def test_the_layer_converts(edge, columns, tmp_path):
     )
     file = str(tmp_path / "head")
 
-    edge.write(module, {}, file, int8=False)
+    monkeypatch.setattr(edge, "portable_module", lambda _: module)
+    edge.write(None, {}, file)
 
     np.testing.assert_allclose(edge.runtime(file)(PATCHES)["logits"], head.logits(PATCHES), atol=1e-3)
 
