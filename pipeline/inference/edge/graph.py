@@ -42,11 +42,15 @@ class Portable(NamedTuple):
 
 
 class _PortableKernels(FusedKernels):
+    def __init__(self, as_tensor: Callable[[np.ndarray], tf.Tensor]) -> None:
+        super().__init__()
+        self._as_tensor = as_tensor
+
     def prepared(self, derive: Callable[[], tuple[tf.Tensor, ...]]) -> tuple[tf.Tensor, ...]:
         """Returns constants, which spares the converters folding them, and copies of the weights."""
         with tf.init_scope():
             arrays = [np.asarray(values) for values in derive()]
-        return tuple(map(tf.constant, arrays))
+        return tuple(map(self._as_tensor, arrays))
 
     def gelu(self, features: tf.Tensor) -> tf.Tensor:
         """Returns the form that both converters know and fuse. TensorFlow's own uses erfc."""
@@ -67,14 +71,19 @@ def _network_outputs(portable: Portable, pixels: tf.Tensor) -> Outputs:
     return outputs
 
 
-def portable_module(portable: Portable, *, to_quantise: bool = False) -> tf.Module:
+def portable_module(
+    portable: Portable,
+    *,
+    to_quantise: bool = False,
+    as_tensor: Callable[[np.ndarray], tf.Tensor] = tf.constant,
+) -> tf.Module:
     """Returns a module whose one function is `classify`.
 
-    With `to_quantise` it takes floats, and gives the `logits` too.
+    With `to_quantise` it takes floats, and gives the `logits` too. `as_tensor` puts a weight into the graph.
     """
     network, card, calibration = portable
     for layer in timm_layers(network):
-        layer.kernels = _PortableKernels()
+        layer.kernels = _PortableKernels(as_tensor)
     architecture = card.architecture
     shape = [None, *architecture.shape, architecture.channels]
 

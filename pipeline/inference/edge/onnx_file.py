@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import onnx
 import onnxruntime
-import tensorflow as tf
 import tf2onnx
 
 from components.io.processes import usable_cores
-from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime, portable_module
+from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime
 from pipeline.inference.edge.onnx_fusion import fuse_hard_activations
+from pipeline.inference.edge.onnx_weights import put_back, with_weights_as_inputs
 
 _OPSET = 17
 
@@ -21,23 +22,24 @@ def save(model: onnx.ModelProto, metadata: Mapping[str, str], file: str) -> None
     onnx.save(model, file)
 
 
-def _converted(module: tf.Module, *, skips_failed_passes: bool) -> onnx.ModelProto:
+def _converted(classify: Any, *, skips_failed_passes: bool) -> onnx.ModelProto:
     # The converter takes any value for false.
     os.environ[tf2onnx.constants.ENV_TF2ONNX_CATCH_ERRORS] = "false"
     if skips_failed_passes:
         del os.environ[tf2onnx.constants.ENV_TF2ONNX_CATCH_ERRORS]
-    model, _ = tf2onnx.convert.from_function(module.classify, module.classify.input_signature, opset=_OPSET)
+    model, _ = tf2onnx.convert.from_function(classify, classify.input_signature, opset=_OPSET)
     return model
 
 
 def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
-    module = portable_module(portable)
+    classify, weights = with_weights_as_inputs(portable)
     try:
-        model = _converted(module, skips_failed_passes=False)
+        model = _converted(classify, skips_failed_passes=False)
     except Exception:  # noqa: BLE001
         # To be able to skip a pass, the converter copies all the weights before each, which takes gigabytes.
-        model = _converted(module, skips_failed_passes=True)
+        model = _converted(classify, skips_failed_passes=True)
     fuse_hard_activations(model.graph)
+    put_back(model.graph, weights)
     save(model, metadata, file)
 
 

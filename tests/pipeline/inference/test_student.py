@@ -86,7 +86,8 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 20e6
         # It has its teacher's costs and target, and its own thresholds.
         decisions = first.record.card.decisions
-        assert decisions.costs == {"top": 5} and "Every answer is marked" in accepted.warnings[0]
+        assert decisions.costs == {"top": 5}
+        assert any("Every answer is marked" in warning for warning in accepted.warnings)
         [program] = page.blocks("python")
         monkeypatch.syspath_prepend(tmp_path)
         exec(program, {})
