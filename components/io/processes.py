@@ -1,6 +1,8 @@
 """This process's output and exit, and children that end with it even if it is killed outright."""
 
 import contextlib
+import ctypes
+import gc
 import json
 import os
 import subprocess
@@ -110,6 +112,13 @@ def silenced() -> Iterator[None]:
         for descriptor, original in saved.items():
             os.dup2(original, descriptor)
             os.close(original)
+
+
+def release_freed_memory() -> None:
+    """Hands it back to the system. glibc would keep gigabytes that TensorFlow's threads have freed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def usable_cores() -> int:

@@ -5,7 +5,6 @@ TensorFlow is imported only once the graph is needed, which stored embeddings of
 
 import concurrent.futures
 import functools
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +28,7 @@ from components.errors import EverlensError
 from components.images import decoding, rescaling
 from components.images.scale import Scale
 from components.io import record_files, storage
+from components.io.processes import release_freed_memory
 from components.io.root import Root
 from components.registry import own_scale
 
@@ -136,7 +136,7 @@ class LoadedModel:
         """Frees the graph's memory. The next question loads it again."""
         for name in ("_saved_model", "_rebuilt", "_functions"):
             vars(self).pop(name, None)
-        gc.collect()
+        release_freed_memory()
 
     @property
     def can_explain(self) -> bool:

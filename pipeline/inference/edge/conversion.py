@@ -13,7 +13,7 @@ from components.artifacts.model_card import ModelCard
 from components.artifacts.records import StoredImage
 from components.config.data import DataSettings
 from components.errors import EverlensError
-from components.io.processes import silenced
+from components.io.processes import release_freed_memory, silenced
 from components.io.root import Root
 from components.registry import own_scale
 from components.registry.loading import LoadedModel
@@ -62,6 +62,8 @@ class Converter:
         except Exception as error:  # Converters raise errors of all kinds.
             name = card.architecture.name
             raise EverlensError(f"{name} cannot be exported to {self.format}: {error}") from error
+        finally:
+            release_freed_memory()
 
     def float_file(self, portable: Portable) -> str:
         """Writes one, and returns its place, which the next one takes."""

@@ -10,7 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from components.io.processes import usable_cores
-from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime, portable_module
+from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime
+from pipeline.inference.edge.large_weights import with_weights_as_variables
 
 
 def converter_of(module: tf.Module) -> tf.lite.TFLiteConverter:
@@ -38,7 +39,7 @@ def save(model: schema.ModelT, metadata: Mapping[str, str], file: str) -> None:
 
 
 def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
-    save(parsed(converter_of(portable_module(portable)).convert()), metadata, file)
+    save(parsed(converter_of(with_weights_as_variables(portable)).convert()), metadata, file)
 
 
 def runtime(file: str) -> Runtime:

@@ -9,7 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from components.train.graph_decisions import NEAREST_SCOPE
-from pipeline.inference.edge.graph import NETWORK_SCOPE, Portable, portable_module
+from pipeline.inference.edge.graph import NETWORK_SCOPE, Portable
+from pipeline.inference.edge.large_weights import with_weights_as_variables
 from pipeline.inference.edge.litert_file import converter_of, parsed, save
 from pipeline.inference.edge.quantisation import RANKING_IMAGES, coarseness, float_layer_choices
 
@@ -132,7 +133,7 @@ def int8_files(
     def images() -> Iterator[list[np.ndarray]]:
         return ([image[None].astype(np.float32)] for image in pixels)
 
-    converter = converter_of(portable_module(portable, to_quantise=True))
+    converter = converter_of(with_weights_as_variables(portable, to_quantise=True))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = images
     quantiser = tf.lite.experimental.QuantizationDebugger(converter=converter, debug_dataset=images)
@@ -146,7 +147,7 @@ def int8_files(
         _give_integer_logits(model)
         save(model, metadata, file)
         yield len(float_layers)
-    converter = converter_of(portable_module(portable))
+    converter = converter_of(with_weights_as_variables(portable))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     save(parsed(converter.convert()), metadata, file)
     yield None

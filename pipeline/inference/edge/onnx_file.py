@@ -4,14 +4,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 import tf2onnx
 
 from components.io.processes import usable_cores
 from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime
+from pipeline.inference.edge.large_weights import with_weights_as_inputs
 from pipeline.inference.edge.onnx_fusion import fuse_hard_activations
-from pipeline.inference.edge.onnx_weights import put_back, with_weights_as_inputs
 
 _OPSET = 17
 
@@ -31,6 +32,23 @@ def _converted(classify: Any, *, skips_failed_passes: bool) -> onnx.ModelProto:
     return model
 
 
+def _put_back(graph: onnx.GraphProto, weights: Mapping[str, np.ndarray]) -> None:
+    """Turns the inputs of those names into constants, in the layout that their layers read."""
+    constants = dict(weights)
+    for place in reversed(range(len(graph.input))):
+        if graph.input[place].name in weights:
+            del graph.input[place]
+    for node in list(graph.node):
+        if node.op_type == "Transpose" and node.input[0] in constants:
+            order = onnx.helper.get_node_attr_value(node, "perm")
+            constants[node.output[0]] = constants[node.input[0]].transpose(order)
+            graph.node.remove(node)
+    read = {name for node in graph.node for name in node.input}
+    for name, values in constants.items():
+        if name in read:
+            graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+
+
 def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
     classify, weights = with_weights_as_inputs(portable)
     try:
@@ -39,7 +57,7 @@ def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
         # To be able to skip a pass, the converter copies all the weights before each, which takes gigabytes.
         model = _converted(classify, skips_failed_passes=True)
     fuse_hard_activations(model.graph)
-    put_back(model.graph, weights)
+    _put_back(model.graph, weights)
     save(model, metadata, file)
 
 

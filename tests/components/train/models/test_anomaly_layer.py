@@ -77,7 +77,7 @@ def test_the_layer_converts(edge, columns, tmp_path, monkeypatch):
     )
     file = str(tmp_path / "head")
 
-    monkeypatch.setattr(litert_file, "portable_module", lambda _: module)
+    monkeypatch.setattr(litert_file, "with_weights_as_variables", lambda _: module)
     monkeypatch.setattr(onnx_file, "with_weights_as_inputs", lambda _: (module.classify, {}))
     edge.write(None, {}, file)
 

@@ -1,9 +1,10 @@
-"""Keeps a network's large weights out of the ONNX converter, which would hold some forty copies of them."""
+"""Keeps a network's large weights out of its graph, of which a converter holds some forty copies."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-import onnx
 import tensorflow as tf
 
 from components.train.models.outputs import Outputs
@@ -27,6 +28,20 @@ def _large_weights(portable: Portable) -> tuple[tf.TensorSpec, list[np.ndarray]]
     return classify.input_signature[0], weights
 
 
+def _taking(stand_ins: Sequence[Any]) -> Callable[[np.ndarray], tf.Tensor]:
+    # A function may be traced more than once.
+    in_turn = itertools.cycle(stand_ins)
+    return lambda values: tf.convert_to_tensor(values if values.size < _LARGE else next(in_turn))
+
+
+def with_weights_as_variables(portable: Portable, *, to_quantise: bool = False) -> tf.Module:
+    """Returns what `portable_module` does. LiteRT's converter makes constants of them by itself."""
+    variables = [tf.Variable(values, trainable=False) for values in _large_weights(portable)[1]]
+    module = portable_module(portable, to_quantise=to_quantise, as_tensor=_taking(variables))
+    module.large_weights = variables
+    return module
+
+
 def with_weights_as_inputs(portable: Portable) -> tuple[Callable[..., Outputs], dict[str, np.ndarray]]:
     """Returns a function of the image and the large weights, and those by the names of their inputs."""
     image_spec, weights = _large_weights(portable)
@@ -35,28 +50,6 @@ def with_weights_as_inputs(portable: Portable) -> tuple[Callable[..., Outputs], 
 
     @tf.function(input_signature=[image_spec, *specs], autograph=False)
     def classify(image: tf.Tensor, *inputs: tf.Tensor) -> Outputs:
-        given = iter(inputs)
-
-        def as_tensor(values: np.ndarray) -> tf.Tensor:
-            return tf.constant(values) if values.size < _LARGE else next(given)
-
-        return portable_module(portable, as_tensor=as_tensor).classify.python_function(image)
+        return portable_module(portable, as_tensor=_taking(inputs)).classify.python_function(image)
 
     return classify, by_name
-
-
-def put_back(graph: onnx.GraphProto, weights: Mapping[str, np.ndarray]) -> None:
-    """Turns those inputs into constants, in the layout that their layers read."""
-    constants = dict(weights)
-    for place in reversed(range(len(graph.input))):
-        if graph.input[place].name in weights:
-            del graph.input[place]
-    for node in list(graph.node):
-        if node.op_type == "Transpose" and node.input[0] in constants:
-            order = onnx.helper.get_node_attr_value(node, "perm")
-            constants[node.output[0]] = constants[node.input[0]].transpose(order)
-            graph.node.remove(node)
-    read = {name for node in graph.node for name in node.input}
-    for name, values in constants.items():
-        if name in read:
-            graph.initializer.append(onnx.numpy_helper.from_array(values, name))
