@@ -35,8 +35,12 @@ def _name(*parts: str) -> str:
 
 
 def metrics(result: RunResult) -> dict[str, float]:
-    figures = result.model_dump(exclude={"version", "awaits_approval"})
-    found = {name: value for name, value in figures.items() if isinstance(value, int | float)}
+    figures = result.model_dump(exclude={"version"})
+    found = {
+        name: value
+        for name, value in figures.items()
+        if isinstance(value, int | float) and not isinstance(value, bool)
+    }
     found |= {_name("precision", tag): value for tag, value in result.precision.items()}
     found |= {_name("recall", tag): value for tag, value in result.recall.items()}
     found |= {_name("seconds", stage): value for stage, value in result.stages.items()}
