@@ -17,12 +17,14 @@ TARGET = "tests/components/train/models/timm-outputs.npz"
 
 def _outputs(backbone: Backbone, photo: Image.Image) -> dict[str, np.ndarray]:
     """Returns, by height and width: the pooled output, then a few channels at each position."""
-    is_transformer = backbone.family == "dinov2"
+    is_transformer = backbone.is_transformer
     options = {"dynamic_img_size": True} if is_transformer else {}
     name = f"hf-hub:{backbone.repository}@{backbone.revision}"
     network = timm.create_model(name, pretrained=True, num_classes=0, **options).eval()
+    _, patch = backbone.stages[0]
+    strip = (8 * patch, 18 * patch) if is_transformer else (96, 384)
     outputs = {}
-    for height, width in ((224, 224), (112, 252) if is_transformer else (96, 384)):
+    for height, width in ((224, 224), strip):
         pixels = np.asarray(photo.resize((width, height), Image.Resampling.BICUBIC))
         image = torch.tensor((pixels - backbone.mean) / backbone.deviation, dtype=torch.float32)
         features = network.forward_features(image.permute(2, 0, 1)[None])

@@ -7,7 +7,7 @@ from components.config.backbones import BACKBONES
 
 _SMALL_RESNET_STRIDE = 4
 # These families first cut the picture into squares, and pad it evenly to a whole number of them.
-_CUTTING_FAMILIES = ("dinov2", "convnext")
+_CUTTING_FAMILIES = ("vit", "convnext")
 
 
 def _stride(architecture: Architecture) -> int:

@@ -29,6 +29,12 @@ class Backbone:
     fine_tuning_rate: float = 2e-3
     mean: tuple[float, ...] = tuple(IMAGENET_MEAN)
     deviation: tuple[float, ...] = tuple(IMAGENET_DEVIATION)
+    # Whether a transformer's blocks scale their outputs by learnt factors.
+    has_layer_scale: bool = True
+
+    @property
+    def is_transformer(self) -> bool:
+        return self.family == "vit"
 
     def gigaflops_at(self, image_size: int) -> float:
         return self.gigaflops * (image_size / 224) ** 2
@@ -56,7 +62,7 @@ def _resnet(depth: int, revision: str, million_weights: float, gigaflops: float)
 
 BACKBONES = {
     "dinov2_small": Backbone(
-        family="dinov2",
+        family="vit",
         repository="timm/vit_small_patch14_dinov2.lvd142m",
         revision="4610ca143709d58a633b6397a74412c2c3842454",
         licence="Apache-2.0",
@@ -68,7 +74,7 @@ BACKBONES = {
         fine_tuning_rate=2e-5,
     ),
     "dinov2_base": Backbone(
-        family="dinov2",
+        family="vit",
         repository="timm/vit_base_patch14_dinov2.lvd142m",
         revision="4685c99dabffe5affac90bd99dbffd25801ae58d",
         licence="Apache-2.0",
@@ -78,6 +84,21 @@ BACKBONES = {
         sizes=(112, 168, 224, 336, 448),
         in_auto_search="always",
         fine_tuning_rate=1e-5,
+    ),
+    "vit_tiny": Backbone(
+        family="vit",
+        repository="timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+        revision="7d3afdd0cf93ad84d986eb2d6bcc5812ebd0b106",
+        licence="Apache-2.0",
+        million_weights=5.5,
+        gigaflops=2.5,
+        stages=((192, 16),) * 4,
+        sizes=(128, 160, 224, 320, 448),
+        crop_fraction=0.9,
+        fine_tuning_rate=1.5e-4,
+        mean=(127.5,) * 3,
+        deviation=(127.5,) * 3,
+        has_layer_scale=False,
     ),
     "convnext_tiny": Backbone(
         family="convnext",

@@ -79,7 +79,7 @@ def _write(
         version=converter.version,
         task=card.task.name,
         format=converter.format,
-        int8=converter.int8,
+        int8=converted.is_int8,
         images=len(converter.images),
         agreement=1 - trial.is_changed.mean(),
         tag_agreement=trial.tag_agreement if isinstance(trial, TagTrial) else None,
@@ -117,7 +117,7 @@ def export(
     root = Root(settings.root)
     version, model_dir = published_model(root, version)
     model = open_model(model_dir)
-    images, test_labels = _images_to_try(root, model.card, int8)
+    images, test_labels = _images_to_try(root, model.card, int8 or wishes is not None)
     with silenced():
         from pipeline.inference.edge.conversion import Converter
         from pipeline.inference.student.export import small_file

@@ -21,7 +21,7 @@ def embedder(name: str, size: int, precision: str, mode: str) -> Callable[[Seque
     """Returns a function of a full batch. A transformer gives its class token beside its mean patch."""
     backbone = BACKBONES[name]
     dtype = getattr(torch, precision)
-    is_transformer = backbone.family == "dinov2"
+    is_transformer = backbone.is_transformer
     options = {"img_size": size} if is_transformer else {}
     network = timm.create_model(backbone.repository.removeprefix("timm/"), True, num_classes=0, **options)
     network = network.eval().to(dtype).to(memory_format=torch.channels_last)

@@ -92,6 +92,8 @@ _RESNET_FINE_TUNING = dataclasses.replace(
 _STUDENT = dataclasses.replace(_FINE_TUNING, epochs=8, min_steps=600, label_smoothing=0)
 # Of the rate for fine-tuning. Under fixed statistics, nothing brings a layer back in scale.
 _STUDENT_RATE_FACTOR = 0.15
+# It learns in fewer steps than a MobileNet, and each takes longer.
+_TRANSFORMER_EPOCH_FACTOR = 0.5
 _STUDENT_EPOCHS_BY_EFFORT = {"fast": 0.25, "auto": 1, "thorough": 4}
 
 
@@ -133,12 +135,18 @@ def _or(setting: Value | Literal["auto"], default: Value) -> Value:
 
 
 def _student_defaults(settings: TrainSettings, start: Start) -> _Defaults:
+    backbone = BACKBONES[start.architecture.name]
     factor = _STUDENT_EPOCHS_BY_EFFORT[settings.effort]
+    rate = backbone.fine_tuning_rate
+    if backbone.is_transformer:
+        factor *= _TRANSFORMER_EPOCH_FACTOR
+    else:
+        rate *= _STUDENT_RATE_FACTOR
     return dataclasses.replace(
         _STUDENT,
         epochs=round(factor * _STUDENT.epochs),
         min_steps=round(factor * _STUDENT.min_steps),
-        adamw_rate=_STUDENT_RATE_FACTOR * BACKBONES[start.architecture.name].fine_tuning_rate,
+        adamw_rate=rate,
     )
 
 

@@ -129,11 +129,11 @@ class Conv(TimmLayer):
 class FeedForward(TimmLayer):
     """Takes rows: normalises each, widens it fourfold, and narrows it again."""
 
-    def __init__(self, width: int, block: str, norm: str, scale: str) -> None:
+    def __init__(self, width: int, block: str, norm: str, scale: str | None) -> None:
         super().__init__()
         self.norm = LayerNorm(width, name=f"{block}.{norm}")
         self.widen = Linear(width, 4 * width, name=f"{block}.mlp.fc1")
-        self.narrow = Linear(4 * width, width, scale=f"{block}.{scale}", name=f"{block}.mlp.fc2")
+        self.narrow = Linear(4 * width, width, scale=scale and f"{block}.{scale}", name=f"{block}.mlp.fc2")
         self.built = True
 
     def call(self, rows: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from components.train.models.layers import TimmLayer, timm_layers
 
 _FILE = "model.safetensors"
 # The heads that the networks were published with.
-_HEADS = ("fc.", "head.fc.", "classifier.")
+_HEADS = ("fc.", "head.fc.", "head.weight", "classifier.")
 
 
 def download_weights(name: str) -> str:

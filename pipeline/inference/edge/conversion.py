@@ -6,11 +6,13 @@ import importlib
 import os
 from collections.abc import Iterator
 from types import ModuleType
+from typing import NamedTuple
 
 from more_itertools import take
 
 from components.artifacts.model_card import ModelCard
 from components.artifacts.records import StoredImage
+from components.config.backbones import BACKBONES
 from components.config.data import DataSettings
 from components.errors import EverlensError
 from components.io.processes import release_freed_memory, silenced
@@ -21,7 +23,7 @@ from components.tasks import Runner
 from pipeline.inference.edge import agreement, graph
 from pipeline.inference.edge.graph import Portable
 from pipeline.inference.edge.latency import latency_ms, noise_image
-from pipeline.inference.edge.quantisation import CALIBRATION_IMAGES
+from pipeline.inference.edge.quantisation import CALIBRATION_IMAGES, RANKING_IMAGES
 from pipeline.inference.edge.trial import Answerer, AnyTrial, NamedOutputs, fault_of, outputs_on, trial_of
 from pipeline.inference.edge.trial_images import calibration_images
 from pipeline.inference.results import EdgeFormat
@@ -33,9 +35,21 @@ class Converted:
     answer: Answerer
     trial: AnyTrial
     latency_ms: float
+    is_int8: bool
     # Only for an int8 file.
     float_latency_ms: float | None = None
     float_layers: int | None = None
+
+
+class _Try(NamedTuple):
+    file: str
+    is_int8: bool
+    float_layers: int | None = None
+
+
+def _is_transformer(student: Portable) -> bool:
+    """Such a student is small and fast only in int8, which costs it next to nothing."""
+    return BACKBONES[student.card.architecture.name].is_transformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +64,11 @@ class Converter:
     test_labels: list[str]
     scratch: str
     runner: Runner
+
+    @property
+    def is_for_accelerator(self) -> bool:
+        """Returns whether the network must work in integers throughout, which a transformer cannot."""
+        return self.int8 and self.format == "litert"
 
     def _module(self, kind: str) -> ModuleType:
         return importlib.import_module(f"{__package__}.{self.format}_{kind}")
@@ -82,14 +101,29 @@ class Converter:
             view = graph.viewer(card.architecture)
         return lambda contents: runtime(view(contents))
 
-    def _int8_files(self, portable: Portable, float_file: str) -> Iterator[tuple[str, int | None]]:
+    def _training_pixels(self, card: ModelCard, count: int) -> np.ndarray:
+        images = [own_scale.image_for(card, image) for image in calibration_images(self.root, count)]
+        with self._converting(card):
+            return graph.viewer(card.architecture)([image.content for image in images])
+
+    def _dynamic_file(self, portable: Portable, float_file: str) -> str:
+        pixels = self._training_pixels(portable.card, RANKING_IMAGES)
+        file = os.path.join(self.scratch, f"int8.{self.format}")
+        metadata = graph.metadata(portable.card, self.version)
+        with self._converting(portable.card):
+            self._module("int8").write_dynamic(portable, metadata, float_file, pixels, file)
+        return file
+
+    def student_file(self, portable: Portable) -> str:
+        """Writes the file that shows a student's size and speed, and returns its place."""
+        float_file = self.float_file(portable)
+        return self._dynamic_file(portable, float_file) if _is_transformer(portable) else float_file
+
+    def _int8_files(self, portable: Portable, float_file: str) -> Iterator[_Try]:
         card = portable.card
-        images = [
-            own_scale.image_for(card, image) for image in calibration_images(self.root, CALIBRATION_IMAGES)
-        ]
+        pixels = self._training_pixels(card, CALIBRATION_IMAGES)
         file = os.path.join(self.scratch, f"int8.{self.format}")
         with self._converting(card):
-            pixels = graph.viewer(card.architecture)([image.content for image in images])
             metadata = graph.metadata(card, self.version)
             tries = self._module("int8").int8_files(portable, metadata, float_file, pixels, file)
         while True:
@@ -97,25 +131,32 @@ class Converter:
                 written = take(1, tries)
             if not written:
                 return
-            yield file, written[0]
+            yield _Try(file, is_int8=True, float_layers=written[0])
+
+    def _tries(self, portable: Portable, float_file: str, *, is_student: bool) -> Iterator[_Try]:
+        if is_student and _is_transformer(portable):
+            yield _Try(self._dynamic_file(portable, float_file), is_int8=True)
+        if self.int8:
+            yield from self._int8_files(portable, float_file)
+        else:
+            yield _Try(float_file, is_int8=False)
 
     def outputs_of(self, answer: Answerer, card: ModelCard) -> NamedOutputs:
         return outputs_on(self.images, answer, card, self.runner)
 
-    def convert(self, portable: Portable, expected: NamedOutputs) -> Converted:
+    def convert(self, portable: Portable, expected: NamedOutputs, *, is_student: bool = False) -> Converted:
         """Returns the fastest file that gives the `expected` outputs, or raises EverlensError."""
         card = portable.card
         float_file = self.float_file(portable)
-        tries = self._int8_files(portable, float_file) if self.int8 else iter([(float_file, None)])
-        for file, float_layers in tries:
+        for file, is_int8, float_layers in self._tries(portable, float_file, is_student=is_student):
             answer = self._answerer(file, card)
             outputs = self.outputs_of(answer, card)
             trial = trial_of(card, expected, outputs, self.test_labels, self.data)
-            fault = fault_of(trial, int8=self.int8) or agreement.flag_fault(expected, outputs, int8=self.int8)
+            fault = fault_of(trial, int8=is_int8) or agreement.flag_fault(expected, outputs, int8=is_int8)
             if fault is None:
-                float_latency_ms = self.latency_ms(float_file, card) if self.int8 else None
+                float_latency_ms = self.latency_ms(float_file, card) if is_int8 else None
                 return Converted(
-                    file, answer, trial, self.latency_ms(file, card), float_latency_ms, float_layers
+                    file, answer, trial, self.latency_ms(file, card), is_int8, float_latency_ms, float_layers
                 )
         advice = "Leave out --int8, or try the other format." if self.int8 else "Try the other format."
         raise EverlensError(
@@ -144,4 +185,4 @@ class Converter:
         def answer(contents: list[bytes]) -> NamedOutputs:
             return {name: rows.numpy() for name, rows in classify(view(contents)).items()}
 
-        return self.convert(portable, self.outputs_of(answer, portable.card))
+        return self.convert(portable, self.outputs_of(answer, portable.card), is_student=True)

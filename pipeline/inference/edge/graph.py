@@ -23,6 +23,8 @@ INPUT = "image"
 OUTPUTS = ("probabilities", "tags", "anomaly_score", "classes", "needs_review", "unfamiliar", "logits")
 # The name scope of the layers that an int8 file may round. The decisions stay in float.
 NETWORK_SCOPE = "network_layers"
+# That of the arithmetic of each layer norm, for which ONNX has one operator.
+LAYER_NORM_SCOPE = "norm_of_rows"
 # Runs a converted file on a batch of pixels, and gives its outputs by name.
 Runtime = Callable[[np.ndarray], dict[str, np.ndarray]]
 
@@ -51,6 +53,10 @@ class _PortableKernels(FusedKernels):
         with tf.init_scope():
             arrays = [np.asarray(values) for values in derive()]
         return tuple(map(self._as_tensor, arrays))
+
+    def layer_norm(self, rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+        with tf.name_scope(LAYER_NORM_SCOPE):
+            return super().layer_norm(rows, gamma, beta)
 
     def gelu(self, features: tf.Tensor) -> tf.Tensor:
         """Returns the form that both converters know and fuse. TensorFlow's own uses erfc."""

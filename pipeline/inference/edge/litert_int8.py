@@ -125,6 +125,15 @@ def _give_integer_logits(model: schema.ModelT) -> None:
             return
 
 
+def write_dynamic(
+    portable: Portable, metadata: Mapping[str, str], float_file: str, pixels: np.ndarray, file: str
+) -> None:
+    """Writes a file whose weights are in int8, and which finds the scales of its values in each call."""
+    converter = converter_of(with_weights_as_variables(portable))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    save(parsed(converter.convert()), metadata, file)
+
+
 def int8_files(
     portable: Portable, metadata: Mapping[str, str], float_file: str, pixels: np.ndarray, file: str
 ) -> Iterator[int | None]:
@@ -147,7 +156,5 @@ def int8_files(
         _give_integer_logits(model)
         save(model, metadata, file)
         yield len(float_layers)
-    converter = converter_of(with_weights_as_variables(portable))
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    save(parsed(converter.convert()), metadata, file)
+    write_dynamic(portable, metadata, float_file, pixels, file)
     yield None

@@ -12,7 +12,7 @@ import tf2onnx
 from components.io.processes import usable_cores
 from pipeline.inference.edge.graph import INPUT, OUTPUTS, Portable, Runtime
 from pipeline.inference.edge.large_weights import with_weights_as_inputs
-from pipeline.inference.edge.onnx_fusion import fuse_hard_activations
+from pipeline.inference.edge.onnx_fusion import fuse_operators
 
 _OPSET = 17
 
@@ -56,7 +56,7 @@ def write(portable: Portable, metadata: Mapping[str, str], file: str) -> None:
     except Exception:  # noqa: BLE001
         # To be able to skip a pass, the converter copies all the weights before each, which takes gigabytes.
         model = _converted(classify, skips_failed_passes=True)
-    fuse_hard_activations(model.graph)
+    fuse_operators(model.graph)
     _put_back(model.graph, weights)
     save(model, metadata, file)
 

@@ -16,6 +16,8 @@ from pipeline.inference.edge.quantisation import RANKING_IMAGES, coarseness, flo
 _LAYERS = ("Conv", "MatMul", "Gemm")
 # Between two integer layers, these spare the way through floats.
 _LINKS = ("Relu", "Clip", "Add")
+# In a few layers of a transformer, one token's values are far above all others, which share its scale.
+_DYNAMIC_FLOAT_LAYERS = 3
 
 
 class _Images(quantization.CalibrationDataReader):
@@ -97,6 +99,26 @@ def _round_weights(model: onnx.ModelProto, float_file: str, file: str) -> None:
         per_channel=True,
         nodes_to_quantize=layers,
     )
+
+
+def write_dynamic(
+    portable: Portable, metadata: Mapping[str, str], float_file: str, pixels: np.ndarray, file: str
+) -> None:
+    """Writes a transformer whose matrix products are in int8, at scales that each call finds for itself."""
+    model = onnx.load(float_file)
+    ranking = _coarseness_by_layer(model, pixels[:RANKING_IMAGES])
+    products = [node.name for node in _layers(model) if node.op_type == "MatMul"]
+    products.sort(key=lambda name: -ranking[name])
+    # Signed weights have the fastest kernels, and must keep to 7 bits on x86 without VNNI.
+    quantization.quantize_dynamic(
+        float_file,
+        file,
+        weight_type=quantization.QuantType.QInt8,
+        per_channel=True,
+        reduce_range=True,
+        nodes_to_quantize=products[_DYNAMIC_FLOAT_LAYERS:],
+    )
+    _finish(file, metadata)
 
 
 def int8_files(

@@ -21,14 +21,13 @@ MOST_BYTES = 20_000_000
 SPEED_UP = 10
 # Timings vary, and the finished file must keep the limit too.
 _HEADROOM = 0.9
-_ACCURATE = "mobilenetv3_large"
-_QUICK = "mobilenetv4_small"
-# The most accurate first.
-_STUDENTS = (
-    *((_ACCURATE, size) for size in (256, 224, 192, 160, 128)),
-    *((_QUICK, size) for size in (256, 224, 192, 160, 128, 96, 64)),
+# In each, the most accurate comes first.
+_TRANSFORMERS = tuple(("vit_tiny", size) for size in (224, 208, 192, 176, 160, 144, 128))
+_MOBILENETS = (
+    *(("mobilenetv3_large", size) for size in (256, 224, 192, 160, 128)),
+    *(("mobilenetv4_small", size) for size in (256, 224, 192, 160, 128, 96, 64)),
 )
-_FOR_ANOMALIES = tuple((_ACCURATE, size) for size in (448, 320, 224, 160, 128))
+_FOR_ANOMALIES = tuple(("mobilenetv3_large", size) for size in (448, 320, 224, 160, 128))
 # Smaller ones lose too much to be chosen unasked.
 _LEAST_DEFAULT_SIZE = 128
 
@@ -39,10 +38,10 @@ class TimedChoice(NamedTuple):
     bytes: int
 
 
-def _candidates(teacher: ModelCard) -> list[Architecture]:
+def _candidates(teacher: ModelCard, *, for_accelerator: bool) -> list[Architecture]:
     """Returns the students in the teacher's view, up to the first size beyond its own."""
     finds_anomalies = teacher.task.finds_anomalies
-    students = _FOR_ANOMALIES if finds_anomalies else _STUDENTS
+    students = _FOR_ANOMALIES if finds_anomalies else _MOBILENETS
     enough = (size for _, size in students if size > teacher.architecture.image_size)
     largest = min(enough, default=students[0][1])
     if finds_anomalies:
@@ -50,6 +49,8 @@ def _candidates(teacher: ModelCard) -> list[Architecture]:
         largest = min(
             largest, max(teacher.architecture.image_size, teacher.stored_size // 2, students[-1][1])
         )
+    elif not for_accelerator:
+        students = _TRANSFORMERS + students
     fields = {
         "channels": 3,
         "view": "crop" if teacher.architecture.view == "crop" else "whole",
@@ -76,10 +77,10 @@ def _untrained(architecture: Architecture, teacher: ModelCard) -> Portable:
     card = teacher.model_copy(update=changes)
     network = network_for(card)
     random = np.random.default_rng(0)
-    # A converter drops what it can show to be zero.
+    # A converter drops what only adds zeros, or multiplies by ones.
     for weight in network.weights:
-        if weight.ndim and not np.any(weight):
-            weight.assign(random.uniform(0, 0.1, weight.shape))
+        if weight.ndim and not np.ptp(weight):
+            weight.assign(weight + random.uniform(0, 0.1, weight.shape))
     none = np.zeros(0)
     textures = TextureModel(*(random.random(shape, np.float32) for shape in (STATISTICS, (STATISTICS,) * 2)))
     references = random.random((STUDENT_REFERENCES, network.layers[-2].embedding_width))
@@ -98,9 +99,9 @@ def choose(
     teacher: ModelCard, teacher_ms: float, max_latency_ms: float | None, converter: Converter
 ) -> TimedChoice:
     """Returns the best student that is small and fast enough, or the quickest. A given limit must be kept."""
-    candidates = _candidates(teacher)
+    candidates = _candidates(teacher, for_accelerator=converter.is_for_accelerator)
     if max_latency_ms is None:
-        least = min(candidates[0].image_size, _LEAST_DEFAULT_SIZE)
+        least = min(max(each.image_size for each in candidates), _LEAST_DEFAULT_SIZE)
         candidates = [architecture for architecture in candidates if architecture.image_size >= least]
     limit = _HEADROOM * (max_latency_ms or teacher_ms / SPEED_UP)
     # A bank is larger than that at any size.
@@ -111,7 +112,7 @@ def choose(
             architecture, timed.get(architecture.name), limit, most_bytes
         ):
             portable = _untrained(architecture, teacher)
-            file = converter.float_file(portable)
+            file = converter.student_file(portable)
             choice = TimedChoice(
                 architecture, converter.latency_ms(file, portable.card), os.path.getsize(file)
             )

@@ -10,6 +10,7 @@ import tensorflow as tf
 from components.artifacts.decisions import DecisionRule
 from components.artifacts.model_card import ModelCard
 from components.artifacts.tags import TagRule
+from components.config.backbones import BACKBONES
 from components.config.train import TrainSettings
 from components.errors import EverlensError, InvalidError
 from components.io import progress, storage
@@ -132,7 +133,12 @@ def _warn_of_misses(converted: Converted, card: ModelCard, teacher_ms: float, li
             "--max-latency-ms allows smaller images, which lose more."
         )
     size = os.path.getsize(converted.file)
-    if size > choice.MOST_BYTES and not card.task.finds_anomalies:
+    if BACKBONES[card.architecture.name].is_transformer and not converted.is_int8:
+        progress.warn(
+            f"The file is in float and has {size / 1e6:.0f} MB, since the images did not show that in int8 "
+            "it answers the same."
+        )
+    elif size > choice.MOST_BYTES and not card.task.finds_anomalies:
         progress.warn(f"The file has {size / 1e6:.0f} MB, since the classes are so many. --int8 shrinks it.")
 
 
@@ -171,7 +177,15 @@ def _small_file(
         stage("Pool")
         pool = clear_pool(pool_files, images, teacher, converter.data)
     course = Course(
-        converter.root, converter.version, teacher, images, pool, settings, converter.scratch, limit
+        converter.root,
+        converter.version,
+        teacher,
+        images,
+        pool,
+        settings,
+        converter.scratch,
+        limit,
+        converter.is_for_accelerator,
     )
     student = course.student(chosen.architecture)
 

@@ -10,6 +10,7 @@ from components.artifacts import records, suggested
 from components.artifacts.dataset import Split
 from components.artifacts.model_card import Architecture, ModelCard, Normalisation
 from components.artifacts.plan import SearchSpace
+from components.config.backbones import BACKBONES
 from components.config.train import TrainSettings
 from components.io import progress, tables
 from components.io.arrays import save_arrays
@@ -18,6 +19,7 @@ from components.train.anomaly.sample import bounded_sample
 from components.train.job_spec import Lesson, SearchJob, Start, TrainingJob
 from components.train.models.build import build_network
 from components.train.models.pretrained import download_weights, load_timm_weights, read_safetensors
+from components.train.models.vit import resized_weights
 from components.train.models.weights import weights_of
 from components.train.search.cross_validation import most_images
 from components.train.search.examples import Examples
@@ -64,7 +66,10 @@ def _start(architecture: Architecture, earlier: Student | None, classes: list[st
     )
     assert start.weights
     if earlier:
-        save_arrays(start.weights, earlier.weights)
+        weights = earlier.weights
+        if BACKBONES[architecture.name].is_transformer:
+            weights = resized_weights(weights, earlier.record.card.architecture, architecture)
+        save_arrays(start.weights, weights)
         return start
     network = build_network(architecture, len(classes))
     load_timm_weights(network, read_safetensors(download_weights(architecture.name)))
@@ -76,7 +81,8 @@ def _as_shown(architecture: Architecture, lesson: WrittenLesson) -> Lesson:
     """Returns how training shows the images. A crop enlarges what it keeps, so it needs fewer pixels."""
     min_crop_area = lesson.invariance.min_crop_area
     size = architecture.image_size
-    if min_crop_area:
+    # A transformer has learnt the positions of one size.
+    if min_crop_area and not BACKBONES[architecture.name].is_transformer:
         usual_side = math.sqrt((1 + min_crop_area) / 2)
         size = max(_STRIDE * int(size * usual_side / _STRIDE), min(size, _LEAST_TRAINING_SIZE))
     return Lesson(

@@ -28,6 +28,7 @@ class StudentRecord(pydantic.BaseModel):
     # What it was asked for: the keys of `train` as JSON, and `--max-latency-ms`.
     settings: str = ""
     max_latency_ms: float | None = None
+    is_for_accelerator: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -64,6 +64,7 @@ class Course:
     settings: TrainSettings
     scratch: str
     max_latency_ms: float | None = None
+    is_for_accelerator: bool = False
 
     @property
     def _pool_ids(self) -> np.ndarray:
@@ -144,6 +145,7 @@ class Course:
                 pool_images=len(self._pool_ids),
                 settings=self._shared_settings,
                 max_latency_ms=self.max_latency_ms,
+                is_for_accelerator=self.is_for_accelerator,
             ),
             weights=load_arrays(beside(location, job_spec.WEIGHTS_FILE)),
             calibration=calibration,
@@ -154,7 +156,8 @@ class Course:
         record = last.record
         # Unless a limit calls for it, another timing is no reason to teach again.
         has_no_limit = record.max_latency_ms is None and self.max_latency_ms is None
-        fits = has_no_limit or record.card.architecture == architecture
+        has_same_purpose = record.is_for_accelerator == self.is_for_accelerator
+        fits = (has_no_limit and has_same_purpose) or record.card.architecture == architecture
         return fits and record.key == self._key() and self._has_learnt_no_held_out(last)
 
     def student(self, architecture: Architecture) -> Student:

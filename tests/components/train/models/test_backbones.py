@@ -21,6 +21,7 @@ from tests.support.training import encode
 EXPECTED = np.load(pathlib.Path(__file__).with_name("timm-outputs.npz"))
 NAMES = [
     "dinov2_small",
+    "vit_tiny",
     "convnext_tiny",
     "mobilenetv3_large",
     "mobilenetv4_small",
@@ -70,7 +71,7 @@ def test_outputs_match_timms_at_two_sizes(name):
         assert network.count_params() == pytest.approx(1e6 * backbone.million_weights, rel=0.02)
 
 
-@pytest.mark.parametrize("name", NAMES[:4])
+@pytest.mark.parametrize("name", NAMES[:-1])
 def test_the_fused_embedding_pass_gives_the_same_embeddings(name):
     height, width = shapes(name)[1]
     expected = EXPECTED[f"{name} {height} {width} pooled"]

@@ -1,6 +1,5 @@
-"""DINOv2's vision transformers (Oquab et al., 2023), as four stages of three blocks."""
+"""Vision transformers (Dosovitskiy et al., 2020), DINOv2's among them, as four stages of three blocks."""
 
-import math
 from typing import Any
 
 import keras
@@ -9,6 +8,7 @@ from keras import ops
 from PIL import Image
 
 from components.artifacts.model_card import Architecture
+from components.artifacts.patch_grid import grid_shape
 from components.config.backbones import BACKBONES
 from components.config.networks import Pooling
 from components.train.models.heads import Neck
@@ -23,15 +23,31 @@ from components.train.models.layers import (
     as_rows,
     stage,
 )
+from components.train.models.weights import Weights
 
 _HEAD_WIDTH = 64
 _BLOCKS_A_STAGE = 3
+_POSITIONS = "tokens/positions#0"
 
 
 def _resampling(length: int, new_length: int) -> np.ndarray:
     """Returns the matrix of Pillow's antialiased bicubic filter, which timm resamples positions with."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
     return np.asarray(identity.resize((length, new_length), Image.Resampling.BICUBIC))
+
+
+def _on_grid(positions: np.ndarray, grid: tuple[int, ...], new_grid: tuple[int, ...]) -> np.ndarray:
+    """Returns the positions for another grid of patches. The first row is the class token's."""
+    width = positions.shape[1]
+    down, across = map(_resampling, grid, new_grid)
+    patches = across @ (down @ positions[1:].reshape(grid[0], -1)).reshape(-1, grid[1], width)
+    return np.vstack([positions[:1], patches.reshape(-1, width)])
+
+
+def resized_weights(weights: Weights, architecture: Architecture, new: Architecture) -> Weights:
+    """Returns a transformer's weights for images of another size."""
+    positions = _on_grid(weights[_POSITIONS], grid_shape(architecture), grid_shape(new))
+    return weights | {_POSITIONS: positions}
 
 
 class _Tokens(TimmLayer):
@@ -52,10 +68,7 @@ class _Tokens(TimmLayer):
         if name != "pos_embed":
             return value
         side = round(value.shape[1] ** 0.5)
-        width = value.shape[2]
-        down, across = (_resampling(side, length) for length in self.grid)
-        patches = across @ (down @ value[0, 1:].reshape(side, -1)).reshape(-1, side, width)
-        return np.vstack([value[0, :1], patches.reshape(-1, width)])
+        return _on_grid(value[0], (side, side), self.grid)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.positions.shape
@@ -81,12 +94,14 @@ class _QueryKeyValue(Linear):
 
 
 class _TransformerBlock(TimmLayer):
-    def __init__(self, width: int, name: str) -> None:
+    def __init__(self, width: int, name: str, *, has_layer_scale: bool) -> None:
         super().__init__(name=name)
+        first_scale = f"{name}.ls1.gamma" if has_layer_scale else None
+        second_scale = "ls2.gamma" if has_layer_scale else None
         self.norm = LayerNorm(width, name=f"{name}.norm1")
         self.project_in = _QueryKeyValue(width, 3 * width, name=f"{name}.attn.qkv")
-        self.project_out = Linear(width, width, scale=f"{name}.ls1.gamma", name=f"{name}.attn.proj")
-        self.feed_forward = FeedForward(width, name, norm="norm2", scale="ls2.gamma")
+        self.project_out = Linear(width, width, scale=first_scale, name=f"{name}.attn.proj")
+        self.feed_forward = FeedForward(width, name, norm="norm2", scale=second_scale)
         self.built = True
 
     def call(self, tokens: Tensor) -> Tensor:
@@ -101,8 +116,8 @@ class _TransformerBlock(TimmLayer):
         return ops.reshape(self.feed_forward(rows) + rows, (-1, count, width))
 
 
-class _DinoNeck(Neck):
-    """The embedding is the class token beside the mean patch, as in the paper's linear probe."""
+class _TokenNeck(Neck):
+    """The embedding is the class token beside the mean patch, as in DINOv2's linear probe."""
 
     def __init__(self, pooling: Pooling, width: int) -> None:
         super().__init__(pooling, 2 * width)
@@ -122,15 +137,18 @@ class _DinoNeck(Neck):
 
 
 def body(architecture: Architecture) -> list[Any]:
-    width, patch = BACKBONES[architecture.name].stages[0]
-    grid = tuple(math.ceil(length / patch) for length in architecture.shape)
-    stack = [Conv(3, width, patch, name="patch_embed.proj"), _Tokens(grid, width)]
+    backbone = BACKBONES[architecture.name]
+    width, patch = backbone.stages[0]
+    stack = [Conv(3, width, patch, name="patch_embed.proj"), _Tokens(grid_shape(architecture), width)]
     stages = []
     shape: Shape = (*architecture.shape, 3)
     for index in range(4):
         blocks = range(_BLOCKS_A_STAGE * index, _BLOCKS_A_STAGE * (index + 1))
-        stack += [_TransformerBlock(width, f"blocks.{block}") for block in blocks]
+        for block in blocks:
+            stack.append(
+                _TransformerBlock(width, f"blocks.{block}", has_layer_scale=backbone.has_layer_scale)
+            )
         stages.append(stage(f"stage{index + 1}", shape, stack))
         stack = []
         shape = stages[-1].output_shape[1:]
-    return [*stages, _DinoNeck(architecture.pooling, width)]
+    return [*stages, _TokenNeck(architecture.pooling, width)]
