@@ -75,6 +75,15 @@ def flag_fault(saved: Mapping[str, np.ndarray], file: Mapping[str, np.ndarray], 
     return None
 
 
+def shift_fault(saved: np.ndarray, file: np.ndarray) -> str | None:
+    """Returns how an int8 file moves too much of these probabilities of classes or tags, if it does."""
+    mass = np.maximum(saved.sum(axis=1) + file.sum(axis=1), 1)
+    shift = np.mean(np.abs(saved - file).sum(axis=1) / mass)
+    if not shift <= INT8_MEAN_SHIFT:
+        return f"it moves {shift:.2g} of the probability to other classes, and the limit is {INT8_MEAN_SHIFT}"
+    return None
+
+
 def float_fault(trial: ConversionTrial) -> str | None:
     """Returns why a float file must not be written, if it must not."""
     if trial.is_changed.mean() > FLOAT_CHANGED:
@@ -108,7 +117,4 @@ def int8_fault(trial: ConversionTrial) -> str | None:
         of_class = is_changed[trial.saved_labels == column]
         if is_plainly_above(of_class, INT8_CLASS_CHANGED, ERROR_RATE / len(trial.classes)):
             return f"{_changes(of_class, 'image')} that the SavedModel calls {name!r}"
-    shift = trial.differences.sum(axis=1).mean() / 2
-    if not shift <= INT8_MEAN_SHIFT:
-        return f"it moves {shift:.2g} of the probability to other classes, and the limit is {INT8_MEAN_SHIFT}"
-    return None
+    return shift_fault(trial.saved_probabilities, trial.file_probabilities)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
 from more_itertools import take
 
 from components.artifacts.model_card import ModelCard
@@ -45,6 +46,8 @@ class _Try(NamedTuple):
     file: str
     is_int8: bool
     float_layers: int | None = None
+    # Whether its labels are held against the teacher's afterwards. Only its calibration is then at stake here.
+    is_judged_later: bool = False
 
 
 def _is_transformer(student: Portable) -> bool:
@@ -135,7 +138,7 @@ class Converter:
 
     def _tries(self, portable: Portable, float_file: str, *, is_student: bool) -> Iterator[_Try]:
         if is_student and _is_transformer(portable):
-            yield _Try(self._dynamic_file(portable, float_file), is_int8=True)
+            yield _Try(self._dynamic_file(portable, float_file), is_int8=True, is_judged_later=True)
         if self.int8:
             yield from self._int8_files(portable, float_file)
         else:
@@ -148,11 +151,16 @@ class Converter:
         """Returns the fastest file that gives the `expected` outputs, or raises EverlensError."""
         card = portable.card
         float_file = self.float_file(portable)
-        for file, is_int8, float_layers in self._tries(portable, float_file, is_student=is_student):
+        tries = self._tries(portable, float_file, is_student=is_student)
+        for file, is_int8, float_layers, is_judged_later in tries:
             answer = self._answerer(file, card)
             outputs = self.outputs_of(answer, card)
             trial = trial_of(card, expected, outputs, self.test_labels, self.data)
-            fault = fault_of(trial, int8=is_int8) or agreement.flag_fault(expected, outputs, int8=is_int8)
+            if is_judged_later:
+                fault = agreement.shift_fault(expected["probabilities"], outputs["probabilities"])
+            else:
+                fault = fault_of(trial, int8=is_int8)
+            fault = fault or agreement.flag_fault(expected, outputs, int8=is_int8)
             if fault is None:
                 float_latency_ms = self.latency_ms(float_file, card) if is_int8 else None
                 return Converted(

@@ -135,8 +135,7 @@ def _warn_of_misses(converted: Converted, card: ModelCard, teacher_ms: float, li
     size = os.path.getsize(converted.file)
     if BACKBONES[card.architecture.name].is_transformer and not converted.is_int8:
         progress.warn(
-            f"The file is in float and has {size / 1e6:.0f} MB, since the images did not show that in int8 "
-            "it answers the same."
+            f"The file is in float and has {size / 1e6:.0f} MB, since int8 changed its answers too much."
         )
     elif size > choice.MOST_BYTES and not card.task.finds_anomalies:
         progress.warn(f"The file has {size / 1e6:.0f} MB, since the classes are so many. --int8 shrinks it.")

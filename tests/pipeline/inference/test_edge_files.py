@@ -7,6 +7,7 @@ import sys
 
 import keras
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
@@ -18,12 +19,14 @@ from components.artifacts.decisions import unit_length
 from components.artifacts.model_card import Architecture, Decisions, ModelCard, Normalisation
 from components.artifacts.task import MULTI
 from components.train.export import export_model
-from components.train.models import convnext, dinov2
+from components.train.models import convnext, vit
 from components.train.models.build import build_network
-from pipeline.inference.edge import graph, litert_file, onnx_file
+from components.train.models.pretrained import download_weights, load_timm_weights, read_safetensors
+from pipeline.inference.edge import agreement, graph, litert_file, litert_int8, onnx_file, onnx_int8
 from pipeline.inference.edge.trial_images import trial_images
 from tests import support
 from tests.support.project import photo
+from tests.support.training import imagenet_sample
 
 pytestmark = pytest.mark.slow
 FORMATS = {"onnx": onnx_file, "litert": litert_file}
@@ -161,7 +164,7 @@ def test_a_missing_extra_or_store_names_the_fix(bands, tmp_path, monkeypatch):
 def test_each_family_converts_to_both_formats(tmp_path, monkeypatch, architecture):
     # The other blocks of a stage have the same operations.
     monkeypatch.setattr(convnext, "_DEPTHS", (1, 1, 1, 1))
-    monkeypatch.setattr(dinov2, "_BLOCKS_A_STAGE", 1)
+    monkeypatch.setattr(vit, "_BLOCKS_A_STAGE", 1)
     keras.utils.set_random_seed(0)
     landmarks = 6 if architecture.name == "convnext_tiny" else 0
     network = build_network(architecture, 3, landmarks=landmarks)
@@ -189,3 +192,34 @@ def test_each_family_converts_to_both_formats(tmp_path, monkeypatch, architectur
         if card.task.has_tags:
             np.testing.assert_array_equal(outputs.pop("tags"), expected >= card.decisions.thresholds)
         assert outputs.keys() == {"classes", "needs_review", "unfamiliar"}
+
+
+def test_a_transformer_keeps_its_answers_in_fused_operators_and_in_dynamic_int8(tmp_path, real_data):
+    architecture = Architecture(name="vit_tiny", image_size=144, view="whole")
+    network = build_network(architecture, 1000)
+    tensors = read_safetensors(download_weights("vit_tiny"))
+    load_timm_weights(network, tensors)
+    # ImageNet's head reads the class token, which is the first half of the embedding.
+    network.layers[-1].set_weights(
+        [np.pad(tensors["head.weight"].T, [(0, 192), (0, 0)]), tensors["head.bias"]]
+    )
+    card = ModelCard(
+        architecture=architecture,
+        normalisation=Normalisation.published("vit_tiny"),
+        classes=list(map(str, range(1000))),
+    )
+    contents, _ = imagenet_sample(real_data)
+    pixels = graph.viewer(architecture)(contents[:24])
+    expected = tf.nn.softmax(network(pixels / 127.5 - 1)).numpy()
+    portable = graph.Portable(network, card)
+    float_file = str(tmp_path / "float.onnx")
+    onnx_file.write(portable, {}, float_file)
+    kinds = [node.op_type for node in onnx.load(float_file).graph.node]
+    assert kinds.count("LayerNormalization") == 25
+    np.testing.assert_allclose(onnx_file.runtime(float_file)(pixels)["probabilities"], expected, atol=1e-3)
+    for format, int8 in (("onnx", onnx_int8), ("litert", litert_int8)):
+        file = tmp_path / f"int8.{format}"
+        int8.write_dynamic(portable, {}, float_file, pixels, str(file))
+        probabilities = FORMATS[format].runtime(str(file))(pixels)["probabilities"]
+        assert agreement.shift_fault(expected, probabilities) is None
+        assert file.stat().st_size < 9e6

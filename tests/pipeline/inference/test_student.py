@@ -64,6 +64,9 @@ def test_the_guides_page_from_a_first_student_to_the_next(
     support.draw(2, np.random.default_rng(0), size=90).save("photo.jpg")
     served = digests(tmp_path / "everlens-out/serving")
     quick = ("--set", "train.effort=fast")
+    # A teacher of such small images would otherwise get none.
+    monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 64),))
+    monkeypatch.setattr(choice, "SPEED_UP", 0.001)
     with guide.following("small-models", capsys) as page:
         # No student can gain a point on a teacher that is always right.
         with monkeypatch.context() as strict:
@@ -81,9 +84,10 @@ def test_the_guides_page_from_a_first_student_to_the_next(
             for name, values in kept.last_student(bands._root).weights.items()
         )
         student = accepted.student
-        assert (student.network, student.image_size, student.images) == ("mobilenetv4_small", 64, 420)
+        assert (student.network, student.image_size, student.images) == ("vit_tiny", 64, 420)
+        assert accepted.int8
         assert student.score > 0.97 and student.interval[0] < student.difference < student.interval[1]
-        assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 20e6
+        assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 10e6
         # It has its teacher's costs and target, and its own thresholds.
         decisions = first.record.card.decisions
         assert decisions.costs == {"top": 5}
@@ -105,12 +109,14 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         # As if the version before had taught it.
         earlier = first.record.model_copy(update={"version": 1})
         kept.keep(dataclasses.replace(first, record=earlier), bands._root)
+        monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 48),))
         second = page.run("export --small --pool", *quick, replace=("ms 5", "ms 500"))
         assert second["student"]["pool_images"] >= 25 and second["student"]["score"] > 0.97
-        assert '"served"' in starts[0]
+        assert '"served"' in starts[0] and second["student"]["image_size"] == 48
         small = page.run("export --small --pool", *quick, "--max-latency-ms", "500")
-        assert (small["format"], small["int8"], len(starts)) == ("litert", True, 1)
-        assert small["bytes"] < second["bytes"] / 2 and small["student"]["score"] > 0.97
+        assert (small["format"], small["int8"]) == ("litert", True)
+        assert small["student"]["network"] == "mobilenetv4_small"
+        assert small["bytes"] < 6e6 and small["student"]["score"] > 0.97
     assert digests(tmp_path / "everlens-out/serving") == served and bands.status().version == 2
 
 
@@ -185,12 +191,16 @@ def test_a_student_is_built_on_only_if_all_that_it_learnt_may_still_be_learnt(ba
     assert kept.last_student(bands._root) is None
 
 
-def test_a_student_that_a_limit_made_tiny_is_not_used_without_that_limit(bands, tmp_path):
+def test_a_student_for_a_limit_or_an_accelerator_is_not_used_without_one(bands, tmp_path):
     teacher, images = teacher_and_images(bands)
     course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
     larger = teacher.card.architecture.model_copy(update={"image_size": 256})
-    for limit, is_used in ((None, True), (1, False)):
-        record = kept.StudentRecord(card=teacher.card, version=2, key=course._key(), max_latency_ms=limit)
+    for wishes, is_used in (
+        ({}, True),
+        ({"max_latency_ms": 1}, False),
+        ({"is_for_accelerator": True}, False),
+    ):
+        record = kept.StudentRecord(card=teacher.card, version=2, key=course._key(), **wishes)
         assert course._is_up_to_date(kept.Student(record, {}, None, images.training.ids), larger) == is_used
 
 
@@ -227,31 +237,41 @@ def test_a_model_that_is_small_already_is_written_itself(bands, tmp_path, monkey
 
 
 def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
+    sizes = {"vit_tiny": 8_500_000, "mobilenetv3_large": 19_400_000, "mobilenetv4_small": 12_000_000}
+    times_at_224 = {"vit_tiny": 8, "mobilenetv3_large": 4, "mobilenetv4_small": 2}
+
+    @dataclasses.dataclass
     class Stopwatch:
-        def float_file(self, portable):
-            is_quick = portable.card.architecture.name == "mobilenetv4_small"
+        is_for_accelerator: bool
+
+        def student_file(self, portable):
             with open(tmp_path / "model", "wb") as file:
-                file.truncate((12_000_000 if is_quick else 19_400_000) + 5_000 * len(portable.card.classes))
+                file.truncate(sizes[portable.card.architecture.name] + 5_000 * len(portable.card.classes))
             return file.name
 
         def latency_ms(self, file, card):
-            at_224 = 2 if card.architecture.name == "mobilenetv4_small" else 4
-            return 0.5 + at_224 * (card.architecture.image_size / 224) ** 2
+            return 0.5 + times_at_224[card.architecture.name] * (card.architecture.image_size / 224) ** 2
 
     def untrained(architecture, teacher):
         return choice.Portable(None, card(teacher.classes, architecture=architecture))
 
-    def chosen(teacher_ms, limit=None, classes=2, size=224):
+    def chosen(teacher_ms, limit=None, classes=2, size=224, accelerator=False):
         teacher = card(
             map(str, range(classes)), architecture=Architecture(name="convnext_tiny", image_size=size)
         )
-        architecture = choice.choose(teacher, teacher_ms, limit, Stopwatch()).architecture
-        return architecture.name[9:11], architecture.image_size
+        architecture = choice.choose(teacher, teacher_ms, limit, Stopwatch(accelerator)).architecture
+        return f"{architecture.name} {architecture.image_size}"
 
     monkeypatch.setattr(choice, "_untrained", untrained)
-    assert [chosen(100), chosen(30), chosen(2)] == [("v3", 256), ("v3", 160), ("v4", 128)]
-    assert [chosen(100, size=168), chosen(100, limit=1)] == [("v3", 192), ("v4", 96)]
-    assert chosen(100, classes=300) == ("v4", 256)
+    assert [chosen(100), chosen(62), chosen(100, size=168)] == [
+        "vit_tiny 224",
+        "vit_tiny 176",
+        "vit_tiny 192",
+    ]
+    assert [chosen(30), chosen(2)] == ["mobilenetv3_large 160", "mobilenetv4_small 128"]
+    assert [chosen(100, limit=1), chosen(100, size=28)] == ["mobilenetv4_small 96", "mobilenetv4_small 64"]
+    assert chosen(100, accelerator=True) == "mobilenetv3_large 256"
+    assert chosen(100, accelerator=True, classes=300) == "mobilenetv4_small 256"
     with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
         chosen(100, limit=0.5)
 
