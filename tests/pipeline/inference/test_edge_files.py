@@ -194,22 +194,20 @@ def test_each_family_converts_to_both_formats(tmp_path, monkeypatch, architectur
         assert outputs.keys() == {"classes", "needs_review", "unfamiliar"}
 
 
-def test_a_transformer_keeps_its_answers_in_fused_operators_and_in_dynamic_int8(tmp_path, real_data):
+def test_a_transformer_keeps_its_answers_in_fused_operators_and_in_dynamic_int8(
+    tmp_path, real_data, monkeypatch
+):
     architecture = Architecture(name="vit_tiny", image_size=144, view="whole")
-    network = build_network(architecture, 1000)
+    contents, labels = (column[:24] for column in imagenet_sample(real_data))
+    network = build_network(architecture, len(labels))
     tensors = read_safetensors(download_weights("vit_tiny"))
     load_timm_weights(network, tensors)
     # ImageNet's head reads the class token, which is the first half of the embedding.
-    network.layers[-1].set_weights(
-        [np.pad(tensors["head.weight"].T, [(0, 192), (0, 0)]), tensors["head.bias"]]
-    )
-    card = ModelCard(
-        architecture=architecture,
-        normalisation=Normalisation.published("vit_tiny"),
-        classes=list(map(str, range(1000))),
-    )
-    contents, _ = imagenet_sample(real_data)
-    pixels = graph.viewer(architecture)(contents[:24])
+    kernel = np.pad(tensors["head.weight"][labels].T, [(0, 192), (0, 0)])
+    network.layers[-1].set_weights([kernel, tensors["head.bias"][labels]])
+    normalisation = Normalisation.published("vit_tiny")
+    card = ModelCard(architecture=architecture, normalisation=normalisation, classes=list(map(str, labels)))
+    pixels = graph.viewer(architecture)(contents)
     expected = tf.nn.softmax(network(pixels / 127.5 - 1)).numpy()
     portable = graph.Portable(network, card)
     float_file = str(tmp_path / "float.onnx")
@@ -223,3 +221,6 @@ def test_a_transformer_keeps_its_answers_in_fused_operators_and_in_dynamic_int8(
         probabilities = FORMATS[format].runtime(str(file))(pixels)["probabilities"]
         assert agreement.shift_fault(expected, probabilities) is None
         assert file.stat().st_size < 9e6
+    monkeypatch.setattr(onnx_int8, "_DYNAMIC_FLOAT_LAYERS", 0)
+    onnx_int8.write_dynamic(portable, {}, float_file, pixels, rounded := str(tmp_path / "rounded.onnx"))
+    assert agreement.shift_fault(expected, onnx_file.runtime(rounded)(pixels)["probabilities"])
