@@ -22,7 +22,10 @@ def logit_errors(logits: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> 
         return (0.5 + 0.5 * np.tanh(logits / 2) - labels.T) * shares[:, None]
     errors = np.exp(logits - logits.max(axis=1, keepdims=True))
     errors /= errors.sum(axis=1, keepdims=True)
-    errors[:, labels, np.arange(len(labels))] -= 1
+    if labels.ndim == 1:
+        errors[:, labels, np.arange(len(labels))] -= 1
+    else:
+        errors -= labels.T
     return errors * shares[:, None]
 
 
@@ -89,7 +92,7 @@ def fit_linear(
     """Returns a head for each penalty and its row of `shares`, which weighs the images and sums to 1.
 
     The penalty holds the kernel near that of `start`, or else near zero. The link is the softmax, or for
-    tags the sigmoid.
+    tags the sigmoid. A class's label may be a row of probabilities.
     """
     centre, variances, axes = _principal_axes(features, shares.max(axis=0))
     inputs = _projected(features, centre, axes)

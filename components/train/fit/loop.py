@@ -111,7 +111,10 @@ class Training:
             self.store_activations()
         source = self.training_input(service)
         to_refit = refit.outputs_to_refit(self._job, self._start)
-        if not is_resumed and to_refit.any():
+        if not is_resumed and self._job.lesson:
+            self._refit_to_teacher(to_refit)
+            self._validate(epoch=0)
+        elif not is_resumed and to_refit.any():
             self._refit_head(to_refit)
             self._validate(epoch=0)
         if not self.state.stopped_because:
@@ -159,7 +162,7 @@ class Training:
         changes: dict[str, Any] = {}
         if lesson := self._job.lesson:
             changes = lesson.model_dump(include={"view", "image_size"})
-            changes["targets"] = len(self._classes) + lesson.embedding_width
+            changes["targets"] = self._job.target_width
         return self._feed(
             records.TRAIN,
             # A new seed on resuming, so that the first batches are not shown again.
@@ -247,6 +250,24 @@ class Training:
         else:
             scores = self.learner.scorer(self._plain_training_input().single_pass, count)(report)
             head = refit.refit_classes(head, scores, self.recipe.class_weights)
+        layer.set_weights(list(head))
+
+    def _refit_to_teacher(self, chosen: np.ndarray) -> None:
+        """Fits the head and the imitation to the teacher's answers, in one pass."""
+        count = min(self._job.train.count, PROBE_IMAGES)
+        source = self._feed(records.TRAIN, targets=self._job.target_width)
+        score = self.learner.scorer(source.single_pass, count, with_targets=True)
+        scores = score(lambda seen: self._report(seen, count))
+        probabilities, teacher_embeddings = np.hsplit(scores.labels, [len(self._classes)])
+        assert self.learner.imitation
+        self.learner.imitation.fit(teacher_embeddings, scores.embeddings)
+        layer = self.learner.network.layers[-1]
+        head = Head(*layer.get_weights())
+        if chosen.any() and self._job.task.has_tags:
+            tagged = scores._replace(labels=probabilities >= 0.5)
+            head = refit.refit_tags(head, tagged, chosen, oversampling=np.ones(len(chosen)))
+        elif chosen.any():
+            head = refit.refit_classes(head, scores._replace(labels=probabilities), self.recipe.class_weights)
         layer.set_weights(list(head))
 
     def _train(self, source: DatasetBuilder, log: TensorBoardLog, heartbeat: Callable[[], None]) -> None:

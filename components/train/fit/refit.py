@@ -20,6 +20,7 @@ _FEW_IMAGES = 1000
 _MOST_PATCH_VALUES = 100_000_000
 # Each is divided by the number of images.
 _PENALTY = 0.075
+_TEACHER_PENALTY = 0.3
 _TAG_PENALTY = 1.2
 
 
@@ -41,8 +42,12 @@ def most_patch_images(architecture: Architecture) -> int:
 
 
 def refit_classes(head: Head, scores: Scores, weights: ClassWeights) -> Head:
-    shares = weighted_shares(scores.labels, weights)[None]
-    penalties = np.array([_PENALTY / len(scores.ids)], np.float32)
+    """Returns the head fitted to the labels, which may be a teacher's probabilities."""
+    are_soft = scores.labels.ndim == 2
+    classes = scores.labels.argmax(axis=1) if are_soft else scores.labels
+    penalty = _TEACHER_PENALTY if are_soft else _PENALTY
+    shares = weighted_shares(classes, weights)[None]
+    penalties = np.array([penalty / len(scores.ids)], np.float32)
     [fitted] = fit_linear(scores.embeddings, scores.labels, len(head.bias), shares, penalties, start=head)
     return fitted
 
