@@ -49,7 +49,8 @@ def _candidates(teacher: ModelCard, *, for_accelerator: bool) -> list[Architectu
         largest = min(
             largest, max(teacher.architecture.image_size, teacher.stored_size // 2, students[-1][1])
         )
-    elif not for_accelerator:
+    # A teacher that pools its strongest patches looks for small marks, which convolutions learn better.
+    elif not for_accelerator and teacher.architecture.pooling != "peak":
         students = _TRANSFORMERS + students
     fields = {
         "channels": 3,

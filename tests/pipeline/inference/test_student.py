@@ -255,9 +255,10 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     def untrained(architecture, teacher):
         return choice.Portable(None, card(teacher.classes, architecture=architecture))
 
-    def chosen(teacher_ms, limit=None, classes=2, size=224, accelerator=False):
+    def chosen(teacher_ms, limit=None, classes=2, size=224, accelerator=False, pooling="mean"):
         teacher = card(
-            map(str, range(classes)), architecture=Architecture(name="convnext_tiny", image_size=size)
+            map(str, range(classes)),
+            architecture=Architecture(name="convnext_tiny", image_size=size, pooling=pooling),
         )
         architecture = choice.choose(teacher, teacher_ms, limit, Stopwatch(accelerator)).architecture
         return f"{architecture.name} {architecture.image_size}"
@@ -270,7 +271,7 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     ]
     assert [chosen(30), chosen(2)] == ["mobilenetv3_large 160", "mobilenetv4_small 128"]
     assert [chosen(100, limit=1), chosen(100, size=28)] == ["mobilenetv4_small 96", "mobilenetv4_small 64"]
-    assert chosen(100, accelerator=True) == "mobilenetv3_large 256"
+    assert chosen(100, accelerator=True) == chosen(100, pooling="peak") == "mobilenetv3_large 256"
     assert chosen(100, accelerator=True, classes=300) == "mobilenetv4_small 256"
     with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
         chosen(100, limit=0.5)
