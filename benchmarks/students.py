@@ -52,9 +52,18 @@ def _latencies(ours: pathlib.Path, theirs: pathlib.Path, size: int) -> Figures:
 
 
 def _peer(bench: Bench, manifest: pathlib.Path, student: Figures, file: pathlib.Path, epochs: int) -> Figures:
-    network = BACKBONES[student["network"]].repository.removeprefix("timm/")
+    backbone = BACKBONES[student["network"]]
+    network = backbone.repository.removeprefix("timm/")
     theirs = file.with_name("peer.onnx")
-    arguments = (manifest, bench.precision, network, student["image_size"], epochs, theirs)
+    arguments = (
+        manifest,
+        bench.precision,
+        network,
+        student["image_size"],
+        epochs,
+        theirs,
+        backbone.fine_tuning_rate,
+    )
     return bench.whole(bench.program("torch_fine_tune", *arguments)) | _latencies(
         file, theirs, student["image_size"]
     )
@@ -102,7 +111,18 @@ def main() -> None:
         if not (root / "serving").exists():
             _show("run", bench.whole(bench.everlens(source, root)), "seconds", "accuracy")
         result = bench.whole([*export, f"--set=root={root}", "--set=train.precision=float32"], weigh=True)
-        _show("export", result, "seconds", "megabytes", "bytes", "latency_ms", "warnings", "student")
+        _show(
+            "export",
+            result,
+            "seconds",
+            "megabytes",
+            "bytes",
+            "latency_ms",
+            "int8",
+            "agreement",
+            "warnings",
+            "student",
+        )
         if options.peer_epochs:
             _show(
                 "peer",

@@ -1,4 +1,4 @@
-"""A plain timm fine-tune: `torch_fine_tune MANIFEST PRECISION [NETWORK SIZE EPOCHS ONNX_FILE]`.
+"""A plain timm fine-tune: `torch_fine_tune MANIFEST PRECISION [NETWORK SIZE EPOCHS ONNX_FILE RATE]`.
 
 It prints the test accuracy.
 """
@@ -37,11 +37,13 @@ def main(
     size: str = "224",
     epochs: str = "3",
     onnx_file: str = "",
+    rate: str = "0.001",
 ) -> None:
     with open(manifest, newline="") as file:
         rows = list(csv.DictReader(file))
     classes = sorted({row["label"] for row in rows})
-    network = timm.create_model(name, pretrained=True, num_classes=len(classes))
+    options = {"img_size": int(size)} if name.startswith("vit_") else {}
+    network = timm.create_model(name, pretrained=True, num_classes=len(classes), **options)
     network = network.to(memory_format=torch.channels_last)
     data_config = timm.data.resolve_model_data_config(network) | {"input_size": (3, int(size), int(size))}
 
@@ -60,7 +62,9 @@ def main(
 
     batches = loader("train")
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=int(epochs) * len(batches))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, float(rate), total_steps=int(epochs) * len(batches)
+    )
     for _ in range(int(epochs)):
         for images, labels in batches:
             optimizer.zero_grad()
