@@ -94,6 +94,8 @@ _STUDENT = dataclasses.replace(_FINE_TUNING, epochs=8, min_steps=600, label_smoo
 _STUDENT_RATE_FACTOR = 0.15
 # It learns in fewer steps than a MobileNet, and each takes longer.
 _TRANSFORMER_EPOCH_FACTOR = 0.5
+# Nearly all its layers keep their activations, and the export that waits for it needs memory too.
+_CPU_STUDENT_BATCH = 16
 _STUDENT_EPOCHS_BY_EFFORT = {"fast": 0.25, "auto": 1, "thorough": 4}
 
 
@@ -178,6 +180,8 @@ def _replica_batch(job: TrainingJob, image_size: int, hardware: Hardware, defaul
         largest = defaults.batch
         if image_size > networks.SMALL_IMAGE_SIZE:
             largest = min(largest, _LARGEST_PHOTO_BATCH[hardware.kind])
+        if job.lesson and hardware.kind == "CPU":
+            largest = _CPU_STUDENT_BATCH
         # At least 25 steps an epoch, where the data allows.
         share = max(job.train.count // (25 * hardware.replicas), 16)
         return min(largest, 2 ** int(math.log2(share)))

@@ -1,6 +1,7 @@
 """What `export --small` does, from choosing a student to the evidence for its file."""
 
 import contextlib
+import dataclasses
 import os
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from pipeline.inference.student.teaching import Course
 _MOST_TEST_IMAGES = 5000
 _TRAINING_IMAGES_A_CLASS = 4
 _FAULTS_SHOWN = 5
+_TURNS = 5
 # A student that is not this many times as fast as a small teacher is not worth its loss.
 _WORTHWHILE_SPEED_UP = 2
 _LARGEST_OWN_MODEL = choice.MOST_BYTES
@@ -53,6 +55,15 @@ def _saved_model_ms(model: LoadedModel) -> float:
     # The student is timed there too.
     with tf.device("/CPU:0"):
         return latency_ms(model.answer_pixels, pixels)
+
+
+def _timed_in_turns(
+    model: LoadedModel, converted: Converted, card: ModelCard, converter: Converter
+) -> tuple[float, float]:
+    """Returns the teacher's and the file's best time. A machine's speed drifts while a student learns."""
+    turns = [(_saved_model_ms(model), converter.latency_ms(converted.file, card)) for _ in range(_TURNS)]
+    teacher_times, file_times = zip(*turns, strict=True)
+    return min(teacher_times), min(file_times)
 
 
 def _decisions(card: ModelCard, probabilities: np.ndarray) -> np.ndarray:
@@ -193,6 +204,8 @@ def _small_file(
     converted = converter.convert_student(
         Portable(network_with(card, student.weights), card, student.calibration)
     )
+    teacher_ms, file_ms = _timed_in_turns(model, converted, card, converter)
+    converted = dataclasses.replace(converted, latency_ms=file_ms)
     scores = _scores(_evidence(converted, card, teacher, images, converter), student, teacher_ms)
     if scores.faults and not wishes.accept_loss:
         raise _refusal(scores, card, wishes)
