@@ -132,7 +132,7 @@ class ExportResult(pydantic.BaseModel):
     # For one image on this machine's processor, without decoding. For an int8 file, also the float file's.
     latency_ms: float
     float_latency_ms: float | None = None
-    # How many of the network's layers an int8 file keeps in float. None if it rounds only the weights.
+    # How many of the network's layers an int8 file keeps in float. None if its scales are dynamic.
     float_layers: int | None = None
     # The Python file beside it that prepares images and runs it.
     client: str | None = None

@@ -35,6 +35,7 @@ from components.train.input.activations import Activations
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import Start, TrainingJob
 from components.train.models.weights import Weights, assign_weights, by_name, carry_over, weights_of
+from components.train.search.examples import Examples
 
 _PROGRESS_SECONDS = 0.5
 
@@ -264,7 +265,11 @@ class Training:
         layer = self.learner.network.layers[-1]
         head = Head(*layer.get_weights())
         if chosen.any() and self._job.task.has_tags:
-            tagged = scores._replace(labels=probabilities >= 0.5)
+            # These follow the teacher's thresholds, which for a rare tag are far below a half.
+            examples = Examples.load(self._job.examples)
+            order = np.argsort(examples.ids)
+            rows = order[np.searchsorted(examples.ids, scores.ids, sorter=order)]
+            tagged = scores._replace(labels=examples.labels[rows])
             head = refit.refit_tags(head, tagged, chosen, oversampling=np.ones(len(chosen)))
         elif chosen.any():
             head = refit.refit_classes(head, scores._replace(labels=probabilities), self.recipe.class_weights)

@@ -33,6 +33,8 @@ from pipeline.inference.results import EdgeFormat
 @dataclasses.dataclass(frozen=True)
 class Converted:
     file: str
+    # What an int8 file was made from, or else the file itself.
+    float_file: str
     answer: Answerer
     trial: AnyTrial
     latency_ms: float
@@ -46,13 +48,13 @@ class _Try(NamedTuple):
     file: str
     is_int8: bool
     float_layers: int | None = None
-    # Whether its labels are held against the teacher's afterwards. Only its calibration is then at stake here.
+    # Whether its labels are held against the teacher's afterwards, so that only its calibration counts.
     is_judged_later: bool = False
 
 
-def _is_transformer(student: Portable) -> bool:
-    """Such a student is small and fast only in int8, which costs it next to nothing."""
-    return BACKBONES[student.card.architecture.name].is_transformer
+def _is_transformer(portable: Portable) -> bool:
+    backbone = BACKBONES.get(portable.card.architecture.name)
+    return backbone is not None and backbone.is_transformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +104,13 @@ class Converter:
         with self._converting(card):
             runtime = self._module("file").runtime(file)
             view = graph.viewer(card.architecture)
-        return lambda contents: runtime(view(contents))
+
+        def answer(contents: list[bytes]) -> NamedOutputs:
+            # As on a device. A dynamic int8 file would share its scales among the images of a batch.
+            answers = [runtime(pixels[None]) for pixels in view(contents)]
+            return {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
+
+        return answer
 
     def _training_pixels(self, card: ModelCard, count: int) -> np.ndarray:
         images = [own_scale.image_for(card, image) for image in calibration_images(self.root, count)]
@@ -137,12 +145,17 @@ class Converter:
             yield _Try(file, is_int8=True, float_layers=written[0])
 
     def _tries(self, portable: Portable, float_file: str, *, is_student: bool) -> Iterator[_Try]:
-        if is_student and _is_transformer(portable):
+        is_transformer = _is_transformer(portable)
+        if is_transformer and is_student:
+            # It is small and fast only in int8, which costs it next to nothing.
             yield _Try(self._dynamic_file(portable, float_file), is_int8=True, is_judged_later=True)
-        if self.int8:
-            yield from self._int8_files(portable, float_file)
-        else:
+        if not self.int8:
             yield _Try(float_file, is_int8=False)
+            return
+        yield from self._int8_files(portable, float_file)
+        if is_transformer and not is_student and self.format == "onnx":
+            # The try before rounds its widest layers too.
+            yield _Try(self._dynamic_file(portable, float_file), is_int8=True)
 
     def outputs_of(self, answer: Answerer, card: ModelCard) -> NamedOutputs:
         return outputs_on(self.images, answer, card, self.runner)
@@ -164,7 +177,14 @@ class Converter:
             if fault is None:
                 float_latency_ms = self.latency_ms(float_file, card) if is_int8 else None
                 return Converted(
-                    file, answer, trial, self.latency_ms(file, card), is_int8, float_latency_ms, float_layers
+                    file,
+                    float_file,
+                    answer,
+                    trial,
+                    self.latency_ms(file, card),
+                    is_int8,
+                    float_latency_ms,
+                    float_layers,
                 )
         advice = "Leave out --int8, or try the other format." if self.int8 else "Try the other format."
         raise EverlensError(

@@ -105,8 +105,8 @@ def choose(
         least = min(max(each.image_size for each in candidates), _LEAST_DEFAULT_SIZE)
         candidates = [architecture for architecture in candidates if architecture.image_size >= least]
     limit = _HEADROOM * (max_latency_ms or teacher_ms / SPEED_UP)
-    # A bank is larger than that at any size.
-    most_bytes = math.inf if teacher.task.finds_anomalies else MOST_BYTES
+    # A bank is larger than that at any size, and an int8 file far smaller than the one that is timed.
+    most_bytes = math.inf if teacher.task.finds_anomalies or converter.int8 else MOST_BYTES
     timed: dict[str, TimedChoice] = {}
     for architecture in candidates:
         if architecture is candidates[-1] or _may_fit(

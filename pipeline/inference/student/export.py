@@ -59,11 +59,27 @@ def _saved_model_ms(model: LoadedModel) -> float:
 
 def _timed_in_turns(
     model: LoadedModel, converted: Converted, card: ModelCard, converter: Converter
-) -> tuple[float, float]:
-    """Returns the teacher's and the file's best time. A machine's speed drifts while a student learns."""
-    turns = [(_saved_model_ms(model), converter.latency_ms(converted.file, card)) for _ in range(_TURNS)]
-    teacher_times, file_times = zip(*turns, strict=True)
-    return min(teacher_times), min(file_times)
+) -> tuple[float, Converted]:
+    """Returns the teacher's best time, and the file with its own. A machine's speed drifts."""
+    teacher_times = []
+    file_times = []
+    float_times = []
+    for _ in range(_TURNS):
+        teacher_times.append(_saved_model_ms(model))
+        file_times.append(converter.latency_ms(converted.file, card))
+        if converted.is_int8:
+            float_times.append(converter.latency_ms(converted.float_file, card))
+    timed = dataclasses.replace(
+        converted, latency_ms=min(file_times), float_latency_ms=min(float_times, default=None)
+    )
+    return min(teacher_times), timed
+
+
+def _chosen_for(converter: Converter, limit: float | None) -> str:
+    runtime = "an accelerator" if converter.is_for_accelerator else converter.format
+    if limit:
+        return f"{limit} ms on {runtime}"
+    return runtime if converter.is_for_accelerator else ""
 
 
 def _decisions(card: ModelCard, probabilities: np.ndarray) -> np.ndarray:
@@ -186,16 +202,9 @@ def _small_file(
     if pool_files:
         stage("Pool")
         pool = clear_pool(pool_files, images, teacher, converter.data)
+    chosen_for = _chosen_for(converter, limit)
     course = Course(
-        converter.root,
-        converter.version,
-        teacher,
-        images,
-        pool,
-        settings,
-        converter.scratch,
-        limit,
-        converter.is_for_accelerator,
+        converter.root, converter.version, teacher, images, pool, settings, converter.scratch, chosen_for
     )
     student = course.student(chosen.architecture)
 
@@ -204,8 +213,7 @@ def _small_file(
     converted = converter.convert_student(
         Portable(network_with(card, student.weights), card, student.calibration)
     )
-    teacher_ms, file_ms = _timed_in_turns(model, converted, card, converter)
-    converted = dataclasses.replace(converted, latency_ms=file_ms)
+    teacher_ms, converted = _timed_in_turns(model, converted, card, converter)
     scores = _scores(_evidence(converted, card, teacher, images, converter), student, teacher_ms)
     if scores.faults and not wishes.accept_loss:
         raise _refusal(scores, card, wishes)

@@ -25,10 +25,9 @@ class StudentRecord(pydantic.BaseModel):
     version: int
     key: str
     pool_images: int = 0
-    # What it was asked for: the keys of `train` as JSON, and `--max-latency-ms`.
+    # What it was asked for: the keys of `train` as JSON, and any limit or accelerator.
     settings: str = ""
-    max_latency_ms: float | None = None
-    is_for_accelerator: bool = False
+    chosen_for: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

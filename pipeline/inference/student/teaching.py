@@ -10,6 +10,7 @@ import numpy as np
 from components.artifacts import ledger
 from components.artifacts.model_card import Architecture, ModelCard
 from components.artifacts.plan import TRAINING_VERSION
+from components.config.backbones import BACKBONES
 from components.config.decide import DecideSettings
 from components.config.train import TrainSettings
 from components.errors import EverlensError
@@ -22,6 +23,7 @@ from components.train import job_spec
 from components.train.finishing import calibrated
 from components.train.job_spec import TrainingJob, beside
 from components.train.launch import run_locally
+from components.train.models.pretrained import download_weights
 from components.train.search.examples import Examples
 from pipeline.inference.student import jobs, kept
 from pipeline.inference.student.following import stage
@@ -39,6 +41,18 @@ def _decide_settings(teacher: ModelCard) -> DecideSettings:
     return (
         settings.model_copy(update={"false_alarms": decisions.alarm.asked}) if decisions.alarm else settings
     )
+
+
+def _download(name: str) -> None:
+    try:
+        download_weights(name)
+    except EverlensError as error:
+        # Its advice is about a run's keys.
+        raise EverlensError(
+            f"No student was taught, since {BACKBONES[name].repository} could not be downloaded from "
+            "huggingface.co. Check the network, or copy its folder of the Hugging Face cache "
+            "from another machine."
+        ) from error
 
 
 def _train(job_location: str) -> None:
@@ -63,8 +77,8 @@ class Course:
     pool: ClearPool | None
     settings: TrainSettings
     scratch: str
-    max_latency_ms: float | None = None
-    is_for_accelerator: bool = False
+    # What its network and size were chosen for, beside being fast: a limit, or an accelerator.
+    chosen_for: str = ""
 
     @property
     def _pool_ids(self) -> np.ndarray:
@@ -120,9 +134,14 @@ class Course:
             return jobs.bank_job(architecture, card, self.images, self.root, self.settings, self.scratch)
         lesson = write_lesson(self.teacher, self.images, self.pool, self.scratch)
         progress.note(lesson.invariance.describe())
+        if lesson.invariance.min_crop_area is None:
+            # Without crops it learns from whole frames, and must be shown those.
+            architecture = architecture.model_copy(update={"view": "whole"})
         return jobs.teaching_job(architecture, card, lesson, earlier, self.settings, self.scratch)
 
     def _taught(self, architecture: Architecture, earlier: Student | None) -> Student:
+        if earlier is None:
+            _download(architecture.name)
         stage("Lesson")
         job = self._job(architecture, earlier)
         location = os.path.join(self.scratch, job_spec.JOB_FILE)
@@ -144,8 +163,7 @@ class Course:
                 key=self._key(),
                 pool_images=len(self._pool_ids),
                 settings=self._shared_settings,
-                max_latency_ms=self.max_latency_ms,
-                is_for_accelerator=self.is_for_accelerator,
+                chosen_for=self.chosen_for,
             ),
             weights=load_arrays(beside(location, job_spec.WEIGHTS_FILE)),
             calibration=calibration,
@@ -154,10 +172,8 @@ class Course:
 
     def _is_up_to_date(self, last: Student, architecture: Architecture) -> bool:
         record = last.record
-        # Unless a limit calls for it, another timing is no reason to teach again.
-        has_no_limit = record.max_latency_ms is None and self.max_latency_ms is None
-        has_same_purpose = record.is_for_accelerator == self.is_for_accelerator
-        fits = (has_no_limit and has_same_purpose) or record.card.architecture == architecture
+        # Another timing is no reason to teach again.
+        fits = record.chosen_for == self.chosen_for or record.card.architecture == architecture
         return fits and record.key == self._key() and self._has_learnt_no_held_out(last)
 
     def student(self, architecture: Architecture) -> Student:

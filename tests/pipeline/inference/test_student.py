@@ -4,7 +4,9 @@ import dataclasses
 import hashlib
 import pathlib
 import shutil
+from unittest import mock
 
+import huggingface_hub
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -22,7 +24,8 @@ from components.train.search.examples import Examples
 from pipeline.inference.edge.client import EdgeModel
 from pipeline.inference.predictor import open_model
 from pipeline.inference.student import choice, evidence, export, kept, teaching
-from pipeline.inference.student.invariance import invariance_of
+from pipeline.inference.student import lesson as lesson_module
+from pipeline.inference.student.invariance import Invariance, invariance_of
 from pipeline.inference.student.lesson import write_lesson, write_split
 from pipeline.inference.student.pool import PoolFiles, clear_pool, read_pool_files, require_known_subjects
 from pipeline.inference.student.root_images import root_images
@@ -195,13 +198,25 @@ def test_a_student_for_a_limit_or_an_accelerator_is_not_used_without_one(bands, 
     teacher, images = teacher_and_images(bands)
     course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
     larger = teacher.card.architecture.model_copy(update={"image_size": 256})
-    for wishes, is_used in (
-        ({}, True),
-        ({"max_latency_ms": 1}, False),
-        ({"is_for_accelerator": True}, False),
-    ):
-        record = kept.StudentRecord(card=teacher.card, version=2, key=course._key(), **wishes)
+    for chosen_for, is_used in (("", True), ("1 ms on onnx", False), ("an accelerator", False)):
+        record = kept.StudentRecord(card=teacher.card, version=2, key=course._key(), chosen_for=chosen_for)
         assert course._is_up_to_date(kept.Student(record, {}, None, images.training.ids), larger) == is_used
+
+
+def test_a_student_that_may_not_learn_from_crops_is_served_whole_frames(bands, tmp_path, monkeypatch):
+    teacher, images = teacher_and_images(bands)
+    course = teaching.Course(bands._root, 2, teacher, images, None, bands._settings.train, str(tmp_path))
+    monkeypatch.setattr(lesson_module, "invariance_of", lambda *_: Invariance(False, None))
+    job = course._job(Architecture(name="mobilenetv4_small", image_size=64, view="crop"), None)
+    assert (job.lesson.view, job.start.architecture.view) == ("shift", "whole")
+
+
+def test_weights_that_cannot_be_downloaded_stop_the_student_before_its_lesson(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mock.Mock(side_effect=OSError))
+    course = teaching.Course(*[None] * 7)
+    with pytest.raises(everlens.EverlensError, match="timm/vit_tiny.*copy its folder"):
+        course._taught(Architecture(name="vit_tiny", image_size=64), None)
 
 
 def test_whole_frames_are_cropped_in_the_proportions_in_which_they_are_served(tmp_path):
@@ -243,6 +258,7 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     @dataclasses.dataclass
     class Stopwatch:
         is_for_accelerator: bool
+        int8: bool
 
         def student_file(self, portable):
             with open(tmp_path / "model", "wb") as file:
@@ -260,7 +276,9 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
             map(str, range(classes)),
             architecture=Architecture(name="convnext_tiny", image_size=size, pooling=pooling),
         )
-        architecture = choice.choose(teacher, teacher_ms, limit, Stopwatch(accelerator)).architecture
+        architecture = choice.choose(
+            teacher, teacher_ms, limit, Stopwatch(accelerator, accelerator)
+        ).architecture
         return f"{architecture.name} {architecture.image_size}"
 
     monkeypatch.setattr(choice, "_untrained", untrained)
@@ -272,7 +290,8 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     assert [chosen(30), chosen(2)] == ["mobilenetv3_large 160", "mobilenetv4_small 128"]
     assert [chosen(100, limit=1), chosen(100, size=28)] == ["mobilenetv4_small 96", "mobilenetv4_small 64"]
     assert chosen(100, accelerator=True) == chosen(100, pooling="peak") == "mobilenetv3_large 256"
-    assert chosen(100, accelerator=True, classes=300) == "mobilenetv4_small 256"
+    assert chosen(100, accelerator=True, classes=300) == "mobilenetv3_large 256"
+    assert chosen(100, pooling="peak", classes=300) == "mobilenetv4_small 256"
     with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
         chosen(100, limit=0.5)
 
