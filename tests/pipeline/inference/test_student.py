@@ -42,6 +42,7 @@ pytestmark = pytest.mark.slow
 def large_teacher(monkeypatch):
     """The bands' model would otherwise be small enough to be its own student."""
     monkeypatch.setattr(export, "_LARGEST_OWN_MODEL", 0)
+    monkeypatch.setattr(export, "_TURNS", 1)
 
 
 def teacher_and_images(project):
@@ -64,7 +65,7 @@ def test_the_guides_page_from_a_first_student_to_the_next(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree("new", "unlabelled")
-    support.draw(2, np.random.default_rng(0), size=90).save("photo.jpg")
+    support.draw(2, np.random.default_rng(0)).save("photo.jpg", quality=100)
     served = digests(tmp_path / "everlens-out/serving")
     quick = ("--set", "train.effort=fast")
     # A teacher of such small images would otherwise get none.

@@ -177,6 +177,7 @@ def test_an_edge_file_gives_the_same_tags(project, tmp_path, format):
 
 def test_a_student_learns_the_tags(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
+    monkeypatch.setattr(student_export, "_TURNS", 1)
     project = everlens.Project(folder / "everlens.yaml", train={"effort": "fast"})
     result = project.export(tmp_path / "small.onnx", small=True, accept_loss=True)
     assert (result.student.metric, result.student.teacher_score) == ("mean_average_precision", 1)
