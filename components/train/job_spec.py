@@ -115,11 +115,6 @@ class TrainingJob(Document):
         return weighs_classes(self.settings.class_weights, self.class_counts)
 
     @property
-    def target_width(self) -> int:
-        """How many of a teacher's values a training record has."""
-        return len(self.class_ids) + self.lesson.embedding_width if self.lesson else 0
-
-    @property
     def all_shards(self) -> list[str]:
         shards = [*self.train.shards, *self.validation.shards]
         if self.search:

@@ -76,9 +76,9 @@ class Learner:
                 layer.fixed_statistics = recipe.fixed_statistics
             for stage in self.network.layers[: recipe.frozen_stages]:
                 stage.trainable = False
-            self.imitation = None
-            if job.lesson:
-                self.imitation = Imitation(
+            self._imitation = None
+            if job.lesson and job.lesson.embedding_width:
+                self._imitation = Imitation(
                     self.network.layers[-2].embedding_width, job.lesson.embedding_width
                 )
             weights = by_name(self.network.weights)
@@ -96,7 +96,7 @@ class Learner:
 
     @property
     def imitation_weights(self) -> dict[str, tf.Variable]:
-        return self.imitation.weights if self.imitation else {}
+        return self._imitation.weights if self._imitation else {}
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True) if self._uses_xla else function
@@ -141,14 +141,14 @@ class Learner:
         return self._through(features, slice(self._recipe.frozen_stages, None), training)
 
     def _logits_and_losses(self, inputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if self.imitation is None:
+        if self._imitation is None:
             logits = self.logits(inputs, training=True)
             return logits, self._loss.image_losses(targets, logits)
         embeddings = self._through(self._normalised(inputs), slice(-1), training=True)
         logits = self.network.layers[-1](embeddings)
         classes = logits.shape[-1]
         losses = self._loss.image_losses(targets[:, :classes], logits)
-        return logits, losses + self.imitation.image_losses(targets[:, classes:], embeddings)
+        return logits, losses + self._imitation.image_losses(targets[:, classes:], embeddings)
 
     def _gradients(
         self, inputs: tf.Tensor, targets: tf.Tensor
@@ -208,13 +208,10 @@ class Learner:
         build: Callable[[tf.distribute.InputContext], tf.data.Dataset],
         count: int,
         pooling: Pooling = "mean",
-        *,
-        with_targets: bool = False,
     ) -> Callable[..., Scores]:
         """Returns a function that scores each example once, and `count` at most. Every host gets all.
 
         With `peak`, which a network of that pooling allows, the embeddings are those of each patch.
-        `with_targets` says that the labels are a teacher's answers.
         """
         dataset = self.distribute(lambda context: _padded(build(context), self._recipe.replica_batch))
         strategy = self._strategy
@@ -241,8 +238,7 @@ class Learner:
                 # A cache is kept only once its input has ended, so a full last batch is followed by padding.
                 is_done = not real.any() or seen > count or (seen == count and not real.all())
             scores = Scores(*(np.concatenate(column)[:count] for column in zip(*parts, strict=True)))
-            are_flags = self._job.task.has_tags and not with_targets
-            return scores._replace(labels=scores.labels > 0) if are_flags else scores
+            return scores._replace(labels=scores.labels > 0) if self._job.task.has_tags else scores
 
         return score
 

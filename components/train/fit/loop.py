@@ -35,7 +35,6 @@ from components.train.input.activations import Activations
 from components.train.input.builder import DatasetBuilder
 from components.train.job_spec import Start, TrainingJob
 from components.train.models.weights import Weights, assign_weights, by_name, carry_over, weights_of
-from components.train.search.examples import Examples
 
 _PROGRESS_SECONDS = 0.5
 
@@ -112,10 +111,7 @@ class Training:
             self.store_activations()
         source = self.training_input(service)
         to_refit = refit.outputs_to_refit(self._job, self._start)
-        if not is_resumed and self._job.lesson:
-            self._refit_to_teacher(to_refit)
-            self._validate(epoch=0)
-        elif not is_resumed and to_refit.any():
+        if not is_resumed and to_refit.any():
             self._refit_head(to_refit)
             self._validate(epoch=0)
         if not self.state.stopped_because:
@@ -163,7 +159,7 @@ class Training:
         changes: dict[str, Any] = {}
         if lesson := self._job.lesson:
             changes = lesson.model_dump(include={"view", "image_size"})
-            changes["targets"] = self._job.target_width
+            changes["targets"] = len(self._classes) + lesson.embedding_width
         return self._feed(
             records.TRAIN,
             # A new seed on resuming, so that the first batches are not shown again.
@@ -249,30 +245,12 @@ class Training:
             scores = self._sample_scorer(shares, count, architecture.pooling)(report)
             head = refit.refit_tags(head, scores, chosen, oversampling=shares[:-1] / shares[-1])
         else:
-            scores = self.learner.scorer(self._plain_training_input().single_pass, count)(report)
+            source = self._plain_training_input()
+            if job.lesson and not job.lesson.embedding_width:
+                # Its targets are its teacher's probabilities, of which a head that is sure would be far off.
+                source = self._feed(records.TRAIN, targets=len(self._classes))
+            scores = self.learner.scorer(source.single_pass, count)(report)
             head = refit.refit_classes(head, scores, self.recipe.class_weights)
-        layer.set_weights(list(head))
-
-    def _refit_to_teacher(self, chosen: np.ndarray) -> None:
-        """Fits the head and the imitation to the teacher's answers, in one pass."""
-        count = min(self._job.train.count, PROBE_IMAGES)
-        source = self._feed(records.TRAIN, targets=self._job.target_width)
-        score = self.learner.scorer(source.single_pass, count, with_targets=True)
-        scores = score(lambda seen: self._report(seen, count))
-        probabilities, teacher_embeddings = np.hsplit(scores.labels, [len(self._classes)])
-        assert self.learner.imitation
-        self.learner.imitation.fit(teacher_embeddings, scores.embeddings)
-        layer = self.learner.network.layers[-1]
-        head = Head(*layer.get_weights())
-        if chosen.any() and self._job.task.has_tags:
-            # These follow the teacher's thresholds, which for a rare tag are far below a half.
-            examples = Examples.load(self._job.examples)
-            order = np.argsort(examples.ids)
-            rows = order[np.searchsorted(examples.ids, scores.ids, sorter=order)]
-            tagged = scores._replace(labels=examples.labels[rows])
-            head = refit.refit_tags(head, tagged, chosen, oversampling=np.ones(len(chosen)))
-        elif chosen.any():
-            head = refit.refit_classes(head, scores._replace(labels=probabilities), self.recipe.class_weights)
         layer.set_weights(list(head))
 
     def _train(self, source: DatasetBuilder, log: TensorBoardLog, heartbeat: Callable[[], None]) -> None:

@@ -129,7 +129,9 @@ def _sampled(examples: Examples, most: int) -> Examples:
     return examples.where(examples.sample(most))
 
 
-def write_lesson(teacher: Teacher, images: RootImages, pool: ClearPool | None, folder: str) -> WrittenLesson:
+def write_lesson(
+    teacher: Teacher, images: RootImages, pool: ClearPool | None, folder: str, *, with_embeddings: bool = True
+) -> WrittenLesson:
     """Writes the training images and the pool with the teacher's answers, and the validation images."""
     card = teacher.card
     training = _sampled(images.training, MOST_IMAGES)
@@ -145,7 +147,7 @@ def write_lesson(teacher: Teacher, images: RootImages, pool: ClearPool | None, f
         groups = np.append(groups, pool.groups)
         stored = itertools.chain(stored, pool.images)
     taught = _with_teachers_labels(ids, groups, answers, card)
-    embeddings = _embedding_targets(answers.embeddings)
+    embeddings = _embedding_targets(answers.embeddings if with_embeddings else answers.embeddings[:, :0])
     targets = np.hstack([_class_targets(answers.probabilities, card), embeddings], dtype=np.float32)
     crops_whole_frames = card.architecture.view != "crop" and invariance.min_crop_area is not None
     return WrittenLesson(

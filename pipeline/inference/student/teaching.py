@@ -132,7 +132,9 @@ class Course:
         card = self.teacher.card
         if card.task.finds_anomalies:
             return jobs.bank_job(architecture, card, self.images, self.root, self.settings, self.scratch)
-        lesson = write_lesson(self.teacher, self.images, self.pool, self.scratch)
+        # A transformer that imitates embeddings learns the classes less well.
+        imitates = not BACKBONES[architecture.name].is_transformer
+        lesson = write_lesson(self.teacher, self.images, self.pool, self.scratch, with_embeddings=imitates)
         progress.note(lesson.invariance.describe())
         if lesson.invariance.min_crop_area is None:
             # Without crops it learns from whole frames, and must be shown those.

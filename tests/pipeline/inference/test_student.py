@@ -18,12 +18,13 @@ from components.artifacts.model_card import Architecture
 from components.artifacts.records import StoredImage
 from components.images import decoding
 from components.io import tables
+from components.io.arrays import load_arrays
 from components.train.input.builder import DatasetBuilder
 from components.train.input.config import DatasetConfig
 from components.train.search.examples import Examples
 from pipeline.inference.edge.client import EdgeModel
 from pipeline.inference.predictor import open_model
-from pipeline.inference.student import choice, evidence, export, kept, teaching
+from pipeline.inference.student import choice, evidence, export, jobs, kept, teaching
 from pipeline.inference.student import lesson as lesson_module
 from pipeline.inference.student.invariance import Invariance, invariance_of
 from pipeline.inference.student.lesson import write_lesson, write_split
@@ -65,12 +66,9 @@ def test_the_guides_page_from_a_first_student_to_the_next(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree("new", "unlabelled")
-    support.draw(2, np.random.default_rng(0)).save("photo.jpg", quality=100)
+    support.draw(2, np.random.default_rng(0), size=90).save("photo.jpg")
     served = digests(tmp_path / "everlens-out/serving")
     quick = ("--set", "train.effort=fast")
-    # A teacher of such small images would otherwise get none.
-    monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 64),))
-    monkeypatch.setattr(choice, "SPEED_UP", 0.001)
     with guide.following("small-models", capsys) as page:
         # No student can gain a point on a teacher that is always right.
         with monkeypatch.context() as strict:
@@ -88,10 +86,9 @@ def test_the_guides_page_from_a_first_student_to_the_next(
             for name, values in kept.last_student(bands._root).weights.items()
         )
         student = accepted.student
-        assert (student.network, student.image_size, student.images) == ("vit_tiny", 64, 420)
-        assert accepted.int8
+        assert (student.network, student.image_size, student.images) == ("mobilenetv4_small", 64, 420)
         assert student.score > 0.97 and student.interval[0] < student.difference < student.interval[1]
-        assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 10e6
+        assert student.classes.keys() == set(support.CLASSES) and accepted.bytes < 20e6
         # It has its teacher's costs and target, and its own thresholds.
         decisions = first.record.card.decisions
         assert decisions.costs == {"top": 5}
@@ -113,15 +110,24 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         # As if the version before had taught it.
         earlier = first.record.model_copy(update={"version": 1})
         kept.keep(dataclasses.replace(first, record=earlier), bands._root)
-        monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 48),))
         second = page.run("export --small --pool", *quick, replace=("ms 5", "ms 500"))
         assert second["student"]["pool_images"] >= 25 and second["student"]["score"] > 0.97
-        assert '"served"' in starts[0] and second["student"]["image_size"] == 48
+        assert '"served"' in starts[0]
         small = page.run("export --small --pool", *quick, "--max-latency-ms", "500")
-        assert (small["format"], small["int8"]) == ("litert", True)
-        assert small["student"]["network"] == "mobilenetv4_small"
-        assert small["bytes"] < 6e6 and small["student"]["score"] > 0.97
+        assert (small["format"], small["int8"], len(starts)) == ("litert", True, 1)
+        assert small["bytes"] < second["bytes"] / 2 and small["student"]["score"] > 0.97
     assert digests(tmp_path / "everlens-out/serving") == served and bands.status().version == 2
+
+
+def test_a_transformer_starts_from_one_of_another_size(tmp_path):
+    before, after = (Architecture(name="vit_tiny", image_size=size, view="whole") for size in (96, 64))
+    first = jobs._start(before, None, list("ab"), str(tmp_path))
+    record = kept.StudentRecord(card=card("ab", architecture=before), version=1, key="")
+    earlier = kept.Student(record, load_arrays(first.weights), None, np.zeros(0))
+    carried = load_arrays(jobs._start(after, earlier, list("ab"), str(tmp_path)).weights)
+    published = load_arrays(jobs._start(after, None, list("ab"), str(tmp_path)).weights)
+    positions = [weights["tokens/positions#0"] for weights in (carried, published)]
+    assert np.corrcoef(*(values.ravel() for values in positions))[0, 1] > 0.95
 
 
 def test_no_test_image_or_relative_of_one_is_learnt_from(bands, tmp_path):

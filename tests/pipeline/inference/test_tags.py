@@ -178,9 +178,13 @@ def test_an_edge_file_gives_the_same_tags(project, tmp_path, format):
 def test_a_student_learns_the_tags(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
     monkeypatch.setattr(student_export, "_TURNS", 1)
+    # A small and quick teacher would otherwise get no transformer.
+    monkeypatch.setattr(student_export.choice, "_TRANSFORMERS", (("vit_tiny", 64),))
+    monkeypatch.setattr(student_export.choice, "SPEED_UP", 0.001)
     project = everlens.Project(folder / "everlens.yaml", train={"effort": "fast"})
     result = project.export(tmp_path / "small.onnx", small=True, accept_loss=True)
     assert (result.student.metric, result.student.teacher_score) == ("mean_average_precision", 1)
+    assert result.student.network == "vit_tiny"
     assert result.student.score > 0.9 and result.student.classes.keys() == THRESHOLDS.keys()
     assert EdgeModel(result.file).predict(FILES["rust"])["tags"] == [RUST]
 
