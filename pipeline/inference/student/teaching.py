@@ -33,6 +33,8 @@ from pipeline.inference.student.pool import ClearPool
 from pipeline.inference.student.root_images import RootImages
 from pipeline.inference.student.teacher import Teacher
 
+_LEAST_DISTANCE_LIMIT = 0.02
+
 
 def _decide_settings(teacher: ModelCard) -> DecideSettings:
     """Returns what the teacher was asked for. The configuration may have changed since."""
@@ -41,6 +43,15 @@ def _decide_settings(teacher: ModelCard) -> DecideSettings:
     return (
         settings.model_copy(update={"false_alarms": decisions.alarm.asked}) if decisions.alarm else settings
     )
+
+
+def _with_room_for_rounding(card: ModelCard) -> ModelCard:
+    """Where all images look alike, int8 alone would move an embedding beyond the limit for `unfamiliar`."""
+    limit = card.decisions.largest_distance
+    if limit is None or limit >= _LEAST_DISTANCE_LIMIT:
+        return card
+    decisions = card.decisions.model_copy(update={"largest_distance": _LEAST_DISTANCE_LIMIT})
+    return card.model_copy(update={"decisions": decisions})
 
 
 def _download(name: str) -> None:
@@ -157,6 +168,8 @@ class Course:
         card = ModelCard.load(beside(location, job_spec.CARD_FILE))
         card = card.model_copy(update=inherited | {"images": len(examples)})
         card, calibration = calibrated(location, card, _decide_settings(teacher), examples, job.train)
+        if job.lesson:
+            card = _with_room_for_rounding(card)
         learnt_ids = examples.ids if job.search else examples.ids[~examples.is_validation]
         return Student(
             record=StudentRecord(
