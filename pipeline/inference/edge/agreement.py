@@ -75,10 +75,15 @@ def flag_fault(saved: Mapping[str, np.ndarray], file: Mapping[str, np.ndarray], 
     return None
 
 
+def mean_shift(before: np.ndarray, after: np.ndarray) -> float:
+    """Returns the share of an image's probability that moves to other classes or tags, on average."""
+    mass = np.maximum(before.sum(axis=1) + after.sum(axis=1), 1)
+    return float(np.mean(np.abs(before - after).sum(axis=1) / mass))
+
+
 def shift_fault(saved: np.ndarray, file: np.ndarray) -> str | None:
     """Returns how an int8 file moves too much of these probabilities of classes or tags, if it does."""
-    mass = np.maximum(saved.sum(axis=1) + file.sum(axis=1), 1)
-    shift = np.mean(np.abs(saved - file).sum(axis=1) / mass)
+    shift = mean_shift(saved, file)
     if not shift <= INT8_MEAN_SHIFT:
         return f"it moves {shift:.2g} of the probability to other classes, and the limit is {INT8_MEAN_SHIFT}"
     return None

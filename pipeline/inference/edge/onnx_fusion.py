@@ -1,6 +1,6 @@
 """Puts ONNX's own operators in place of the arithmetic that TensorFlow spells them in.
 
-That arithmetic takes a third of a small network's time.
+That arithmetic takes a third of a MobileNetV3's time.
 """
 
 import collections

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from components.images import decoding
 from components.train.input.config import MIN_CROP_AREA_FOR_TAGS
+from pipeline.inference.edge.agreement import mean_shift
 from pipeline.inference.student.teacher import Teacher
 
 SAMPLE_IMAGES = 80
@@ -38,8 +39,7 @@ class Invariance(NamedTuple):
 
 def is_kept(before: np.ndarray, after: np.ndarray) -> bool:
     """Returns whether the probabilities of changed images are about those of the originals."""
-    mass = np.maximum(before.sum(axis=1) + after.sum(axis=1), 1)
-    if np.mean(np.abs(before - after).sum(axis=1) / mass) > _MOST_SHIFT:
+    if mean_shift(before, after) > _MOST_SHIFT:
         return False
     is_of_class = before > 0.5
     counts = is_of_class.sum(axis=0)
