@@ -66,7 +66,8 @@ def test_the_guides_page_from_a_first_student_to_the_next(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree("new", "unlabelled")
-    support.draw(2, np.random.default_rng(0), size=90).save("photo.jpg")
+    # Of the training images' size. At another its noise is unfamiliar, and its label a guess.
+    support.draw(2, np.random.default_rng(0)).save("photo.jpg", quality=100)
     served = digests(tmp_path / "everlens-out/serving")
     quick = ("--set", "train.effort=fast")
     with guide.following("small-models", capsys) as page:
@@ -117,6 +118,16 @@ def test_the_guides_page_from_a_first_student_to_the_next(
         assert (small["format"], small["int8"], len(starts)) == ("litert", True, 1)
         assert small["bytes"] < second["bytes"] / 2 and small["student"]["score"] > 0.97
     assert digests(tmp_path / "everlens-out/serving") == served and bands.status().version == 2
+
+
+def test_a_transformer_student_is_written_in_int8(bands, large_teacher, tmp_path, monkeypatch):
+    # A teacher of such small images would otherwise get none.
+    monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 64),))
+    monkeypatch.setattr(choice, "SPEED_UP", 0.001)
+    project = everlens.Project(tmp_path / "everlens.yaml", train={"effort": "fast"})
+    result = project.export(tmp_path / "small.onnx", small=True)
+    assert (result.student.network, result.int8) == ("vit_tiny", True)
+    assert result.student.score > 0.97 and result.bytes < 10e6
 
 
 def test_a_transformer_starts_from_one_of_another_size(tmp_path):
