@@ -199,6 +199,13 @@ class Training:
     def _plain_training_input(self) -> DatasetBuilder:
         return self._feed(records.TRAIN, one_hot=False, mixup=0, cutmix=0)
 
+    def _head_input(self) -> DatasetBuilder:
+        lesson = self._job.lesson
+        if lesson and not lesson.embedding_width:
+            # Only its teacher's probabilities will train it, and a head that is sure would be far from them.
+            return self._feed(records.TRAIN, targets=len(self._classes))
+        return self._plain_training_input()
+
     def _load_start(self) -> None:
         start = self._start
         network = self.learner.network
@@ -245,11 +252,7 @@ class Training:
             scores = self._sample_scorer(shares, count, architecture.pooling)(report)
             head = refit.refit_tags(head, scores, chosen, oversampling=shares[:-1] / shares[-1])
         else:
-            source = self._plain_training_input()
-            if job.lesson and not job.lesson.embedding_width:
-                # Its targets are its teacher's probabilities, of which a head that is sure would be far off.
-                source = self._feed(records.TRAIN, targets=len(self._classes))
-            scores = self.learner.scorer(source.single_pass, count)(report)
+            scores = self.learner.scorer(self._head_input().single_pass, count)(report)
             head = refit.refit_classes(head, scores, self.recipe.class_weights)
         layer.set_weights(list(head))
 

@@ -7,10 +7,11 @@ from typing import Literal, TypeVar
 from components.artifacts.model_card import Architecture
 from components.config import networks
 from components.config.backbones import BACKBONES
-from components.config.train import Precision, TrainSettings
+from components.config.train import Precision
 from components.errors import EverlensError
 from components.io.wording import counted
 from components.train.class_weights import class_weights
+from components.train.fit.defaults import Defaults, defaults_for
 from components.train.fit.tag_frequencies import tag_weights
 from components.train.input.config import MIN_CROP_AREA_FOR_TAGS
 from components.train.job_spec import Start, TrainingJob
@@ -22,8 +23,8 @@ _MEMORY_CACHE_BYTES = 512 << 20
 _ACTIVATION_BYTES = 4 << 30
 _LARGEST_PHOTO_BATCH = {"CPU": 32, "GPU": 64, "TPU": 128}
 _WHOLE_MAP_STEPS = 150
-# A head on whitened patches weighs faint directions heavily, so steps of the usual size undo it.
-_PEAK_RATE_FACTOR = 0.25
+# Nearly all of a student's layers keep their activations, and the export needs memory too.
+_CPU_STUDENT_BATCH = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,71 +33,6 @@ class Hardware:
     replicas: int = 1
     hosts: int = 1
     precision: Precision = "float32"
-
-
-@dataclasses.dataclass(frozen=True)
-class _Defaults:
-    """For one kind of network and start. The rates hold at a batch of `batch`."""
-
-    optimizer: Literal["sgd", "adamw"]
-    batch: int
-    epochs: int
-    # A small data set gets more epochs, to reach this many steps.
-    min_steps: int
-    label_smoothing: float
-    sgd_rate: float
-    adamw_rate: float
-    sgd_decay: float = 5e-4
-    adamw_decay: float = 0.01
-    # A retrain takes the epochs divided by this.
-    retrain_divisor: int = 2
-    # Whether the rate follows how many stages learn, and a crop view keeps its epochs on stored activations.
-    is_resnet_recipe: bool = False
-
-
-_MNIST = _Defaults(
-    "adamw",
-    batch=128,
-    epochs=6,
-    min_steps=150,
-    label_smoothing=0.05,
-    sgd_rate=0.05,
-    adamw_rate=2e-3,
-    adamw_decay=0,
-)
-_FROM_SCRATCH = _Defaults(
-    "sgd",
-    batch=128,
-    epochs=30,
-    min_steps=300,
-    label_smoothing=0.1,
-    sgd_rate=0.1,
-    adamw_rate=2e-3,
-    adamw_decay=0.05,
-)
-_FINE_TUNING = _Defaults(
-    "adamw",
-    batch=32,
-    epochs=6,
-    min_steps=60,
-    label_smoothing=0.05,
-    sgd_rate=0.01,
-    adamw_rate=2e-3,
-    sgd_decay=1e-4,
-)
-# Pretrained networks of the user's own get this too.
-_RESNET_FINE_TUNING = dataclasses.replace(
-    _FINE_TUNING, label_smoothing=0.1, retrain_divisor=3, is_resnet_recipe=True
-)
-# The teacher's probabilities are smooth already.
-_STUDENT = dataclasses.replace(_FINE_TUNING, epochs=8, min_steps=600, label_smoothing=0)
-# Of the rate for fine-tuning. Under fixed statistics, nothing brings a layer back in scale.
-_STUDENT_RATE_FACTOR = 0.15
-# It learns in fewer steps than a MobileNet, and each takes longer.
-_TRANSFORMER_EPOCH_FACTOR = 0.5
-# Nearly all its layers keep their activations, and the export that waits for it needs memory too.
-_CPU_STUDENT_BATCH = 16
-_STUDENT_EPOCHS_BY_EFFORT = {"fast": 0.25, "auto": 1, "thorough": 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,45 +72,7 @@ def _or(setting: Value | Literal["auto"], default: Value) -> Value:
     return default if setting == "auto" else setting
 
 
-def _student_defaults(settings: TrainSettings, start: Start) -> _Defaults:
-    backbone = BACKBONES[start.architecture.name]
-    factor = _STUDENT_EPOCHS_BY_EFFORT[settings.effort]
-    rate = backbone.fine_tuning_rate
-    if backbone.is_transformer:
-        factor *= _TRANSFORMER_EPOCH_FACTOR
-    else:
-        rate *= _STUDENT_RATE_FACTOR
-    return dataclasses.replace(
-        _STUDENT,
-        epochs=round(factor * _STUDENT.epochs),
-        min_steps=round(factor * _STUDENT.min_steps),
-        adamw_rate=rate,
-    )
-
-
-def _defaults(start: Start) -> _Defaults:
-    name = start.architecture.name
-    backbone = BACKBONES.get(name)
-    is_resnet = name in networks.SMALL_RESNETS or (backbone is not None and backbone.family == "resnet")
-    if name == networks.MNIST:
-        return _MNIST
-    if start.pretrained and backbone:
-        rate = backbone.fine_tuning_rate
-        if start.architecture.pooling == "peak":
-            rate *= _PEAK_RATE_FACTOR
-        defaults = _RESNET_FINE_TUNING if is_resnet else _FINE_TUNING
-        return dataclasses.replace(defaults, sgd_rate=5 * rate, adamw_rate=rate)
-    if start.pretrained:
-        return _RESNET_FINE_TUNING
-    if is_resnet:
-        return _FROM_SCRATCH
-    if backbone:
-        return dataclasses.replace(_FROM_SCRATCH, optimizer="adamw", adamw_rate=5e-4)
-    # Adam forgives a network that we know nothing about.
-    return dataclasses.replace(_FROM_SCRATCH, optimizer="adamw")
-
-
-def _replica_batch(job: TrainingJob, image_size: int, hardware: Hardware, defaults: _Defaults) -> int:
+def _replica_batch(job: TrainingJob, image_size: int, hardware: Hardware, defaults: Defaults) -> int:
     settings = job.settings
     if settings.batch_size == "auto":
         largest = defaults.batch
@@ -224,7 +122,7 @@ def _is_retrain(start: Start) -> bool:
 
 
 def _epochs(
-    defaults: _Defaults, start: Start, steps_per_epoch: int, *, on_cpu: bool, sees_whole_maps: bool
+    defaults: Defaults, start: Start, steps_per_epoch: int, *, on_cpu: bool, sees_whole_maps: bool
 ) -> int:
     epochs = max(defaults.epochs * (1 if on_cpu else 3), defaults.min_steps / steps_per_epoch)
     if sees_whole_maps:
@@ -236,7 +134,7 @@ def _epochs(
 
 
 def _usual_rate(
-    defaults: _Defaults, start: Start, frozen_stages: int, *, uses_sgd: bool, fixed_statistics: bool
+    defaults: Defaults, start: Start, frozen_stages: int, *, uses_sgd: bool, fixed_statistics: bool
 ) -> float:
     rate = defaults.sgd_rate if uses_sgd else defaults.adamw_rate
     if _is_retrain(start):
@@ -283,7 +181,7 @@ def _min_crop_area(job: TrainingJob, epochs: int) -> float:
 def choose_recipe(job: TrainingJob, start: Start, hardware: Hardware) -> Recipe:
     settings = job.settings
     architecture = start.architecture
-    defaults = _student_defaults(settings, start) if job.lesson else _defaults(start)
+    defaults = defaults_for(job, start)
     on_cpu = hardware.kind == "CPU"
     replica_batch = _replica_batch(job, architecture.image_size, hardware, defaults)
     global_batch = replica_batch * hardware.replicas

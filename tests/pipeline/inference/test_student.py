@@ -124,8 +124,7 @@ def test_a_transformer_student_is_written_in_int8(bands, large_teacher, tmp_path
     # A teacher of such small images would otherwise get none.
     monkeypatch.setattr(choice, "_TRANSFORMERS", (("vit_tiny", 64),))
     monkeypatch.setattr(choice, "SPEED_UP", 0.001)
-    project = everlens.Project(tmp_path / "everlens.yaml", train={"effort": "fast"})
-    result = project.export(tmp_path / "small.onnx", small=True)
+    result = bands.export(tmp_path / "small.onnx", small=True)
     assert (result.student.network, result.int8) == ("vit_tiny", True)
     assert result.student.score > 0.97 and result.bytes < 10e6
 
