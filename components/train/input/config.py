@@ -13,8 +13,6 @@ from components.config.train import ServiceSharding, Share, check_service_addres
 
 # A smaller crop often loses a tagged object, while the label still names it.
 MIN_CROP_AREA_FOR_TAGS = 0.75
-# The least and the most width of a random crop, over its height.
-CROP_ASPECTS = (3 / 4, 4 / 3)
 
 
 class DatasetConfig(Section):

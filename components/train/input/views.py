@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from components.artifacts.model_card import Architecture
 from components.config.networks import LUMINANCE
-from components.train.input.config import CROP_ASPECTS, DatasetConfig
+from components.train.input.config import DatasetConfig
 
 
 def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
@@ -84,7 +84,7 @@ def random_resized_crop(
             tf.zeros([1, 0, 4]),
             seed=seed,
             min_object_covered=0.0,
-            aspect_ratio_range=CROP_ASPECTS,
+            aspect_ratio_range=(3 / 4, 4 / 3),
             area_range=(min_area, 1.0),
             use_image_if_no_bounding_boxes=True,
         )

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from components.images import decoding
-from components.train.input.config import CROP_ASPECTS, MIN_CROP_AREA_FOR_TAGS
+from components.train.input.config import MIN_CROP_AREA_FOR_TAGS
 from pipeline.inference.edge.agreement import mean_shift
 from pipeline.inference.student.teacher import Teacher
 
@@ -48,14 +48,9 @@ def is_kept(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 def _window(min_area: float, random: np.random.Generator, image: Image.Image) -> Image.Image:
-    """Returns a random crop like those of training, which need not keep the frame's proportions."""
-    aspect = random.uniform(*CROP_ASPECTS)
-    shape = np.sqrt([aspect, 1 / aspect])
-    largest_area = 1 / shape.max() ** 2
-    area = random.uniform(min(min_area, largest_area), largest_area)
-    sides = np.minimum(np.sqrt(area) * shape, 1)
-    corner = random.uniform(0, 1 - sides)
-    box = np.append(corner, corner + sides) * [*image.size, *image.size]
+    side = np.sqrt(random.uniform(min_area, 1))
+    left, top = random.uniform(0, 1 - side, 2)
+    box = np.array([left, top, left + side, top + side]) * [*image.size, *image.size]
     return image.resize(image.size, Image.Resampling.BICUBIC, tuple(box))
 
 
