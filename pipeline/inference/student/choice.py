@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from components.train.models.build import network_for
 from components.train.textures import STATISTICS
 from pipeline.inference.edge.conversion import Converter
 from pipeline.inference.edge.graph import Portable
+from pipeline.inference.edge.latency import best_in_turns
 
 MOST_BYTES = 20_000_000
 # Without a limit, a student is this many times as fast as its teacher.
 SPEED_UP = 10
-# Timings vary, and the finished file must keep the limit too.
+# Timings vary, and the finished file must keep the limit too. A ratio of two varies less.
 _HEADROOM = 0.9
+_HEADROOM_OF_A_RATIO = 0.95
 # In each, the most accurate comes first.
 _TRANSFORMERS = tuple(("vit_tiny", size) for size in (224, 208, 192, 176, 160, 144, 128))
 _MOBILENETS = (
@@ -35,7 +38,14 @@ _LEAST_DEFAULT_SIZE = 128
 class TimedChoice(NamedTuple):
     architecture: Architecture
     latency_ms: float
+    # Measured in turns with it.
+    teacher_ms: float
     bytes: int
+
+    def limit(self, max_latency_ms: float | None) -> float:
+        if max_latency_ms:
+            return _HEADROOM * max_latency_ms
+        return _HEADROOM_OF_A_RATIO * self.teacher_ms / SPEED_UP
 
 
 def _candidates(teacher: ModelCard, *, for_accelerator: bool) -> list[Architecture]:
@@ -88,37 +98,43 @@ def _untrained(architecture: Architecture, teacher: ModelCard) -> Portable:
     return Portable(network, card, Calibration(references, none, none, none, none, none, textures=textures))
 
 
-def _may_fit(architecture: Architecture, larger: TimedChoice | None, limit: float, most_bytes: float) -> bool:
+def _timed(
+    architecture: Architecture, teacher: ModelCard, time_teacher: Callable[[], float], converter: Converter
+) -> TimedChoice:
+    portable = _untrained(architecture, teacher)
+    file = converter.student_file(portable)
+    file_ms, teacher_ms = best_in_turns(lambda: converter.latency_ms(file, portable.card), time_teacher)
+    return TimedChoice(architecture, file_ms, teacher_ms, os.path.getsize(file))
+
+
+def _may_fit(
+    architecture: Architecture, larger: TimedChoice | None, max_latency_ms: float | None, most_bytes: float
+) -> bool:
     """Returns whether it is worth timing, given the same network at a larger size."""
     if larger is None:
         return True
     at_best = larger.latency_ms * (architecture.image_size / larger.architecture.image_size) ** 2
-    return at_best <= limit and larger.bytes <= most_bytes
+    return at_best <= larger.limit(max_latency_ms) and larger.bytes <= most_bytes
 
 
 def choose(
-    teacher: ModelCard, teacher_ms: float, max_latency_ms: float | None, converter: Converter
+    teacher: ModelCard, time_teacher: Callable[[], float], max_latency_ms: float | None, converter: Converter
 ) -> TimedChoice:
     """Returns the best student that is small and fast enough, or the quickest. A given limit must be kept."""
     candidates = _candidates(teacher, for_accelerator=converter.is_for_accelerator)
     if max_latency_ms is None:
         least = min(max(each.image_size for each in candidates), _LEAST_DEFAULT_SIZE)
         candidates = [architecture for architecture in candidates if architecture.image_size >= least]
-    limit = _HEADROOM * (max_latency_ms or teacher_ms / SPEED_UP)
     # A bank is larger than that at any size, and an int8 file far smaller than the one that is timed.
     most_bytes = math.inf if teacher.task.finds_anomalies or converter.int8 else MOST_BYTES
     timed: dict[str, TimedChoice] = {}
     for architecture in candidates:
         if architecture is candidates[-1] or _may_fit(
-            architecture, timed.get(architecture.name), limit, most_bytes
+            architecture, timed.get(architecture.name), max_latency_ms, most_bytes
         ):
-            portable = _untrained(architecture, teacher)
-            file = converter.student_file(portable)
-            choice = TimedChoice(
-                architecture, converter.latency_ms(file, portable.card), os.path.getsize(file)
-            )
+            choice = _timed(architecture, teacher, time_teacher, converter)
             timed[architecture.name] = choice
-            if choice.latency_ms <= limit and choice.bytes <= most_bytes:
+            if choice.latency_ms <= choice.limit(max_latency_ms) and choice.bytes <= most_bytes:
                 return choice
     if max_latency_ms and choice.latency_ms > max_latency_ms:
         raise InvalidError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from components.train.finishing import network_with
 from components.train.search.examples import Examples
 from pipeline.inference.edge.conversion import Converted, Converter
 from pipeline.inference.edge.graph import Portable
-from pipeline.inference.edge.latency import latency_ms, noise_image
+from pipeline.inference.edge.latency import best_in_turns, latency_ms, noise_image
 from pipeline.inference.edge.trial import outputs_on
 from pipeline.inference.results import StudentScores, StudentWishes
 from pipeline.inference.student import choice, evidence
@@ -35,7 +36,6 @@ from pipeline.inference.student.teaching import Course
 _MOST_TEST_IMAGES = 5000
 _TRAINING_IMAGES_A_CLASS = 4
 _FAULTS_SHOWN = 5
-_TURNS = 5
 # A student that is not this many times as fast as a small teacher is not worth its loss.
 _WORTHWHILE_SPEED_UP = 2
 _LARGEST_OWN_MODEL = choice.MOST_BYTES
@@ -60,19 +60,12 @@ def _saved_model_ms(model: LoadedModel) -> float:
 def _timed_in_turns(
     model: LoadedModel, converted: Converted, card: ModelCard, converter: Converter
 ) -> tuple[float, Converted]:
-    """Returns the teacher's best time, and the file with its own. A machine's speed drifts."""
-    teacher_times = []
-    file_times = []
-    float_times = []
-    for _ in range(_TURNS):
-        teacher_times.append(_saved_model_ms(model))
-        file_times.append(converter.latency_ms(converted.file, card))
-        if converted.is_int8:
-            float_times.append(converter.latency_ms(converted.float_file, card))
-    timed = dataclasses.replace(
-        converted, latency_ms=min(file_times), float_latency_ms=min(float_times, default=None)
-    )
-    return min(teacher_times), timed
+    """Returns the teacher's time, and the file with its own."""
+    files = [converted.file, converted.float_file] if converted.is_int8 else [converted.file]
+    timers = [functools.partial(converter.latency_ms, file, card) for file in files]
+    teacher_ms, file_ms, *float_ms = best_in_turns(functools.partial(_saved_model_ms, model), *timers)
+    timed = dataclasses.replace(converted, latency_ms=file_ms, float_latency_ms=next(iter(float_ms), None))
+    return teacher_ms, timed
 
 
 def _chosen_for(converter: Converter, limit: float | None) -> str:
@@ -187,16 +180,17 @@ def _small_file(
         require_known_subjects(pool_files, images.accepted, converter.data)
     stage("Choice")
     limit = wishes.max_latency_ms
-    teacher_ms = _saved_model_ms(model)
+    time_teacher = functools.partial(_saved_model_ms, model)
     own = _own_file(model, converter)
     keeps_limit = own and limit and own.latency_ms <= limit
-    chosen = None if keeps_limit else choice.choose(model.card, teacher_ms, limit, converter)
+    chosen = None if keeps_limit else choice.choose(model.card, time_teacher, limit, converter)
     if chosen is None or (own and not limit and own.latency_ms < _WORTHWHILE_SPEED_UP * chosen.latency_ms):
         progress.warn(
             f"Version {converter.version} is small and fast already, so the file is that model itself."
         )
         return SmallFile(converter.convert_published(model), model.card, {})
-    progress.note(f"{chosen.architecture.describe()}, {chosen.latency_ms:.2g} ms against {teacher_ms:.3g}")
+    times = f"{chosen.latency_ms:.2g} ms against {chosen.teacher_ms:.3g}"
+    progress.note(f"{chosen.architecture.describe()}, {times}")
 
     pool = None
     if pool_files:

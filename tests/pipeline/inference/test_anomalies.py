@@ -218,7 +218,7 @@ def test_an_edge_file_lets_a_client_get_the_servers_label(project, call, tmp_pat
 
 def test_a_student_has_a_bank_and_a_threshold_of_its_own(project, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
-    monkeypatch.setattr(student_export, "_TURNS", 1)
+    monkeypatch.setattr("pipeline.inference.edge.latency._TURNS", 1)
     with pytest.raises(everlens.InvalidError, match="known to be sound"):
         project.export(tmp_path / "small.onnx", small=True, pool=folder / "new")
     result = project.export(tmp_path / "small.onnx", small=True, accept_loss=True)

@@ -43,7 +43,7 @@ pytestmark = pytest.mark.slow
 def large_teacher(monkeypatch):
     """The bands' model would otherwise be small enough to be its own student."""
     monkeypatch.setattr(export, "_LARGEST_OWN_MODEL", 0)
-    monkeypatch.setattr(export, "_TURNS", 1)
+    monkeypatch.setattr("pipeline.inference.edge.latency._TURNS", 1)
 
 
 def teacher_and_images(project):
@@ -294,7 +294,7 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
             architecture=Architecture(name="convnext_tiny", image_size=size, pooling=pooling),
         )
         architecture = choice.choose(
-            teacher, teacher_ms, limit, Stopwatch(accelerator, accelerator)
+            teacher, lambda: teacher_ms, limit, Stopwatch(accelerator, accelerator)
         ).architecture
         return f"{architecture.name} {architecture.image_size}"
 
@@ -309,6 +309,12 @@ def test_the_best_student_under_the_limits_is_chosen(monkeypatch, tmp_path):
     assert chosen(100, accelerator=True) == chosen(100, pooling="peak") == "mobilenetv3_large 256"
     assert chosen(100, accelerator=True, classes=300) == "mobilenetv3_large 256"
     assert chosen(100, pooling="peak", classes=300) == "mobilenetv4_small 256"
+    with monkeypatch.context() as busy:
+        # The first timing falls into a moment when the machine is busy.
+        slowdowns = iter([5])
+        usual = Stopwatch.latency_ms
+        busy.setattr(Stopwatch, "latency_ms", lambda *given: usual(*given) * next(slowdowns, 1))
+        assert chosen(62) == "vit_tiny 176"
     with pytest.raises(everlens.InvalidError, match="no student takes under 0.5 ms.*at 64 px.*0.66 ms"):
         chosen(100, limit=0.5)
 

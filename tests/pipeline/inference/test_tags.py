@@ -177,7 +177,7 @@ def test_an_edge_file_gives_the_same_tags(project, tmp_path, format):
 
 def test_a_student_learns_the_tags(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(student_export, "_LARGEST_OWN_MODEL", 0)
-    monkeypatch.setattr(student_export, "_TURNS", 1)
+    monkeypatch.setattr("pipeline.inference.edge.latency._TURNS", 1)
     # A small and quick teacher would otherwise get no transformer.
     monkeypatch.setattr(student_export.choice, "_TRANSFORMERS", (("vit_tiny", 64),))
     monkeypatch.setattr(student_export.choice, "SPEED_UP", 0.001)
