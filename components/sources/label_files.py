@@ -232,15 +232,27 @@ def _entries(label_file: Manifest, source: Source) -> list[Entry]:
     return list(map(_as_record, entries))
 
 
+def _without_advice_on_keys(problem: str) -> str:
+    """Returns the problem with advice that helps here, where `data.columns` chooses nothing."""
+    before, key, _ = problem.partition("data.columns")
+    if not key:
+        return problem
+    cause, _, _ = before.rpartition(". ")
+    return f"{cause}. Save it as a table with only the columns `path` and `label`."
+
+
 def _read(location: str, data: DataSettings, decoder: TextDecoder) -> Manifest:
     """Returns the file's table. One that may be a model's guesses needs its owner's word."""
     # These keys are about the source's own labels.
     without_keys = data.model_copy(update={"columns": {}, "label_pattern": None})
     # The source alone decides the task.
     without_keys = without_keys.with_task(Task.of(data).name)
-    label_file = manifest.probe(location, decoder, data=without_keys)
+    try:
+        label_file = manifest.probe(location, decoder, data=without_keys)
+    except InvalidError as error:
+        raise InvalidError(_without_advice_on_keys(str(error))) from None
     if label_file.problem:
-        raise InvalidError(label_file.problem)
+        raise InvalidError(_without_advice_on_keys(label_file.problem))
     # A folder is named once for all files to come, so it vouches for none.
     is_vouched_for = location in data.labels and (
         _lies_in(location, data.source) or data.columns.get("label")

@@ -1,6 +1,7 @@
 """Settles which columns of one label file give the path, the label, the split and the group."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -307,6 +308,26 @@ def _label(table: Table, taken: set[int], *, expects_one_hot: bool = False) -> C
     return one_of(table, free) if free and not table.has_header else by_values(table, free)
 
 
+def _imported_fields(table: Table, is_annotated: list[bool]) -> set[int]:
+    """Returns the places of the columns that a task without an annotation fills, as it does no control."""
+    is_open = [not has_answer for has_answer in is_annotated]
+    places = range(len(table.header))
+    return {place for place in places if any(itertools.compress(table.column(place), is_open))}
+
+
+def _refuse_rival_controls(table: Table, column: Column, free: list[int]) -> None:
+    """Raises UnclearLabel if another column has the same classes. Either may be an imported, older label."""
+    classes = set(column.values) - {""}
+    others = [place for place in free if place not in column.places]
+    for place in others:
+        cells = table.column(place)
+        if cells != column.values and not classes.isdisjoint(cells):
+            raise UnclearLabel(
+                f"{names_of(table, [*column.places, place])} could each be the label. "
+                "Choose one with data.columns.label."
+            )
+
+
 def _control(table: Table, taken: set[int]) -> Column:
     """Returns the control's column in Label Studio's CSV or JSON-MIN, which has it only once it was used."""
     if places := called(table, [label_studio.CHOICE]):
@@ -314,9 +335,19 @@ def _control(table: Table, taken: set[int]) -> Column:
     if label_studio.is_own(table.header):
         taken = taken | set(called(table, label_studio.OWN_FIELDS))
     [annotation] = called(table, ["annotationid"])
-    if not (free_places(table, taken) and any(table.column(annotation))):
+    is_annotated = list(map(bool, table.column(annotation)))
+    if not (free_places(table, taken) and any(is_annotated)):
         return first_of(table, [])
-    return _label(table, taken)
+    imported = _imported_fields(table, is_annotated) - taken
+    free = free_places(table, taken | imported)
+    if not free:
+        raise UnclearLabel(
+            f"tasks without an annotation have values in {names_of(table, free_places(table, taken))}, "
+            "so those may be imported fields. If one has the labels, name it in data.columns.label."
+        )
+    column = _label(table, taken | imported)
+    _refuse_rival_controls(table, column, free)
+    return column
 
 
 def label(table: Table, chosen: Chosen, taken: set[int], *, expects_one_hot: bool = False) -> Column:

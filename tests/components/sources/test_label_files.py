@@ -82,10 +82,11 @@ def annotation(*choices, **fields):
     return {"result": [{"value": {"choices": list(choices)}}], **fields}
 
 
-def test_only_what_was_annotated_comes_back_from_label_studio(project, outside, tmp_path):
+@pytest.mark.parametrize("flag", ["was_cancelled", "skipped"])
+def test_only_what_was_annotated_comes_back_from_label_studio(project, outside, tmp_path, flag):
     annotations = [
         [annotation("cat"), annotation("dog", ground_truth=True)],
-        [annotation("cat", was_cancelled=True)],
+        [annotation("cat", **{flag: True})],
         [],
     ]
     tasks = [
@@ -108,6 +109,7 @@ def test_only_what_was_annotated_comes_back_from_label_studio(project, outside, 
             "cat, dog",
         ),
         ("a.json", json.dumps([{"data": {"path": "x.png"}, "annotations": [1]}]), "no task"),
+        ("a.csv", "path,label,class\nx.png,cat,cat\ny.png,cat,dog", "each be the label. Save it as a table"),
         ("a.xlsx", "PK\x03\x04", "Save it as CSV"),
     ],
 )
@@ -244,6 +246,30 @@ def test_our_notes_on_a_task_are_no_labels(project, outside, export, annotation_
 
 def test_the_choice_wins_over_a_tasks_own_label(project, outside, export):
     export({"path": path, "label": f"imported {path}", "choice": "dog"} for path in outside)
+    assert project.survey().class_counts == {"cat": 10, "dog": 13}
+
+
+def test_an_imported_label_is_never_taken_for_a_control_of_another_name(project, outside, export):
+    rows = [
+        {"path": path, "label": "cat", "q1": answer}
+        for path, answer in zip(outside, ("dog", "dog", "cat"), strict=True)
+    ]
+    export(rows)
+    with pytest.raises(InvalidError, match="`label`, `q1` could each be the label. Save it"):
+        project.survey()
+    # A task that nobody has answered shows which is the control.
+    rows[2] |= {"annotation_id": "", "q1": ""}
+    export(rows)
+    assert project.survey().class_counts == {"cat": 10, "dog": 12}
+    # A label that was typed into the export afterwards is not dropped in silence.
+    rows[2]["q1"] = "dog"
+    export(rows)
+    with pytest.raises(InvalidError, match="may be imported fields. Save it"):
+        project.survey()
+
+
+def test_a_control_called_label_is_read_beside_other_fields(project, outside, export):
+    export({"path": path, "label": "dog", "site": site} for path, site in zip(outside, "aab", strict=True))
     assert project.survey().class_counts == {"cat": 10, "dog": 13}
 
 
