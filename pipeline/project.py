@@ -298,7 +298,7 @@ class Project:
         Example: `project.rollback("night shots are misread")`.
         """
         event = publishing.rollback(self._root, to, _checked_reason(reason))
-        tracking.update(self._root)
+        tracking.follow_served_model(self._root)
         return HistoryEntry.of(self._root, event)
 
     def release(self, reason: str = "The hold was lifted.") -> HistoryEntry | None:
@@ -320,5 +320,5 @@ class Project:
         result = promotion.promote(self._root, run, _checked_reason(reason))
         for file in filter(storage.exists, files):
             ownership.record_file(file)
-        tracking.update(self._root)
+        tracking.follow_served_model(self._root)
         return result

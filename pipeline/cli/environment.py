@@ -99,7 +99,7 @@ def _root_problems(invocation: Invocation, *, repair: bool) -> tuple[str | None,
             else:
                 problems.append(fault.text)
     if repaired:
-        tracking.update(root)
+        tracking.follow_served_model(root)
     return root.location, problems, repaired
 
 

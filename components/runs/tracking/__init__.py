@@ -4,6 +4,7 @@ The work is done by a process of its own, from the root's histories. So a tracke
 and what a tracker misses while it is down is made up for the next time.
 """
 
+import contextlib
 import http.client
 import importlib.util
 import logging
@@ -16,8 +17,10 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable
 
+from components.errors import EverlensError
 from components.io import processes
 from components.io.root import Root
+from components.runs.tracking import plans
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 # What a cluster's secret may hand to a task.
@@ -111,3 +114,17 @@ def update(
         problem = f"MLflow was not updated: {error.strerror}. {_CATCHES_UP}"
     if problem:
         warn(problem)
+
+
+def follow_served_model(root: Root) -> None:
+    """Updates the tracker after a command has changed the served model, or says that it cannot from here."""
+    if os.environ.get(URI_VARIABLE, "").strip():
+        update(root)
+        return
+    with contextlib.suppress(EverlensError, OSError):
+        settings = plans.newest_settings(root)
+        if settings and settings.cloud.mlflow_secret:
+            _LOG.warning(
+                f"MLflow's alias `champion` may still name the model before, since {URI_VARIABLE} is not set "
+                "here and only the cluster's tasks read cloud.mlflow_secret. The next run there moves it."
+            )

@@ -1,6 +1,5 @@
 """A root's runs, as those of an MLflow experiment."""
 
-import contextlib
 import datetime
 import itertools
 import os
@@ -9,7 +8,6 @@ import tempfile
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from components.artifacts.plan import PLAN_FILE, RunPlan
 from components.artifacts.result import RESULT_FILE, RunResult
 from components.errors import EverlensError
 from components.io import storage
@@ -18,7 +16,7 @@ from components.registry import serving
 from components.registry.versions import VersionRecord
 from components.runs import outcomes
 from components.runs.report.page import REPORT_FILE
-from components.runs.tracking import fields
+from components.runs.tracking import fields, plans
 from components.settings import Settings
 
 ROOT_TAG = "everlens.root"
@@ -32,18 +30,10 @@ def _milliseconds(time: datetime.datetime) -> int:
     return round(time.timestamp() * 1000)
 
 
-def _plan(root: Root, run: str) -> RunPlan | None:
-    """Returns None for a run that failed early, was cleaned away, or has another release's configuration."""
-    with contextlib.suppress(EverlensError, FileNotFoundError):
-        return RunPlan.load(root.runs(run, PLAN_FILE))
-    return None
-
-
 def project_name(root: Root) -> str:
-    """Returns the name that the newest run had. A command such as `rollback` may know only the root."""
-    for result in outcomes.run_history(root).newest_first():
-        if plan := _plan(root, result.run or ""):
-            return plan.settings.name
+    """Returns the name that the newest run had."""
+    if settings := plans.newest_settings(root):
+        return settings.name
     default = Settings.model_fields["name"].default
     served = serving.served_model(root)
     return VersionRecord.of(served.model_dir).configuration.get("name", default) if served else default
@@ -95,7 +85,7 @@ class Experiment:
 
     def _log(self, result: RunResult) -> None:
         assert result.run
-        plan = _plan(self._root, result.run)
+        plan = plans.plan_of(self._root, result.run)
         run_id = self.run(result.run, plan.started if plan else result.finished).info.run_id
         finished = _milliseconds(result.finished)
         described = result.model_dump(include={"outcome", "version", "model", "task"}, exclude_none=True)

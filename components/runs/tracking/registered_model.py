@@ -89,6 +89,9 @@ class RegisteredModel:
         """Returns MLflow's number for the version, or None if its files are gone."""
         assert event.run
         run = self._experiment.run(event.run, event.time)
+        if run.info.status == "RUNNING":
+            # It stands in for one that was deleted there, only to hold the model.
+            self._client.set_terminated(run.info.run_id)
         # A rollback's version is a copy of its run's model.
         if _UPLOADED_TAG not in run.data.tags:
             model_dir = serving.waiting_folder(self._root, event) or self._root.serving(event.version)

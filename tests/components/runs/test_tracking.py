@@ -78,6 +78,17 @@ def test_a_rollback_succeeds_while_the_tracker_is_down(deployment, operate, monk
     assert (status, answer["version"], "MLflow" in caplog.text) == (0, 3, True)
 
 
+@pytest.mark.parametrize("secret", [None, "mlflow"])
+def test_a_rollback_says_when_only_the_cluster_can_move_the_alias(
+    deployment, operate, monkeypatch, caplog, secret
+):
+    monkeypatch.delenv(tracking.URI_VARIABLE, raising=False)
+    for _ in range(2):
+        deployment.run(cloud={"mlflow_secret": secret})
+    status, _ = operate("rollback", "--reason", "bad")
+    assert (status, "`champion` may still" in caplog.text) == (0, bool(secret))
+
+
 def test_any_tag_gets_a_metric_of_its_own_that_mlflow_takes():
     from mlflow.utils.validation import _validate_metric_name
 

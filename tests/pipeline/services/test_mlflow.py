@@ -136,6 +136,15 @@ def test_the_alias_follows_rollbacks_and_promotions_also_after_an_outage(
     assert len(client.search_model_versions("name = 'pets'")) == 5
 
 
+def test_a_rollback_to_a_run_that_was_deleted_there_leaves_none_running(client, deployment, operate):
+    first, _ = (deployment.run(name="tidied") for _ in range(2))
+    assert update(deployment.root) == []
+    client.delete_run(runs_of(client, "tidied")[first.run].info.run_id)
+    operate("rollback", "--reason", "bad at night")
+    assert versions_of(client, "tidied") == ([1, 2, 3], 3)
+    assert runs_of(client, "tidied")[first.run].info.status == "FINISHED"
+
+
 def test_a_second_root_of_one_name_cannot_take_the_alias_until_it_is_handed_over(
     client, deployment, tmp_path
 ):
