@@ -94,14 +94,19 @@ def announced(root: Root, run: str, stage: Callable[[], str], *, on_cluster: boo
     write(is_working=True)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
+    is_stopped = False
     try:
         yield
+    except KeyboardInterrupt:
+        is_stopped = True
+        raise
     finally:
         is_over.set()
         renewer.join()
         with contextlib.suppress(EverlensError, OSError):
             if on_cluster and not outcomes.has_ended(root, run):
-                write(is_working=False)
+                # A stopped task may have no successor, so its silence counts as a killed one's does.
+                write(is_working=is_stopped)
             else:
                 _remove(root, run)
 

@@ -85,6 +85,17 @@ def test_a_sign_is_renewed_keeps_its_place_from_task_to_task_and_goes_with_the_r
     assert storage.list_names(root.work()) == []
 
 
+def test_a_run_that_is_cancelled_in_a_task_is_recorded_after_half_an_hour(root, monkeypatch):
+    with (
+        pytest.raises(KeyboardInterrupt),
+        presence.announced(root, "run", lambda: "Trainer", on_cluster=True),
+    ):
+        raise KeyboardInterrupt
+    monkeypatch.setattr(presence, "now", lambda: now() + datetime.timedelta(minutes=31))
+    presence.close_stopped_runs(root)
+    assert outcomes.has_ended(root, "run")
+
+
 def test_only_a_clusters_run_that_is_long_silent_is_recorded_as_stopped(root):
     leave_sign(root, "killed", "Trainer", minutes_ago=31)
     leave_sign(root, "slow", "Trainer", minutes_ago=29)

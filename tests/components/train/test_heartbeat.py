@@ -1,9 +1,9 @@
-import queue
 import types
 
 import pytest
 
-from components.train import heartbeat
+from components.train import heartbeat, job_spec
+from tests.support.training import make_job, start_job
 
 
 class StillWaiting(Exception):
@@ -37,11 +37,11 @@ def test_a_job_whose_trainer_never_beats_runs_on(monkeypatch, tmp_path):
         minutes_waited(monkeypatch, str(tmp_path / "job.json"), beats_in=[1, 2])
 
 
-def test_the_job_says_why_it_ended(monkeypatch, tmp_path):
-    monkeypatch.setenv(heartbeat.HEARTBEAT_VARIABLE, "1")
-    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 0)
-    location = str(tmp_path / "job.json")
-    heartbeat.beat(location)
-    messages = queue.Queue()
-    heartbeat.watch(location, messages.put)
-    assert "its run was probably stopped" in messages.get(timeout=60)
+def test_the_job_ends_itself_and_says_why(tmp_path):
+    (tmp_path / heartbeat.HEARTBEAT_FILE).write_text("the last beat")
+    impatient_job = (
+        "import sys; from components.train import heartbeat, job; "
+        "heartbeat.SILENCE_SECONDS = 0; job.main(sys.argv[1:])"
+    )
+    assert start_job(make_job(tmp_path), tmp_path, program=("-c", impatient_job)).wait() == 1
+    assert "its run was probably stopped" in (tmp_path / job_spec.ERROR_FILE).read_text()

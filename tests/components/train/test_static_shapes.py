@@ -1,4 +1,4 @@
-"""What can be checked of a TPU without one: XLA takes all that it would run, in bfloat16, with static shapes.
+"""What can be checked of a TPU without one: XLA takes its steps, in bfloat16, with static shapes.
 
 The TPU build of TensorFlow has no XLA for a CPU, so this uses the pipeline's own.
 """

@@ -15,6 +15,7 @@ from components.io import storage
 from components.io.root import Root
 from components.runs import outcomes, presence
 from components.runs.clean import clean
+from components.train import heartbeat
 from pipeline.engines import entrypoint
 from pipeline.engines.cluster.compiler import compile_spec
 from tests.support import write_class_folders
@@ -115,6 +116,11 @@ def test_a_task_gets_typed_inputs_and_outputs_that_it_can_open(cluster):
         7,
     )
     assert cluster.harness.verdict("Plan").items() >= {"run": RUN, "outcome": "the run goes on"}.items()
+
+
+def test_only_kubeflows_tasks_give_a_heartbeat(cluster, tmp_path):
+    cluster.run(lambda *_: heartbeat.beat(str(tmp_path / "job.json")), expect=Enough)
+    assert (tmp_path / heartbeat.HEARTBEAT_FILE).exists() == (cluster.engine == "kubeflow")
 
 
 def test_a_retry_that_succeeds_leaves_no_trace_of_the_failure(cluster):
