@@ -237,12 +237,15 @@ def _agree(table: Table, first: int, second: int) -> bool:
     return len(pairs) == len({one for one, _ in pairs}) == len({other for _, other in pairs})
 
 
+def _several_labels(table: Table, places: list[int]) -> UnclearLabel:
+    names = names_of(table, places)
+    return UnclearLabel(f"{names} could each be the label. Choose one with data.columns.label.")
+
+
 def one_of(table: Table, places: list[int], *, is_inferred: bool = False) -> Column:
     filled = [place for place in places if any(table.column(place))] or places
     if not all(_agree(table, filled[0], other) for other in filled[1:]):
-        raise UnclearLabel(
-            f"{names_of(table, filled)} could each be the label. Choose one with data.columns.label."
-        )
+        raise _several_labels(table, filled)
     return first_of(table, filled, is_inferred=is_inferred)
 
 
@@ -308,10 +311,9 @@ def _label(table: Table, taken: set[int], *, expects_one_hot: bool = False) -> C
     return one_of(table, free) if free and not table.has_header else by_values(table, free)
 
 
-def _imported_fields(table: Table, is_annotated: list[bool]) -> set[int]:
-    """Returns the places of the columns that a task without an annotation fills, as it does no control."""
-    is_open = [not has_answer for has_answer in is_annotated]
-    places = range(len(table.header))
+def _imported_fields(table: Table, places: list[int], annotation: int) -> set[int]:
+    """Returns those of the columns that a task without an annotation fills, as it does no control."""
+    is_open = [not cell for cell in table.column(annotation)]
     return {place for place in places if any(itertools.compress(table.column(place), is_open))}
 
 
@@ -322,10 +324,7 @@ def _refuse_rival_controls(table: Table, column: Column, free: list[int]) -> Non
     for place in others:
         cells = table.column(place)
         if cells != column.values and not classes.isdisjoint(cells):
-            raise UnclearLabel(
-                f"{names_of(table, [*column.places, place])} could each be the label. "
-                "Choose one with data.columns.label."
-            )
+            raise _several_labels(table, [*column.places, place])
 
 
 def _control(table: Table, taken: set[int]) -> Column:
@@ -335,18 +334,18 @@ def _control(table: Table, taken: set[int]) -> Column:
     if label_studio.is_own(table.header):
         taken = taken | set(called(table, label_studio.OWN_FIELDS))
     [annotation] = called(table, ["annotationid"])
-    is_annotated = list(map(bool, table.column(annotation)))
-    if not (free_places(table, taken) and any(is_annotated)):
+    free = free_places(table, taken)
+    if not (free and any(table.column(annotation))):
         return first_of(table, [])
-    imported = _imported_fields(table, is_annotated) - taken
-    free = free_places(table, taken | imported)
-    if not free:
+    imported = _imported_fields(table, free, annotation)
+    controls = [place for place in free if place not in imported]
+    if not controls:
         raise UnclearLabel(
-            f"tasks without an annotation have values in {names_of(table, free_places(table, taken))}, "
+            f"tasks without an annotation have values in {names_of(table, free)}, "
             "so those may be imported fields. If one has the labels, name it in data.columns.label."
         )
     column = _label(table, taken | imported)
-    _refuse_rival_controls(table, column, free)
+    _refuse_rival_controls(table, column, controls)
     return column
 
 
