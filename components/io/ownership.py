@@ -74,6 +74,9 @@ def _obstacle(location: str, is_root_page: bool) -> str | None:
         return None
     if storage.is_folder(location) or not _is_plain_file(location):
         return f"{printable(location)}, which is not a regular file"
+    # Nothing is lost with it, and scripts reserve a name that way, as `mktemp` does.
+    if storage.total_size(location) == 0:
+        return None
     digests = _digests_beside(location)
     if digests:
         is_untouched = storage.sha256(location) in digests
@@ -85,7 +88,7 @@ def _obstacle(location: str, is_root_page: bool) -> str | None:
 
 
 def require_replaceable(location: str, *, option: str = "", is_root_page: bool = False) -> None:
-    """Raises InvalidError unless the location is free, or holds an output that nobody has changed.
+    """Raises InvalidError unless the location is free or empty, or holds an output that nobody changed.
 
     `option` is the flag that named it. `is_root_page` says that Everlens chose the name, inside a root.
     """

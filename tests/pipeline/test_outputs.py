@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import tempfile
 
 import pytest
 
@@ -50,6 +51,23 @@ def test_the_owners_file_is_replaced_by_neither_an_output_nor_its_receipt(folder
     with pytest.raises(InvalidError, match="would overwrite"):
         ownership.copy_file(str(tmp_path / "draft"), f"{folder}/answers.csv")
     assert storage.read_bytes(f"{folder}/{name}") == b"mine"
+
+
+def test_an_output_may_take_the_place_of_an_empty_file(folder, tmp_path):
+    location = f"{folder}/answers.csv"
+    for night in (b"monday", b"tuesday"):
+        storage.write_bytes(location, b"")
+        ownership.write(output_location(location, "-o", settings_of(tmp_path)), night)
+        assert storage.read_bytes(location) == night
+
+
+def test_an_output_in_a_scripts_temporary_file_stays_private(tmp_path):
+    (tmp_path / "draft").write_text("answers")
+    with tempfile.NamedTemporaryFile(dir=tmp_path, suffix=".csv") as reserved:
+        location = output_location(reserved.name, "-o", settings_of(tmp_path))
+        ownership.copy_file(str(tmp_path / "draft"), location)
+        assert pathlib.Path(location).read_text() == "answers"
+        assert os.stat(location).st_mode & 0o777 == 0o600
 
 
 def test_a_kill_between_the_receipt_and_the_file_does_not_stop_the_next_night(tmp_path, monkeypatch):

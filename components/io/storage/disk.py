@@ -53,6 +53,9 @@ def appearing_whole(path: str) -> Iterator[str]:
     with _draft_beside(path) as draft:
         yield draft
         _flush_to_disk(draft)
+        # A private file stays private. There may be none yet, and some file systems have no modes.
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, draft)
         os.replace(draft, path)
 
 
