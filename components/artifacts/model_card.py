@@ -169,6 +169,8 @@ class ModelCard(Document):
     bits: int = 16
     # The values that are black and white in a float or 32-bit file. None if the data had no such range.
     value_range: tuple[float, float] | None = None
+    # Whether it learnt each such file in that file's own range instead, unless all its values lay in 0..1.
+    stretches_files: bool = False
     # Whether the weights descend from pretrained ones.
     pretrained: bool = False
     # What this line of models began from: `none`, `imagenet`, or the digest of a weights file.

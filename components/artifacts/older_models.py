@@ -6,6 +6,7 @@ Nothing else may tell a model's age.
 The first release's exports have only their three signatures, which give no flags, and their weights have no
 names. Its cards end at `renamed`. The second release's cards lack `method` and `learnt_splits`, and name
 their embeddings by another digest. Its calibration compares an image with the one nearest reference.
+Neither release had a `value_range`.
 """
 
 import datetime
@@ -75,6 +76,7 @@ def card_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "method" in stored:
         return fields
     fields["gives_embeddings"] = "training_key" in stored
+    fields["stretches_files"] = "value_range" not in stored
     if stored.get("embeddings"):
         fields["method"] = "head"
         fields["learnt_splits"] = ["train", "validation"]

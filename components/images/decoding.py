@@ -308,12 +308,17 @@ def for_serving(content: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
     return encode(picture.image, "PNG", compress_level=1)
 
 
-def for_model(content: bytes, scale: Scale) -> tuple[bytes, bool]:
-    """Returns what `for_serving` gave as a model of this scale takes it, and whether values were lost."""
+def for_model(content: bytes, scale: Scale, *, stretches_files: bool = False) -> tuple[bytes, bool]:
+    """Returns what `for_serving` gave as a model of this scale takes it, and whether values were lost.
+
+    `stretches_files` is that of the model's card.
+    """
     is_png = content.startswith(b"\x89PNG")
     is_deep = is_png and content[24:25] == bytes([depth.FULL]) and scale.bits != depth.FULL
     if not is_deep and (is_png or content.startswith(b"\xff\xd8")):
         return content, False
+    if stretches_files and not is_deep:
+        return encode(read(content, bits=scale.bits).image, "PNG", compress_level=0), False
     picture = read(content, bits=scale.bits, value_range=scale.value_range or UNIT_RANGE)
     is_lossy = picture.extent.exceeds(scale)
     if is_lossy and picture.extent.kind == MEASURED and scale.value_range is None:

@@ -151,7 +151,8 @@ class LoadedModel:
     def _file_in_own_scale(self, content: bytes) -> tuple[bytes, bool]:
         """Returns the file as this model takes it, and whether that clipped or stretched its values."""
         scale = Scale.of(self.card)
-        return decoding.for_model(rescaling.under_scale(content, scale), scale)
+        rescaled = rescaling.under_scale(content, scale)
+        return decoding.for_model(rescaled, scale, stretches_files=self.card.stretches_files)
 
     def answer_files(self, contents: Sequence[bytes]) -> ModelAnswers:
         """Answers one batch of image files. Raises UnreadableImage if any of them cannot be decoded."""

@@ -19,6 +19,7 @@ from scripts.old_roots import write_photos
 from tests import support
 from tests.support.older_roots import RELEASES
 from tests.support.owner import Owner
+from tests.support.project import encoded
 from tests.support.server import serving
 
 both_releases = pytest.mark.parametrize("release", RELEASES)
@@ -159,6 +160,29 @@ def test_the_second_releases_models_work_on_an_unchanged_root(stored, recorded, 
     assert assert_scores_on_the_test_set(call, recorded)["unfamiliar_share"] is not None
     assert call("export", "--format", "onnx", "-o", "a.onnx", "--json")["agreement"] == 1
     assert snapshot(stored) == before
+
+
+@pytest.mark.slow
+@both_releases
+def test_the_releases_models_get_float_files_as_they_learnt_them(stored, tmp_path):
+    from pipeline.inference.edge import graph
+    from pipeline.inference.inputs import uploads
+    from pipeline.inference.predictor import Predictor
+
+    grey = np.asarray(Image.open(min(tmp_path.glob("unseen/top/*"))).convert("L"), np.float32)
+    shares = (grey - grey.min()) / np.ptp(grey)
+    masked = 0.2 * shares
+    masked.flat[masked.argmin()] = np.nan
+    # Those releases stretched each of these from its lowest value to its highest.
+    frames = [20 + 60 * shares, 0.15 * shares - 0.005, masked]
+    files = [encoded(Image.fromarray(frame), "TIFF") for frame in frames]
+    predictor = Predictor(str(stored / "serving/2"))
+    expected, *answers = predictor.predict(uploads([np.rint(255 * shares).astype(np.uint8), *files]))
+    assert len(answers) == len(frames) and not expected.needs_review
+    for answer in answers:
+        assert answer.probabilities == pytest.approx(expected.probabilities, abs=1e-3)
+        assert (answer.needs_review, answer.unfamiliar) == (expected.needs_review, expected.unfamiliar)
+    assert "value_range" not in graph.metadata(predictor.card, 2)
 
 
 def test_weights_that_were_stored_without_names_give_the_recorded_answers(stored, recorded, tmp_path):

@@ -176,6 +176,11 @@ class EdgeModel:
     def _eight_bit(self, image: Image.Image, content: bytes) -> tuple[Image.Image, bool]:
         """Returns an opaque picture, and whether values beyond the model's range were lost."""
         if _is_measured(image):
+            if "value_range" not in self.metadata:
+                raise ValueError(
+                    "This model has no range for float, 32-bit or signed images, since an earlier release "
+                    "trained it. Export a version that this release has trained."
+                )
             low, high = json.loads(self.metadata["value_range"]) or (0, 1)
             values = np.asarray(image)
             if (
@@ -244,6 +249,8 @@ class EdgeModel:
         """Returns the fields of `everlens predict` for a path, a file's bytes, a PIL image or an array."""
         pixels, is_clipped = self.prepare(image)
         outputs = {name: rows[0] for name, rows in self._run(pixels[None]).items()}
+        if "classes" not in outputs:
+            raise ValueError("This file is an earlier release's, and has only probabilities. Export it anew.")
         probabilities = outputs["probabilities"].tolist()
         column = int(outputs["classes"])
         answer = {

@@ -137,11 +137,12 @@ def _decision_metadata(card: ModelCard) -> dict[str, str]:
 
 def metadata(card: ModelCard, version: int | None) -> dict[str, str]:
     architecture = card.architecture
+    value_range = {} if card.stretches_files else {"value_range": json.dumps(card.value_range)}
     return {
         "labels": json.dumps(card.classes),
         "image_size": str(architecture.image_size),
         "bits": str(card.bits),
-        "value_range": json.dumps(card.value_range),
+        **value_range,
         "view": architecture.view,
         "crop_fraction": str(architecture.crop_fraction if architecture.view == "crop" else 1.0),
         **_decision_metadata(card),

@@ -164,7 +164,9 @@ class Course:
         _train(location)
         teacher = self.teacher.card
         examples = Examples.load(job.examples)
-        inherited = teacher.model_dump(include={"bits", "value_range", "ledger", "renamed"})
+        inherited = teacher.model_dump(
+            include={"bits", "value_range", "stretches_files", "ledger", "renamed"}
+        )
         card = ModelCard.load(beside(location, job_spec.CARD_FILE))
         card = card.model_copy(update=inherited | {"images": len(examples)})
         card, calibration = calibrated(location, card, _decide_settings(teacher), examples, job.train)

@@ -59,6 +59,15 @@ def assert_as_trained(client, content, architecture=WHOLE, scale=Scale(), name="
     assert is_clipped == is_lossy, name
 
 
+def test_what_an_earlier_releases_file_cannot_do_is_refused(client_for):
+    client = client_for()
+    del client.metadata["value_range"]
+    with pytest.raises(ValueError, match="no range for float"):
+        client.prepare(Image.new("F", (30, 30), 40.0))
+    with pytest.raises(ValueError, match="has only probabilities"):
+        client.predict(Image.new("RGB", (30, 30)))
+
+
 def test_all_real_formats(real_data, client_for):
     files = [path for path in (real_data / "formats").glob("*/*") if path.parent.name != "LICENSES"]
     client = client_for()
