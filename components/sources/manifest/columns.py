@@ -318,12 +318,16 @@ def _imported_fields(table: Table, places: list[int], annotation: int) -> set[in
 
 
 def _refuse_rival_controls(table: Table, column: Column, free: list[int]) -> None:
-    """Raises UnclearLabel if another column has the same classes. Either may be an imported, older label."""
+    """Raises UnclearLabel if another column has the same classes, or any values where this one has none.
+
+    Either may be an imported, older label.
+    """
     classes = set(column.values) - {""}
     others = [place for place in free if place not in column.places]
     for place in others:
         cells = table.column(place)
-        if cells != column.values and not classes.isdisjoint(cells):
+        is_rival = not classes.isdisjoint(cells) if classes else any(cells)
+        if is_rival and cells != column.values:
             raise _several_labels(table, [*column.places, place])
 
 

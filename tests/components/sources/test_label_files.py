@@ -268,6 +268,12 @@ def test_an_imported_label_is_never_taken_for_a_control_of_another_name(project,
         project.survey()
 
 
+def test_an_empty_imported_label_does_not_hide_the_controls_answers(project, outside, export):
+    export({"path": path, "label": "", "q1": "dog"} for path in outside)
+    with pytest.raises(InvalidError, match="`label`, `q1` could each be the label"):
+        project.survey()
+
+
 def test_a_control_called_label_is_read_beside_other_fields(project, outside, export):
     export({"path": path, "label": "dog", "site": site} for path, site in zip(outside, "aab", strict=True))
     assert project.survey().class_counts == {"cat": 10, "dog": 13}
