@@ -76,7 +76,7 @@ def card_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "method" in stored:
         return fields
     fields["gives_embeddings"] = "training_key" in stored
-    fields["stretches_files"] = "value_range" not in stored
+    fields["stretches_files"] = True
     if stored.get("embeddings"):
         fields["method"] = "head"
         fields["learnt_splits"] = ["train", "validation"]
